@@ -1,0 +1,1 @@
+"""From trial-by-trial behaviour to model comparisons and fMRI regressors."""

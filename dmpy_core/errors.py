@@ -1,0 +1,38 @@
+"""Errors that users are meant to read: each says what was found, where, and what to do."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DmpyError(ValueError):
+    """A problem with the user's input; the command line shows it without a traceback."""
+
+
+class ConfigError(DmpyError):
+    """A setting or an argument is wrong."""
+
+
+class DataError(DmpyError):
+    """The data cannot be read, or do not suit the model."""
+
+
+class ModelError(DmpyError):
+    """A model's functions or declarations are wrong."""
+
+
+class FitError(DmpyError):
+    """A fit cannot be made, or cannot be used for what was asked."""
+
+
+def did_you_mean(found: str, known: Iterable[object]) -> str:
+    """A sentence naming the known name closest to `found`, or nothing."""
+    by_lower_case = {str(name).lower(): name for name in known}
+    close = get_close_matches(str(found).lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Items joined by commas, cut short so that a message stays readable."""
+    texts = [str(item) for item in items]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
