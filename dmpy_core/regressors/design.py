@@ -1,0 +1,161 @@
+"""The design that every format describes: each run's conditions and their amplitudes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.errors import ConfigError
+from dmpy_core.regressors.columns import Columns
+from dmpy_core.regressors.events import EventTrials, Notes, read_events, run_volumes
+from dmpy_core.regressors.runs import Run, find_runs
+from dmpy_core.regressors.settings import Level, RegressorSettings
+
+
+@dataclass(frozen=True)
+class Condition:
+    """The trials of one run that share an unmodulated regressor. There may be none."""
+
+    name: str
+    event: str
+    trial_in_run: np.ndarray
+    onset: np.ndarray
+    duration: np.ndarray
+    outcome: np.ndarray
+    raw: dict[str, np.ndarray]  # each modulator before centring and scaling
+    amplitudes: dict[str, np.ndarray]  # and after
+
+    def __len__(self) -> int:
+        return len(self.onset)
+
+    def regressors(self) -> dict[str, np.ndarray]:
+        """The amplitudes of the unmodulated regressor, then of each modulator."""
+        return {self.name: np.ones(len(self)), **self.amplitudes}
+
+
+@dataclass(frozen=True)
+class RunDesign:
+    """A run with every condition of the study, in the same order in each run."""
+
+    run: Run
+    conditions: list[Condition]
+    volumes: int | None
+
+    def regressors(self) -> Iterator[tuple[str, Condition, np.ndarray]]:
+        """Name, condition and amplitudes of each regressor that is not zero throughout."""
+        for condition in self.conditions:
+            for name, amplitudes in condition.regressors().items():
+                if amplitudes.any():
+                    yield name, condition, amplitudes
+
+
+@dataclass(frozen=True)
+class Design:
+    """All runs, and notes on the trials that were left out or changed."""
+
+    settings: RegressorSettings
+    runs: list[RunDesign]
+    notes: pd.DataFrame
+
+    def table(self) -> pd.DataFrame:
+        """The tidy table: a row per trial and regressor."""
+        blocks = [
+            (part.run, condition, name, amplitudes)
+            for part in self.runs
+            for condition in part.conditions
+            for name, amplitudes in condition.regressors().items()
+        ]
+        labels = pd.DataFrame(
+            [(*run.identity.values(), c.event, c.name, name) for run, c, name, _ in blocks],
+            columns=["subject", "session", "run", "event", "condition", "regressor"],
+            dtype=object,
+        )
+        table = labels.loc[labels.index.repeat([len(c) for _, c, _, _ in blocks])]
+        return table.reset_index(drop=True).assign(
+            trial_in_run=np.concatenate([c.trial_in_run for _, c, _, _ in blocks]),
+            onset=np.concatenate([c.onset for _, c, _, _ in blocks]),
+            duration=np.concatenate([c.duration for _, c, _, _ in blocks]),
+            amplitude=np.concatenate([amplitudes for *_, amplitudes in blocks]),
+            raw=np.concatenate([c.raw.get(name, ones) for _, c, name, ones in blocks]),
+        )
+
+
+def regressor_table(
+    trials: pd.DataFrame, settings: RegressorSettings, *, responses: Sequence[str]
+) -> pd.DataFrame:
+    """One tidy table of all subjects' regressors, as in `regressors.tsv`."""
+    return build_design(trials, settings, responses=responses).table()
+
+
+def build_design(
+    trials: pd.DataFrame, settings: RegressorSettings, *, responses: Sequence[str]
+) -> Design:
+    """Turn a trial table into conditions per run. A trial lacking any of `responses` is missed."""
+    if not settings.events:
+        raise ConfigError(
+            "regressors.events is empty. Name an event and its onset column, such as "
+            "`feedback: {onset: feedback_onset, duration: 1, modulators: [pe]}`."
+        )
+    runs = find_runs(trials, settings)
+    columns = Columns(trials, runs)
+    notes = Notes(columns)
+    outcome = pd.to_numeric(trials.reindex(columns=["outcome"])["outcome"], errors="coerce")
+    outcomes = outcome.to_numpy(dtype=float, na_value=np.nan)
+
+    conditions: list[list[Condition]] = [[] for _ in runs]
+    for event in read_events(columns, settings, responses, notes):
+        amplitudes = _amplitudes(event, columns, settings, notes)
+        for name, mask in event.conditions.items():
+            if name != event.name and not mask.any():
+                continue
+            modulators = list(amplitudes) if name == event.name else []
+            for run, found in zip(runs, conditions, strict=True):
+                rows = run.rows[mask[run.rows]]
+                found.append(
+                    Condition(
+                        name,
+                        event.name,
+                        trial_in_run=columns.trial_in_run[rows],
+                        onset=event.onset[rows],
+                        duration=event.duration[rows],
+                        outcome=outcomes[rows],
+                        raw={key: event.modulators[key][rows] for key in modulators},
+                        amplitudes={key: amplitudes[key][rows] for key in modulators},
+                    )
+                )
+        filled = np.isin(columns.run_of_row, columns.run_of_row[event.conditions[event.name]])
+        notes.add(event.name, ~filled, f"no trial of this run is in {event.name}: it is empty")
+
+    volumes = [None if np.isnan(n) else int(n) for n in run_volumes(columns, settings)]
+    return Design(settings, list(map(RunDesign, runs, conditions, volumes)), notes.table())
+
+
+def _amplitudes(
+    event: EventTrials, columns: Columns, settings: RegressorSettings, notes: Notes
+) -> dict[str, np.ndarray]:
+    """Each modulator centred and scaled, over just the trials that its regressor holds."""
+    rows = event.conditions[event.name]
+    subjects = pd.factorize(columns.trials["subject"])[0]
+
+    def per(level: Level, values: np.ndarray, statistic: str) -> np.ndarray:
+        groups = subjects if level == "subject" else columns.run_of_row
+        return pd.Series(values).groupby(groups).transform(statistic).to_numpy()
+
+    def varies(level: Level, values: np.ndarray) -> np.ndarray:
+        # Rounding noise around a constant must not become a regressor, least of all a scaled one.
+        spread = per(level, values, "max") - per(level, values, "min")
+        return spread > 1e-12 * per(level, np.abs(values), "max")
+
+    amplitudes = {}
+    for name, given in event.modulators.items():
+        values = raw = np.where(rows, given, np.nan)
+        if settings.center:
+            centred = raw - per(settings.center, raw, "mean")
+            values = np.where(varies(settings.center, raw), centred, 0.0)
+        if settings.scale:
+            sd = per(settings.scale, raw, "std")
+            values = values / np.where(varies(settings.scale, raw), sd, 1.0)
+        notes.add(event.name, rows & ~varies("run", raw), f"{name} is constant in this run")
+        amplitudes[name] = values
+    return amplitudes

@@ -1,0 +1,293 @@
+"""Which trials have each event, when, for how long and with which modulator values."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.errors import ConfigError, DataError, listing
+from dmpy_core.regressors.columns import Columns
+from dmpy_core.regressors.runs import find_runs
+from dmpy_core.regressors.settings import (
+    LONGEST_DURATION,
+    LONGEST_RUN,
+    MISSED,
+    NO_VALUE,
+    Event,
+    RegressorSettings,
+)
+
+SHORTEST_BLOCK = 0.05  # seconds; for readers to which a duration of 0 means no response
+_SECONDS = {"s": 1.0, "ms": 0.001}
+_LONGEST_USUAL_GAP = 300  # seconds between trials; milliseconds give thousands
+
+
+@dataclass
+class Notes:
+    """What was left out or changed, as counts of trials per run and event."""
+
+    columns: Columns
+    found: list[tuple[int, str, int, str]] = field(default_factory=list)
+
+    def add(self, event: str, rows: np.ndarray, note: str) -> None:
+        runs, counts = np.unique(self.columns.run_of_row[rows], return_counts=True)
+        self.found += [(run, event, n, note) for run, n in zip(runs, counts, strict=True)]
+
+    def table(self) -> pd.DataFrame:
+        rows = [
+            (*self.columns.runs[run].identity.values(), *rest)
+            for run, *rest in sorted(self.found, key=lambda note: note[0])
+        ]
+        names = ["subject", "session", "run", "event", "trials", "note"]
+        return pd.DataFrame(rows, columns=names, dtype=object).astype({"trials": int})
+
+
+@dataclass(frozen=True)
+class EventTrials:
+    """One event over all rows of the trial table; times are seconds from the first kept volume."""
+
+    name: str
+    onset: np.ndarray
+    duration: np.ndarray
+    modulators: dict[str, np.ndarray]
+    conditions: dict[str, np.ndarray]  # masks: the event itself, then trials without modulators
+
+
+def check_events(
+    table: pd.DataFrame,
+    settings: RegressorSettings,
+    outputs: Iterable[str],
+    responses: Sequence[str],
+) -> pd.DataFrame:
+    """Raise, before any fitting, whatever `write_regressors` would raise about data or config.
+
+    `table` is the data, and `outputs` are the columns that a model's trial table adds to it
+    (`pe`, `q_0`, ...). Returns the notes on trials that will be left out or changed.
+    """
+    outputs = list(dict.fromkeys(outputs))
+    trials = table.rename(columns={name: f"data_{name}" for name in outputs})
+    trials = pd.concat([trials, pd.DataFrame(0.0, index=table.index, columns=outputs)], axis=1)
+    columns = Columns(trials, find_runs(trials, settings) if settings.events else [])
+    notes = Notes(columns)
+    if settings.events:
+        read_events(columns, settings, responses, notes, not_yet_known=outputs)
+    return notes.table()
+
+
+def read_events(
+    columns: Columns,
+    settings: RegressorSettings,
+    responses: Sequence[str],
+    notes: Notes,
+    not_yet_known: Sequence[str] = (),
+) -> list[EventTrials]:
+    """Every event of the config, checked. `where` conditions on `not_yet_known` are passed over."""
+    ends = run_volumes(columns, settings) * (settings.tr or np.nan)
+    missed = {
+        name: _missed(columns, name, event, responses) for name, event in settings.events.items()
+    }
+    events = []
+    for name, rows in _select(columns, settings, missed, notes, not_yet_known).items():
+        event, key = settings.events[name], f"regressors.events.{name}"
+        onset = _onsets(columns, settings, event, key, rows)
+        notes.add(name, rows & ~missed[name] & np.isnan(onset), "no onset: left out")
+        rows = rows & ~np.isnan(onset)
+        duration = _durations(columns, name, event, rows, missed[name], notes)
+        _check_timing(columns, key, event, onset, duration)
+
+        # AFNI ignores an event at a negative time, so no format may keep one.
+        onset = np.round(onset + settings.total_shift, 6)
+        early = onset < 0
+        duration = np.round(np.where(early, onset + duration, duration), 6)
+        gone = early & (duration <= 0)
+        notes.add(name, gone, "over before the first volume: left out")
+        notes.add(name, early & ~gone, "begins before the first volume: shortened")
+        late = onset >= ends[columns.run_of_row]
+        notes.add(name, late, "begins after the last volume: left out")
+        rows = rows & ~gone & ~late
+        if not rows.any():
+            raise ConfigError(
+                f"{key}: no event falls within the scan. Check `onset_shift` (seconds), "
+                "`dropped_volumes`, `scan_start`, `tr` and `volumes`."
+            )
+
+        answered = complete = rows & ~missed[name]
+        modulators = {}
+        for term in event.terms(name):
+            modulators[term.regressor] = columns.modulator(term, f"{key}.modulators", answered)
+            complete = complete & ~np.isnan(modulators[term.regressor])
+            if not complete.any():
+                raise DataError(
+                    f"{key}: no answered trial has a value for {term.modulator.column!r} and the "
+                    "modulators before it. Check `where` and `responses`, or remove the modulator."
+                )
+        lacking = answered & ~complete
+        notes.add(name, lacking, f"answered, but a modulator is missing: in {name}{NO_VALUE}")
+        conditions = {name: complete, name + MISSED: rows & missed[name], name + NO_VALUE: lacking}
+        events.append(EventTrials(name, np.maximum(onset, 0), duration, modulators, conditions))
+    return events
+
+
+def run_volumes(columns: Columns, settings: RegressorSettings) -> np.ndarray:
+    """The number of volumes in each run; NaN if the settings do not say."""
+    key = "regressors.volumes"
+    if isinstance(settings.volumes, str):
+        volumes = _one_per_run(columns, settings.volumes, key)
+    else:
+        volumes = np.full(len(columns.runs), settings.volumes or np.nan, dtype=float)
+    if settings.volumes and settings.tr:
+        usable = (volumes >= 2) & (volumes % 1 == 0) & (volumes * settings.tr <= LONGEST_RUN)
+        if not usable.all():
+            first = int(np.argmin(usable))
+            raise DataError(
+                f"{key} is {volumes[first]:g} for {columns.runs[first]}. It must be a whole "
+                f"number, from 2 up to {LONGEST_RUN // 3600} hours of scanning."
+            )
+    return volumes
+
+
+def _one_per_run(columns: Columns, name: str, key: str) -> np.ndarray:
+    """A value that a file gives on one row of each run, or repeats on all."""
+    values = columns.data_numbers(name, key, np.ones(len(columns.trials), dtype=bool))
+    by_run = pd.Series(values).groupby(columns.run_of_row)
+    lowest, highest = by_run.min().to_numpy(), by_run.max().to_numpy()
+    if (varies := lowest < highest).any():
+        first = int(np.argmax(varies))
+        raise DataError(
+            f"{key} needs one value per run, but {name!r} goes from {lowest[first]:g} to "
+            f"{highest[first]:g} in {columns.runs[first]}. Check the column and `run_column`."
+        )
+    return lowest
+
+
+def _missed(columns: Columns, name: str, event: Event, responses: Sequence[str]) -> np.ndarray:
+    wanted = responses if event.responses is None else event.responses
+    found = [columns.data_column(r, f"regressors.events.{name}.responses") for r in wanted]
+    return columns.trials[found].isna().any(axis=1).to_numpy()
+
+
+def _select(
+    columns: Columns,
+    settings: RegressorSettings,
+    missed: dict[str, np.ndarray],
+    notes: Notes,
+    not_yet_known: Sequence[str],
+) -> dict[str, np.ndarray]:
+    """Each event's rows, by `where`.
+
+    A missed trial has no outcome, so it is neither a win nor a loss. It goes to the first event
+    at that onset which does not rule it out: in both, the two regressors would be identical.
+    """
+    selected, undecided, onset_of = {}, {}, {}
+    for name, event in settings.events.items():
+        onset_of[name] = columns.data_column(event.onset, f"regressors.events.{name}.onset")
+        keep = possible = np.ones(len(columns.trials), dtype=bool)
+        for given, wanted in event.where.items():
+            key = f"regressors.events.{name}.where"
+            column = columns.data_column(given, key)
+            if column not in not_yet_known:
+                matches = columns.matching(column, wanted, key)
+                keep = keep & matches
+                possible = possible & (matches | columns.trials[column].isna().to_numpy())
+        if not keep.any():
+            raise DataError(
+                f"regressors.events.{name} selects no trial. Check that the conditions on "
+                f"{listing(event.where) or 'the data'} can hold together."
+            )
+        selected[name], undecided[name] = keep, possible & missed[name]
+
+    for column in dict.fromkeys(onset_of.values()):
+        names = [name for name in selected if onset_of[name] == column]
+        free = ~np.any([selected[name] for name in names], axis=0)
+        for name in names:
+            selected[name] = selected[name] | (undecided[name] & free)
+            free &= ~selected[name]
+        timed = columns.trials[column].notna().to_numpy()
+        notes.add(names[0], free & timed & missed[names[0]], "missed, not in `where`: left out")
+    return selected
+
+
+def _onsets(
+    columns: Columns, settings: RegressorSettings, event: Event, key: str, rows: np.ndarray
+) -> np.ndarray:
+    onset = columns.data_numbers(event.onset, f"{key}.onset", rows)
+    if np.isnan(onset).all():
+        raise DataError(f"{key}.onset: {event.onset!r} is empty on every selected trial.")
+    if settings.scan_start:
+        start = _one_per_run(columns, settings.scan_start, "regressors.scan_start")
+        start = start[columns.run_of_row]
+        if (unknown := np.isnan(start) & ~np.isnan(onset)).any():
+            raise DataError(
+                f"regressors.scan_start: {settings.scan_start!r} is empty throughout "
+                f"{columns.runs[columns.run_of_row[np.argmax(unknown)]]}. Fill it in on one "
+                "row, or exclude the run."
+            )
+        onset = onset - start
+    return onset * _SECONDS[event.onset_unit]
+
+
+def _durations(
+    columns: Columns, name: str, event: Event, rows: np.ndarray, missed: np.ndarray, notes: Notes
+) -> np.ndarray:
+    if not isinstance(event.duration, str):
+        return np.where(rows, event.duration, np.nan)
+    key = f"regressors.events.{name}.duration"
+    duration = columns.data_numbers(event.duration, key, rows) * _SECONDS[event.duration_unit]
+    answered = rows & ~missed
+    if (wrong := answered & ~((duration >= 0) & (duration <= LONGEST_DURATION))).any():
+        row = int(np.argmax(wrong))
+        found = "empty" if np.isnan(duration[row]) else f"{duration[row]:g} s"
+        raise DataError(
+            f"{key}: {event.duration!r} is {found} at {columns.place(row)} ({wrong.sum()} such "
+            f"trials in all), but must be from 0 to {LONGEST_DURATION} s. For milliseconds, add "
+            "`duration_unit: ms`. Otherwise correct it, or give `duration` as a number."
+        )
+    # A missed trial has no response time (files say 0, -1 or nothing), and lasted to the deadline.
+    usable = answered | ((duration > 0) & (duration <= LONGEST_DURATION))
+    subjects = pd.factorize(columns.trials["subject"])[0]
+    longest = pd.Series(np.where(usable, duration, 0)).groupby(subjects).transform("max")
+    duration = np.where(rows & ~usable, longest, duration)
+    if (duration > 0).any():
+        notes.add(name, rows & ~usable, "missed, with no duration: given the subject's longest")
+        notes.add(name, duration == 0, f"duration 0 among longer ones: set to {SHORTEST_BLOCK} s")
+        duration = np.where(duration == 0, SHORTEST_BLOCK, duration)
+    return duration
+
+
+def _check_timing(
+    columns: Columns, key: str, event: Event, onset: np.ndarray, duration: np.ndarray
+) -> None:
+    """Refuse times that cannot be seconds from the start of a run."""
+    rows = np.flatnonzero(~np.isnan(onset))
+    rows = rows[np.argsort(columns.run_of_row[rows], kind="stable")]
+    same_run = np.diff(columns.run_of_row[rows]) == 0
+    before, after = rows[:-1][same_run], rows[1:][same_run]
+    gaps = onset[after] - onset[before]
+    if (gaps <= 0).any():
+        first = np.argmax(gaps <= 0)
+        raise DataError(
+            f"{key}.onset: {event.onset!r} goes from {onset[before[first]]:g} s to "
+            f"{onset[after[first]]:g} s at {columns.place(after[first])}, but onsets must rise "
+            "through a run. If a new scan starts there, name the column that says so in "
+            "`regressors.run_column`. If the value means that there was no such event, make it "
+            "empty or leave the trial out with `where`."
+        )
+    usual_gap = np.median(gaps) if len(gaps) else np.nan
+    if usual_gap > _LONGEST_USUAL_GAP:
+        raise DataError(
+            f"{key}.onset: trials are typically {usual_gap:g} s apart in {event.onset!r}. "
+            "If these are milliseconds, add `onset_unit: ms` to the event."
+        )
+    if (usual := np.median(duration[rows])) > 20 * usual_gap:
+        raise DataError(
+            f"{key}.duration is typically {usual:g} s, but trials are {usual_gap:g} s apart. "
+            "A number must be in seconds; for a column of milliseconds, add `duration_unit: ms`."
+        )
+    if (far := np.abs(onset) > LONGEST_RUN).any():
+        row = int(np.argmax(far))
+        raise DataError(
+            f"{key}.onset: {event.onset!r} is {onset[row]:g} s at {columns.place(row)}, over "
+            f"{LONGEST_RUN // 3600} hours from the run's start. If it is a clock's time, name the "
+            "column with the first volume's time in `regressors.scan_start`."
+        )

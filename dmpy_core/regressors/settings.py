@@ -1,0 +1,187 @@
+"""The `regressors:` section of the config."""
+
+import re
+import unicodedata
+from typing import Annotated, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+Format = Literal["bids", "nilearn", "fsl", "spm", "afni"]
+Level = bool | Literal["run", "subject"]
+Unit = Literal["s", "ms"]
+Value = bool | int | float | str | None
+# Safe as a file name, an AFNI label and a term of a nilearn contrast.
+Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=40)]
+
+LONGEST_DURATION = 999  # seconds; AFNI takes no longer block
+LONGEST_RUN = 6 * 3600  # seconds
+MISSED, NO_VALUE = "_missed", "_no_value"
+# These mean something else to BIDS, to nilearn or in our own tables.
+_RESERVED = {"constant", "time", "trial_type", "trial_in_run", "response_time", "stim_file"}
+
+
+def ascii_words(text: str) -> list[str]:
+    """The runs of plain letters and digits in `text`, accents removed."""
+    plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
+    return re.findall(r"[A-Za-z0-9]+", plain)
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Modulator(_Section):
+    """A column whose values scale an event's response, trial by trial."""
+
+    column: str = Field(description="An output of the model, such as `pe`, or a data column.")
+    transform: Literal["signed", "absolute", "positive", "negative", "split"] = Field(
+        "signed",
+        description="`positive` is max(x, 0), `negative` is min(x, 0), and `split` gives both.",
+    )
+    index: str | None = Field(
+        None,
+        description="For a vector: the column that picks its element on each trial. "
+        "`{column: q, index: choice}` is the chosen option's value.",
+    )
+    name: Name | None = Field(None, description="Its name in the files; by default from `column`.")
+
+
+class Term(NamedTuple):
+    """One modulated regressor: a `split` modulator makes two."""
+
+    regressor: str
+    modulator: Modulator
+    transform: str
+
+
+class Comparison(_Section):
+    """Limits on a column's value; all that are given must hold."""
+
+    above: float | None = Field(None, description="Greater than this.")
+    below: float | None = Field(None, description="Less than this.")
+    at_least: float | None = Field(None, description="This or greater.")
+    at_most: float | None = Field(None, description="This or less.")
+    other_than: list[Value] | None = Field(None, description="None of these values.")
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not self.model_dump(exclude_none=True):
+            raise ValueError("give above, below, at_least, at_most or other_than")
+        return self
+
+
+class Event(_Section):
+    """A moment of each trial, such as the choice or the feedback."""
+
+    onset: str = Field(description="The column of onsets, counted from the start of the run.")
+    duration: Annotated[float, Field(ge=0, le=LONGEST_DURATION)] | str = Field(
+        0.0, description="A column, or a number of seconds; 0 is an impulse."
+    )
+    modulators: list[str | Modulator] = Field(
+        [], description="Columns by name, or with `transform`, `index` and `name`."
+    )
+    where: dict[str, Value | list[Value] | Comparison] = Field(
+        {}, description="Keeps the trials whose columns have this value, one of these, or limits."
+    )
+    responses: list[str] | None = Field(
+        None,
+        description="A trial is missed when one of these columns is empty. By default the "
+        "model's responses; with `[]` no trial is missed.",
+    )
+    onset_unit: Unit = Field("s", description="Unit of the `onset` and `scan_start` columns.")
+    duration_unit: Unit = Field("s", description="Unit of the `duration` column.")
+
+    @field_validator("modulators", mode="before")
+    @classmethod
+    def _one_needs_no_list(cls, given: object) -> object:
+        return [given] if isinstance(given, str | dict) else given
+
+    def terms(self, event_name: str) -> list[Term]:
+        """The modulated regressors of this event, in the order given."""
+        terms = []
+        for given in self.modulators:
+            modulator = Modulator(column=given) if isinstance(given, str) else given
+            split = modulator.transform == "split"
+            words = ascii_words(f"{modulator.column} {modulator.index or ''}")
+            stem = modulator.name or "_".join(words)[:40] or "modulator"
+            for transform in ("positive", "negative") if split else (modulator.transform,):
+                bare = transform == "signed" or (modulator.name and not split)
+                regressor = f"{event_name}_{stem}" + ("" if bare else f"_{transform}")
+                terms.append(Term(regressor, modulator, transform))
+        return terms
+
+
+class RegressorSettings(_Section):
+    """Which model's outputs become fMRI regressors, at which events, and in which files."""
+
+    model: str = Field("best", description="`best`, a model's name, or `all`.")
+    parameters: Literal["subject", "group"] = Field(
+        "subject", description="Run the model with each subject's parameters, or the group's."
+    )
+    events: dict[Name, Event] = Field(
+        {}, description="The events of a trial, by name. With none, no regressors are written."
+    )
+    center: Level = Field(
+        True, description="Subtract each modulator's mean: per `run` (true), `subject`, or not."
+    )
+    scale: Level = Field(
+        False, description="Divide each modulator by its SD: per `run` (true), `subject`, or not."
+    )
+    onset_shift: float = Field(0.0, description="Seconds added to every onset.")
+    dropped_volumes: int = Field(
+        0, ge=0, description="Volumes removed from each run's start; onsets move back by this x tr."
+    )
+    scan_start: str | None = Field(
+        None, description="A column holding the time of each run's first volume, to subtract."
+    )
+    run_column: str | None = Field(
+        None, description="The column that tells scanner runs apart, if it is not `run`."
+    )
+    task: str = Field(
+        "learning",
+        pattern=r"^[A-Za-z0-9]+$",
+        max_length=40,
+        description="The task label in file names, for data that are not BIDS.",
+    )
+    formats: list[Format] = Field(
+        ["bids", "nilearn", "fsl", "spm", "afni"], description="The folders to write."
+    )
+    tr: float | None = Field(None, ge=0.05, le=60, description="Repetition time, in seconds.")
+    volumes: Annotated[int, Field(ge=2)] | str | None = Field(
+        None,
+        description="Volumes kept per run: a number or a column. With `tr`, convolved time "
+        "series are written.",
+    )
+    hrf: Literal["spm", "glover"] = Field(
+        "spm", description="The response function for convolved series and collinearity."
+    )
+    slice_time_ref: float = Field(
+        0.0, ge=0, le=1, description="When in each TR the convolved series are sampled, 0 to 1."
+    )
+
+    @model_validator(mode="after")
+    def _volumes_need_a_tr(self) -> Self:
+        for key in ("volumes", "dropped_volumes"):
+            if getattr(self, key) and self.tr is None:
+                raise ValueError(f"`{key}` needs `tr`, the repetition time in seconds")
+        return self
+
+    @model_validator(mode="after")
+    def _names_are_distinct(self) -> Self:
+        taken = set(_RESERVED)
+        for name, event in self.events.items():
+            modulated = [term.regressor + end for term in event.terms(name) for end in ("", "_raw")]
+            for regressor in (name, name + MISSED, name + NO_VALUE, *modulated):
+                if regressor.lower() in taken:
+                    raise ValueError(
+                        f"event {name!r} would make a regressor called {regressor!r}, and that "
+                        "name is taken (letter case aside). Rename the event, or give the "
+                        "modulator a `name`"
+                    )
+                taken.add(regressor.lower())
+        return self
+
+    @property
+    def total_shift(self) -> float:
+        """Seconds added to every onset, dropped volumes included."""
+        return self.onset_shift - self.dropped_volumes * (self.tr or 0.0)
