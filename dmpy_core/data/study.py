@@ -1,0 +1,166 @@
+"""Reading a study: the one way from files and settings to a table of trials."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pydantic import ValidationError
+
+from dmpy_core.data.bids import repetition_times
+from dmpy_core.data.coding import apply_recodes, rename_columns, typed_table
+from dmpy_core.data.columns import require_column
+from dmpy_core.data.covariates import add_covariates
+from dmpy_core.data.events import join_events, listed_events
+from dmpy_core.data.faults import check_headers, check_values, note_faults
+from dmpy_core.data.files import find_sources, input_files, prepare_file
+from dmpy_core.data.layouts import LINE, RUN_KEYS, SOURCE, find_roles, require_roles
+from dmpy_core.data.notes import Notes
+from dmpy_core.data.ordering import in_trial_order
+from dmpy_core.data.preparing import run_prepare
+from dmpy_core.data.reading import Reader
+from dmpy_core.data.selection import Excluder, select_rows
+from dmpy_core.data.settings import DataSettings
+from dmpy_core.data.sources import Source, Sources
+from dmpy_core.data.summary import Summary, count_by_subject, describe_codings
+from dmpy_core.errors import ConfigError, did_you_mean
+
+__all__ = ["Study", "input_files", "read_data", "read_study"]
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A study's trials, and what was learnt in reading them.
+
+    Attributes
+    ----------
+    table
+        A row per trial, in trial order. `subject` is text; so are BIDS's `session` and `run`,
+        as written. `source_file` is the row's file, relative to `root`.
+    notes
+        Faults that did not stop the reading: `subject session run kind message`, all text, with
+        the IDs empty for a note on the whole study.
+    exclusions
+        What the config left out: `subject session run file reason`, empty where all are meant.
+    files
+        Each file that was read: `path`, relative to the working folder, and `sha256`.
+    codings
+        `column source coding`: where each named column came from, and its values.
+    repetition_times
+        Seconds per volume, by `source_file`, where a BIDS sidecar gives it.
+    """
+
+    table: pd.DataFrame
+    notes: pd.DataFrame
+    exclusions: pd.DataFrame
+    files: pd.DataFrame
+    codings: pd.DataFrame
+    repetition_times: dict[str, float]
+    root: Path
+    is_bids: bool
+
+    @property
+    def repetition_time(self) -> float | None:
+        """The repetition time in seconds, if the sidecars give one and only one."""
+        times = set(self.repetition_times.values())
+        return times.pop() if len(times) == 1 else None
+
+    def summary(self) -> Summary:
+        """Subjects, runs, trials, misses and codings as understood; print it or use its tables."""
+        times = sorted(set(self.repetition_times.values()))
+        subjects = count_by_subject(self.table)
+        return Summary(subjects, self.codings, self.exclusions, self.notes, times)
+
+
+def read_data(path: Path | str, **settings: Any) -> pd.DataFrame:
+    """The trials in a table, a glob of tables or a BIDS folder.
+
+    Keywords are the keys of the config's `data:` section. `read_study` gives the notes too.
+    """
+    for key in settings.keys() - DataSettings.model_fields.keys():
+        hint = did_you_mean(key, DataSettings.model_fields)
+        raise ConfigError(f"read_data has no setting {key!r}.{hint}")
+    try:
+        checked = DataSettings.model_validate({"path": path, **settings})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        where = ".".join(map(str, problem["loc"]))
+        raise ConfigError(
+            f"read_data: {where} is {problem['input']!r}: {problem['msg']}"
+        ) from error
+    return read_study(checked).table
+
+
+def read_study(settings: DataSettings, folder: Path | str = Path()) -> Study:
+    """Read, join, prepare, recode, order and check a study. Paths are relative to `folder`."""
+    folder = Path(folder)
+    sources = find_sources(settings, folder)
+    notes = Notes()
+    reader = Reader(settings, notes)
+    excluder = Excluder(settings.exclude)
+
+    tables = _tables_to_open(sources, settings, excluder)
+    table, roles = _read_trials(tables, sources.is_bids, reader, excluder)
+    # `prepare` should see the covariates, unless it is what makes the subject column.
+    if knows_subjects := "subject" in roles:
+        table = add_covariates(table, roles, sources, reader, excluder.subjects_gone)
+    if settings.prepare and (file := prepare_file(settings, folder)):
+        reader.content(file)
+        table = run_prepare(table, settings.prepare, folder, file, roles)
+    if not knows_subjects:
+        roles = find_roles(table, settings, sources.is_bids)
+        if "subject" in roles:
+            table = add_covariates(table, roles, sources, reader, excluder.subjects_gone)
+    if isinstance(settings.missing, dict):
+        for name in settings.missing:
+            require_column(sorted(reader.columns), name, "`data.missing`")
+
+    roles = require_roles(table, settings, sources.is_bids)
+    table = rename_columns(table, roles)
+    table = excluder.apply(table, {key: key for key in RUN_KEYS if key in table})
+    exclusions = excluder.table()
+    check_headers(table, reader.headers, roles, notes)
+    table, recodes = apply_recodes(table, settings, roles, notes)
+    check_values(table, roles, notes)
+    table = in_trial_order(table, settings, notes)
+    table = table.drop(columns=LINE, errors="ignore")
+    note_faults(table, notes)
+
+    used = set(table[SOURCE].unique())
+    times = repetition_times([each for each in tables if each.name in used], reader.content)
+    files = [(os.path.relpath(path, folder), digest) for path, digest in reader.checksums.items()]
+    return Study(
+        table=table,
+        notes=notes.table(),
+        exclusions=exclusions,
+        files=pd.DataFrame(files, columns=["path", "sha256"]),
+        codings=describe_codings(table, roles, recodes),
+        repetition_times=times,
+        root=sources.root,
+        is_bids=sources.is_bids,
+    )
+
+
+def _tables_to_open(sources: Sources, settings: DataSettings, excluder: Excluder) -> list[Source]:
+    listed = pd.DataFrame([{**each.labels, SOURCE: each.name} for each in sources.tables])
+    kept = excluder.apply(listed, find_roles(listed, settings, sources.is_bids))
+    return [sources.tables[position] for position in kept.index]
+
+
+def _read_trials(
+    tables: list[Source], is_bids: bool, reader: Reader, excluder: Excluder
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """A row per trial under the files' own column names, and which of those have a role."""
+    settings = reader.settings
+    table = reader.trials(tables)
+    roles = find_roles(table, settings, is_bids)
+    # Rows go before types are settled, so that text in a row left out does not spoil a column.
+    table = excluder.apply(select_rows(table, settings), roles)
+    if settings.join:
+        table = listed_events(table, settings.join, reader.notes)
+    table = typed_table(table, settings, roles, tuple(tables[0].labels) if is_bids else ())
+    if settings.join:
+        table = join_events(table, settings, roles, reader.notes)
+        roles = find_roles(table, settings, is_bids)
+    return table, roles
