@@ -7,9 +7,10 @@ from typing import Any
 
 from dmpy_core.regressors.design import Design, RunDesign
 from dmpy_core.regressors.formats import Files, in_onset_order, numerals
+from dmpy_core.regressors.runs import Run
 from dmpy_core.regressors.settings import MISSED, NO_VALUE, Level, Term, ascii_words
 
-_BIDS_VERSION = "1.10.0"
+_BIDS_VERSION = "1.11.1"
 _MEANINGS = {
     "signed": "{}",
     "absolute": "The absolute value of {}",
@@ -46,11 +47,21 @@ def bids_files(design: Design, provenance: Mapping[str, Any]) -> Files:
     label = "".join(ascii_words(model))[:40] or "model"
     sidecar = as_json(_sidecar(design, provenance))
     for part in design.runs:
-        run = part.run
-        folders = [f"{key}-{run.entities[key]}" for key in ("sub", "ses") if key in run.entities]
-        path = "/".join([*folders, run.datatype, f"{run.stem()}_desc-{label}_events"])
+        path = _path(part.run, label)
         yield f"{path}.tsv", _events(part)
         yield f"{path}.json", sidecar
+
+
+def _path(run: Run, label: str) -> str:
+    """A run's name in the derivative, without the extension.
+
+    A derivative may not reuse a raw file's name, so it needs `desc`, and the schema takes `desc`
+    on events under beh/ but not under func/. Entities that beh/ lacks, such as `dir`, join `desc`.
+    """
+    extra = [key for key in run.entities if key not in ("sub", "ses", "task", "acq", "run")]
+    desc = "+".join([label, *(key + run.entities[key] for key in extra)])
+    folders = [f"{key}-{run.entities[key]}" for key in ("sub", "ses") if key in run.entities]
+    return "/".join([*folders, "beh", f"{run.stem(without=extra)}_desc-{desc}_events"])
 
 
 def _events(part: RunDesign) -> str:
