@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.regressors.runs import Run
 from dmpy_core.regressors.settings import Comparison, Term, Value
 
-_TRANSFORMS = {
+_TRANSFORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "signed": lambda x: x,
     "absolute": np.abs,
     "positive": lambda x: np.maximum(x, 0),

@@ -224,7 +224,32 @@ def _onsets(
                 "row, or exclude the run."
             )
         onset = onset - start
+    else:
+        _refuse_one_clock_for_all_runs(columns, event, f"{key}.onset")
     return onset * _SECONDS[event.onset_unit]
+
+
+def _refuse_one_clock_for_all_runs(columns: Columns, event: Event, key: str) -> None:
+    """Refuse onsets that, for every subject, carry on from where the last run stopped."""
+    times = pd.to_numeric(columns.trials[columns.data_column(event.onset, key)], errors="coerce")
+    spans = pd.Series(times.to_numpy(float, na_value=np.nan)).groupby(columns.run_of_row)
+    first, last = spans.min().to_numpy(), spans.max().to_numpy()
+    latest: dict[tuple, int] = {}
+    pairs = []
+    # A run with only a few such events could begin late by chance.
+    for number in np.flatnonzero(spans.count() >= 5).tolist():
+        sitting = columns.runs[number].subject, columns.runs[number].session
+        if sitting in latest:
+            pairs.append((latest[sitting], number))
+        latest[sitting] = number
+    if pairs and all(first[later] > last[earlier] for earlier, later in pairs):
+        earlier, later = pairs[0]
+        raise DataError(
+            f"{key}: {event.onset!r} does not start again in each run: it ends at "
+            f"{last[earlier]:g} in {columns.runs[earlier]}, and begins at {first[later]:g} in the "
+            "next. Name the column with each run's first volume's time in `regressors.scan_start`. "
+            "If these runs were one scan, set `regressors.run_column: subject`."
+        )
 
 
 def _durations(

@@ -60,6 +60,8 @@ def find_runs(trials: pd.DataFrame, settings: RegressorSettings) -> list[Run]:
     firsts = keys.iloc[[rows[0] for rows in groups]].itertuples(index=False)
     for rows, first in zip(groups, firsts, strict=True):
         subject, session, run, source = map(_plain, first)
+        if run_column in ("subject", "session"):
+            run = None
         is_bids = not settings.run_column and _is_bids_file(source, str(subject))
         key = (str(subject), session, None if is_bids else run, source if is_bids else None)
         rows_of[key].append(rows)

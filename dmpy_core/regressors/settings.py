@@ -35,15 +35,17 @@ class Modulator(_Section):
 
     column: str = Field(description="An output of the model, such as `pe`, or a data column.")
     transform: Literal["signed", "absolute", "positive", "negative", "split"] = Field(
-        "signed",
+        default="signed",
         description="`positive` is max(x, 0), `negative` is min(x, 0), and `split` gives both.",
     )
     index: str | None = Field(
-        None,
+        default=None,
         description="For a vector: the column that picks its element on each trial. "
         "`{column: q, index: choice}` is the chosen option's value.",
     )
-    name: Name | None = Field(None, description="Its name in the files; by default from `column`.")
+    name: Name | None = Field(
+        default=None, description="Its name in the files; by default from `column`."
+    )
 
 
 class Term(NamedTuple):
@@ -57,11 +59,11 @@ class Term(NamedTuple):
 class Comparison(_Section):
     """Limits on a column's value; all that are given must hold."""
 
-    above: float | None = Field(None, description="Greater than this.")
-    below: float | None = Field(None, description="Less than this.")
-    at_least: float | None = Field(None, description="This or greater.")
-    at_most: float | None = Field(None, description="This or less.")
-    other_than: list[Value] | None = Field(None, description="None of these values.")
+    above: float | None = Field(default=None, description="Greater than this.")
+    below: float | None = Field(default=None, description="Less than this.")
+    at_least: float | None = Field(default=None, description="This or greater.")
+    at_most: float | None = Field(default=None, description="This or less.")
+    other_than: list[Value] | None = Field(default=None, description="None of these values.")
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -75,21 +77,24 @@ class Event(_Section):
 
     onset: str = Field(description="The column of onsets, counted from the start of the run.")
     duration: Annotated[float, Field(ge=0, le=LONGEST_DURATION)] | str = Field(
-        0.0, description="A column, or a number of seconds; 0 is an impulse."
+        default=0.0, description="A column, or a number of seconds; 0 is an impulse."
     )
     modulators: list[str | Modulator] = Field(
-        [], description="Columns by name, or with `transform`, `index` and `name`."
+        default=[], description="Columns by name, or with `transform`, `index` and `name`."
     )
     where: dict[str, Value | list[Value] | Comparison] = Field(
-        {}, description="Keeps the trials whose columns have this value, one of these, or limits."
+        default={},
+        description="Keeps the trials whose columns have this value, one of these, or limits.",
     )
     responses: list[str] | None = Field(
-        None,
+        default=None,
         description="A trial is missed when one of these columns is empty. By default the "
         "model's responses; with `[]` no trial is missed.",
     )
-    onset_unit: Unit = Field("s", description="Unit of the `onset` and `scan_start` columns.")
-    duration_unit: Unit = Field("s", description="Unit of the `duration` column.")
+    onset_unit: Unit = Field(
+        default="s", description="Unit of the `onset` and `scan_start` columns."
+    )
+    duration_unit: Unit = Field(default="s", description="Unit of the `duration` column.")
 
     @field_validator("modulators", mode="before")
     @classmethod
@@ -114,49 +119,61 @@ class Event(_Section):
 class RegressorSettings(_Section):
     """Which model's outputs become fMRI regressors, at which events, and in which files."""
 
-    model: str = Field("best", description="`best`, a model's name, or `all`.")
+    model: str = Field(default="best", description="`best`, a model's name, or `all`.")
     parameters: Literal["subject", "group"] = Field(
-        "subject", description="Run the model with each subject's parameters, or the group's."
+        default="subject",
+        description="Run the model with each subject's parameters, or the group's.",
     )
     events: dict[Name, Event] = Field(
-        {}, description="The events of a trial, by name. With none, no regressors are written."
+        default={},
+        description="The events of a trial, by name. With none, no regressors are written.",
     )
     center: Level = Field(
-        True, description="Subtract each modulator's mean: per `run` (true), `subject`, or not."
+        default=True,
+        description="Subtract each modulator's mean: per `run` (true), `subject`, or not.",
     )
     scale: Level = Field(
-        False, description="Divide each modulator by its SD: per `run` (true), `subject`, or not."
+        default=False,
+        description="Divide each modulator by its SD: per `run` (true), `subject`, or not.",
     )
-    onset_shift: float = Field(0.0, description="Seconds added to every onset.")
+    onset_shift: float = Field(default=0.0, description="Seconds added to every onset.")
     dropped_volumes: int = Field(
-        0, ge=0, description="Volumes removed from each run's start; onsets move back by this x tr."
+        default=0,
+        ge=0,
+        description="Volumes removed from each run's start; onsets move back by this x tr.",
     )
     scan_start: str | None = Field(
-        None, description="A column holding the time of each run's first volume, to subtract."
+        default=None,
+        description="A column holding the time of each run's first volume, to subtract.",
     )
     run_column: str | None = Field(
-        None, description="The column that tells scanner runs apart, if it is not `run`."
+        default=None, description="The column that tells scanner runs apart, if it is not `run`."
     )
     task: str = Field(
-        "learning",
+        default="learning",
         pattern=r"^[A-Za-z0-9]+$",
         max_length=40,
         description="The task label in file names, for data that are not BIDS.",
     )
     formats: list[Format] = Field(
-        ["bids", "nilearn", "fsl", "spm", "afni"], description="The folders to write."
+        default=["bids", "nilearn", "fsl", "spm", "afni"], description="The folders to write."
     )
-    tr: float | None = Field(None, ge=0.05, le=60, description="Repetition time, in seconds.")
+    tr: float | None = Field(
+        default=None, ge=0.05, le=60, description="Repetition time, in seconds."
+    )
     volumes: Annotated[int, Field(ge=2)] | str | None = Field(
-        None,
+        default=None,
         description="Volumes kept per run: a number or a column. With `tr`, convolved time "
         "series are written.",
     )
     hrf: Literal["spm", "glover"] = Field(
-        "spm", description="The response function for convolved series and collinearity."
+        default="spm", description="The response function for convolved series and collinearity."
     )
     slice_time_ref: float = Field(
-        0.0, ge=0, le=1, description="When in each TR the convolved series are sampled, 0 to 1."
+        default=0.0,
+        ge=0,
+        le=1,
+        description="When in each TR the convolved series are sampled, 0 to 1.",
     )
 
     @model_validator(mode="after")

@@ -202,6 +202,18 @@ def test_faults_are_named_before_fitting_and_when_writing(changes, event, settin
         design_of(trials, event, **settings)
 
 
+def test_a_clock_that_runs_on_across_runs_is_refused(study):
+    trials = study()
+    expected = design_of(trials).table()
+    trials["start"] = 400 * (trials["run"] - 1)
+    trials["onset"] += trials["start"]
+    with pytest.raises(DmpyError, match=r"does not start again.*begins at 402.*scan_start"):
+        design_of(trials)
+    pd.testing.assert_frame_equal(design_of(trials, scan_start="start").table(), expected)
+    one_scan = design_of(trials, run_column="subject")
+    assert [part.run.stem() for part in one_scan.runs] == [f"sub-0{n}_task-learning" for n in "12"]
+
+
 def test_the_check_accepts_outputs_that_are_not_computed_yet():
     data = small(onset=[NAN, 10, 20, 30, 5, 15]).drop(columns="pe")
     notes = check_events(data, settings_of({"where": {"pe": {"above": 0}}}), ["pe"], ["choice"])
