@@ -5,42 +5,50 @@ import pyarrow.compute as pc
 
 from dmpy_core.errors import DataError
 
-_FRACTION = r"^[+\-−]?[0-9]*[{mark}][0-9]+([eE][+-]?[0-9]+)?$"  # noqa: RUF001
-_THOUSANDS = r"^[+\-−]?[1-9][0-9]{{0,2}}([{group}][0-9]{{3}})+([{mark}][0-9]+)?$"  # noqa: RUF001
+_SIGN = "[+\\-\N{MINUS SIGN}]?"
+_SPACES = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
+_OTHER_MARK = {".": ",", ",": "."}
 
 
-def with_decimal_points(cells: pa.Table, decimal: str | None, name: str) -> pa.Table:
-    """The file's cells with 0,5 written as 0.5. Thousands marks go only if `decimal` is given."""
+def with_decimal_points(table: pa.Table, decimal: str | None, name: str) -> pa.Table:
+    """The file's cells with 0,5 written as 0.5, and 1.234,5 as 1234.5.
+
+    A bare 1.234 loses its mark only if `decimal` says that it separates thousands.
+    """
+    cells = pa.chunked_array([c for column in table.columns for c in column.chunks], pa.string())
     mark = decimal or _decimal_mark(cells, name)
-    if decimal is None and mark == ".":
-        return cells
-    group = ".,".replace(mark, "")
-    columns = []
-    for column in cells.columns:
-        if decimal:
-            grouped = pc.match_substring_regex(column, _THOUSANDS.format(group=group, mark=mark))
-            column = pc.if_else(grouped, pc.replace_substring(column, group, ""), column)
-        fraction = pc.match_substring_regex(column, _FRACTION.format(mark=mark))
-        columns.append(pc.if_else(fraction, pc.replace_substring(column, mark, "."), column))
-    return pa.table(columns, names=cells.column_names)
+    grouped = _is_grouped(cells, mark)
+    if decimal is None:
+        grouped = pc.and_(grouped, pc.match_substring(cells, mark))
+    if pc.any(grouped).as_py():
+        joined = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[mark]}{_SPACES}]", "")
+        cells = pc.if_else(grouped, joined, cells)
+    if mark == ",":
+        cells = pc.if_else(_is_fraction(cells, ","), pc.replace_substring(cells, ",", "."), cells)
+    columns = [cells.slice(i * len(table), len(table)) for i in range(table.num_columns)]
+    return pa.table(columns, names=table.column_names)
 
 
-def _decimal_mark(cells: pa.Table, name: str) -> str:
-    everything = pa.chunked_array([c for col in cells.columns for c in col.chunks], pa.string())
+def _is_fraction(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
+    return pc.match_substring_regex(cells, f"^{_SIGN}[0-9]*[{mark}][0-9]+([eE][+-]?[0-9]+)?$")
 
-    def fractions(mark: str, other: str) -> tuple[pa.ChunkedArray, bool]:
-        """Cells that have `mark` between digits, and whether any rules out thousands."""
-        found = everything.filter(pc.match_substring_regex(everything, _FRACTION.format(mark=mark)))
-        grouped = pc.match_substring_regex(found, _THOUSANDS.format(group=mark, mark=other))
-        return found, not pc.all(grouped, min_count=0).as_py()
 
-    commas, surely_comma = fractions(",", ".")
-    if not len(commas):
+def _is_grouped(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:
+    """Which cells are numbers with their thousands set apart, if `mark` is the decimal mark."""
+    thousands = f"[{_OTHER_MARK[mark]}{_SPACES}][0-9]{{3}}"
+    return pc.match_substring_regex(
+        cells, f"^{_SIGN}[1-9][0-9]{{0,2}}({thousands})+([{mark}][0-9]+)?$"
+    )
+
+
+def _decimal_mark(cells: pa.ChunkedArray, name: str) -> str:
+    def could_be_thousands(fractions: pa.ChunkedArray, other: str) -> bool:
+        return pc.all(_is_grouped(fractions, other), min_count=0).as_py()
+
+    commas, points = (cells.filter(_is_fraction(cells, mark)) for mark in ",.")
+    if not len(commas) or not could_be_thousands(points, ","):
         return "."
-    points, surely_point = fractions(".", ",")
-    if surely_point:
-        return "."
-    if surely_comma and not len(points):
+    if not len(points) and not could_be_thousands(commas, "."):
         return ","
     raise DataError(
         f"{name} has the value {(points if len(points) else commas)[0].as_py()}, where the mark "

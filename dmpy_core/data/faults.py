@@ -75,6 +75,9 @@ def note_faults(table: pd.DataFrame, notes: Notes) -> None:
     _note_spellings(table, notes)
     if "choice" in table:
         _note_choices(table, notes)
+    if "block" in table and is_numeric_dtype(table["block"]):
+        earlier = (table["block"].diff() < 0) & ~starts(table, present(table, RUN_KEYS))
+        notes.count("block_order", table, earlier, "have a lower block number than the one above.")
     if "trial" in table and is_numeric_dtype(table["trial"]):
         skips = (table["trial"].diff() > 1) & ~starts(table, present(table, BLOCK_KEYS))
         # A counter that mostly skips, such as jsPsych's, counts something else as well.

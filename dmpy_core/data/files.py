@@ -113,7 +113,11 @@ def _expression(pieces: list[str], lazy: str) -> re.Pattern[str]:
 def _labels(
     name: str, shortest: re.Pattern[str], longest: re.Pattern[str], pieces: list[str]
 ) -> dict[str, str]:
-    """What the placeholders stand for in `name`. Two possible readings are an error."""
+    """What the placeholders stand for in `name`.
+
+    Each takes the least that it can, leaving the rest to `*`. Text that could belong to either
+    of two placeholders is an error.
+    """
     first, second = shortest.fullmatch(name), longest.fullmatch(name)
     pattern = "".join(pieces)
     if first is None or second is None:
@@ -121,10 +125,10 @@ def _labels(
             f"{name} does not fit {pattern} in `data.path`: a placeholder is empty, or stands for "
             "two different things. Rename or move the file, or change the pattern."
         )
-    if first.groupdict() != second.groupdict():
+    if any(len(text) > len(second[key]) for key, text in first.groupdict().items()):
         raise DataError(
             f"{pattern} in `data.path` can read {name} as {first.groupdict()} or as "
             f"{second.groupdict()}. Spell out more of the text around the placeholders, as in "
-            "'{subject}_bandit_*.csv'."
+            "'P_{subject}_{run}.csv'."
         )
     return {key: unicodedata.normalize("NFC", text) for key, text in first.groupdict().items()}

@@ -182,7 +182,11 @@ def _check_counter(table: pd.DataFrame, counter: str, settings: DataSettings) ->
     """Trial numbers, or else onsets, must rise within each stretch of one run and block."""
     if settings.sort is False:
         return
-    stretch = starts(table, present(table, BLOCK_KEYS)).cumsum()
+    keys = present(table, BLOCK_KEYS)
+    stretch = starts(table, keys).cumsum()
+    if "block" in table and is_numeric_dtype(table["block"]):
+        # A named block can come round again with a new count; a numbered one cannot.
+        stretch = table.groupby(keys, sort=False).ngroup().to_numpy()
     values = table[counter]
     repeated = pd.DataFrame({"stretch": stretch, "value": values}).duplicated() & values.notna()
     if repeated.any():

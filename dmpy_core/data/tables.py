@@ -143,11 +143,12 @@ def _header_position(rows: list[Row], line: int | None) -> int:
     if line is not None:
         return next((i for i, row in enumerate(rows) if row[0] >= line), len(rows) - 1)
     best, most = 0, 0
+    widest = max(len(cells) for _, cells in rows)
     for position, (_, cells) in enumerate(rows):
         if len(cells) > most and (count := _name_count(cells)) > most:
             best, most = position, count
         # A row with a name for every field cannot be beaten.
-        if most >= len(rows[-1][1]) > 2:
+        if most == widest:
             break
     return best
 
@@ -226,6 +227,7 @@ def _named(columns: list[pa.ChunkedArray], header: list[str], name: str) -> pa.T
 
 
 def _cell_text(value: object) -> str:
+    value = getattr(value, "value", value)  # a workbook's error cell, such as #REF!
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return "" if value is None else unicodedata.normalize("NFC", str(value).strip())
@@ -237,7 +239,8 @@ def _sheet_rows(content: bytes, name: str, sheet: str | None) -> Iterator[Row]:
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = [t for t in book.sheet_names if sheet is None or fold(t) == fold(sheet)]
-        filled = [page for page in map(book.get_sheet_by_name, titles) if page.height]
+        merged = not name.lower().endswith(".ods")  # calamine cannot tell for OpenDocument
+        pages = [book.get_sheet_by_name(title, load_merged_cells=merged) for title in titles]
     except CalamineError as error:
         raise DataError(
             f"{name} cannot be opened as a workbook ({error}). Save it again, without a "
@@ -248,6 +251,8 @@ def _sheet_rows(content: bytes, name: str, sheet: str | None) -> Iterator[Row]:
             f"{name} has no sheet {sheet!r}.{did_you_mean(sheet, book.sheet_names)} "
             f"Set `data.sheet` to one of: {listing(book.sheet_names)}."
         )
+    filled = [page for page in pages if page.height]
+    filled = [page for page in filled if _is_table(page.to_python(nrows=_HEADER_WITHIN))] or filled
     if len(filled) > 1:
         raise DataError(
             f"{name} has data on the sheets {listing(page.name for page in filled)}. Choose one "
@@ -255,10 +260,24 @@ def _sheet_rows(content: bytes, name: str, sheet: str | None) -> Iterator[Row]:
         )
     for page in filled:
         limits.refuse_beyond(limits.MAX_COLUMNS, page.width, "columns", name)
-        for line, row in enumerate(page.to_python(skip_empty_area=False), start=1):
+        rows = page.to_python(skip_empty_area=False, preserve_errors=True)
+        # A cell merged down over several trials holds for each of them.
+        for (top, left), (bottom, _) in page.merged_cell_ranges if merged else ():
+            for row in rows[top + 1 : bottom + 1]:
+                if any(cell != "" for cell in row) and left < len(row):
+                    row[left] = rows[top][left]
+        for line, row in enumerate(rows, start=1):
             cells = list(map(_cell_text, row))
             if any(cells):
                 yield line, cells
+
+
+def _is_table(rows: list[list]) -> bool:
+    """False for a sheet of remarks: one with a single column, or with no numbers."""
+    return any(
+        sum(map(bool, cells)) > 1 and any(map(is_number, cells))
+        for cells in (list(map(_cell_text, row)) for row in rows)
+    )
 
 
 def _parquet_cells(content: bytes, name: str) -> Cells:
