@@ -260,7 +260,7 @@ def _sheet_rows(content: bytes, name: str, sheet: str | None) -> Iterator[Row]:
         )
     for page in filled:
         limits.refuse_beyond(limits.MAX_COLUMNS, page.width, "columns", name)
-        rows = page.to_python(skip_empty_area=False, preserve_errors=True)
+        rows: list = page.to_python(skip_empty_area=False, preserve_errors=True)
         # A cell merged down over several trials holds for each of them.
         for (top, left), (bottom, _) in page.merged_cell_ranges if merged else ():
             for row in rows[top + 1 : bottom + 1]:
