@@ -1,1 +1,47 @@
-"""From trial-by-trial behaviour to model comparisons and fMRI regressors."""
+"""From trial-by-trial behaviour to model comparisons and fMRI regressors.
+
+Names load on first use, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Model": "language.model",
+    "Lag": "language.model",
+    "PerOption": "language.model",
+    "Parameter": "language.parameters",
+    "Response": "language.responses",
+    "trace": "language.tracing",
+    "TracedModel": "language.traced",
+    "model_check": "language.debugger",
+    "evaluate": "engine.evaluation",
+    "simulate": "simulation.simulate",
+    "fit": "inference.fitting",
+    "Fit": "inference.results",
+    "load": "inference.storage",
+    "pymc_model": "inference.nuts",
+    "compare": "comparison.ranking",
+    "read_data": "data.study",
+    "DmpyError": "errors",
+    "ConfigError": "errors",
+    "DataError": "errors",
+    "FitError": "errors",
+    "ModelError": "errors",
+}
+_MODULES = ("learning", "observation", "models", "tensor", "tasks", "plots")
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"{__name__}.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

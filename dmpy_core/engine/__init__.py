@@ -1,0 +1,1 @@
+"""The engine: runs traced graphs over trials, many subjects or draws at once."""

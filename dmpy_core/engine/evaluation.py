@@ -1,0 +1,182 @@
+"""Trial tables: what a model computes on every trial, at given parameter values."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.data.columns import find_column
+from dmpy_core.engine.kernel import Kernel
+from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
+from dmpy_core.language.functions import any_of, is_finite, is_present
+from dmpy_core.language.graph import NAN, Node, where
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.model import Model
+from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.tracing import trace
+
+# Per-trial values are computed about this many numbers at a time.
+CHUNK = 2**22
+
+
+def evaluate(
+    model: Model | TracedModel,
+    data: pd.DataFrame,
+    parameters: Mapping[str, float] | pd.DataFrame,
+    *,
+    engine: str = "auto",
+) -> pd.DataFrame:
+    """The trial table: the data's columns, the states, the outputs, `prediction` and `log_lik`.
+
+    `parameters` is a dict, or a DataFrame indexed by subject with a column per parameter. Without
+    the response column, nothing is scored. `engine` may be "kernel" or "scan".
+    """
+    trials = Trials.of(data)
+    names = [r if isinstance(r, str) else r.name for r in model.responses]
+    if absent := [name for name in names if not trials.has(name) and not _reads(model, name)]:
+        trials = Trials.of(data.assign(**dict.fromkeys(absent, np.nan)))
+    traced = trace(model, trials)
+    kernel = Kernel(traced, trials, engine=engine)
+    points = parameter_matrix(traced, trials.subjects, parameters)
+    return trial_table(kernel, points[:, :, None], data)
+
+
+def _reads(model: Model | TracedModel, name: str) -> bool:
+    if isinstance(model, TracedModel):
+        return True
+    functions = (model.learning, model.observation)
+    return any(name in model.arguments(function).values() for function in functions)
+
+
+def parameter_matrix(
+    traced: TracedModel, subjects: pd.Index, parameters: Mapping[str, Any] | pd.DataFrame
+) -> np.ndarray:
+    """Given values as (parameters, subjects), checked against the model."""
+    if isinstance(parameters, pd.DataFrame):
+        table = parameters.set_index("subject") if "subject" in parameters else parameters
+        if not table.index.is_unique or not subjects.isin(table.index).all():
+            absent = listing(map(repr, subjects[~subjects.isin(table.index)])) or "none"
+            raise ConfigError(
+                f"`parameters` needs one row per subject, indexed by subject. Its index holds "
+                f"{listing(map(repr, table.index), 5)}; subjects without a row: {absent}."
+            )
+        given = {name: table[name].reindex(subjects) for name in table}
+    else:
+        given = dict(parameters)
+        for name in given.keys() - traced.parameters.keys() - traced.fixed.keys():
+            raise ConfigError(
+                f"{name!r} is no parameter of {traced.name}, which has "
+                f"{listing(traced.parameters)}.{did_you_mean(name, traced.parameters)}"
+            )
+    for name in given.keys() & traced.fixed.keys():
+        if np.any(np.asarray(given[name]) != traced.fixed[name]):
+            raise ConfigError(
+                f"{name!r} is fixed at {traced.fixed[name]:g}. For another value, use "
+                f"model.replace(parameters={{{name!r}: ...}})."
+            )
+    matrix = np.empty((len(traced.parameters), len(subjects)))
+    for row, (name, parameter) in zip(matrix, traced.parameters.items(), strict=True):
+        if name not in given:
+            raise ConfigError(f"No value is given for {name!r}. Give {listing(traced.parameters)}.")
+        if np.ndim(given[name]) and not isinstance(parameters, pd.DataFrame):
+            raise ConfigError(
+                f"{name!r} has several values. For a value per subject, give a DataFrame indexed "
+                "by subject."
+            )
+        row[:] = given[name]
+        bounds = parameter.bounds
+        is_wrong = ~((row >= bounds.lower) & (row <= bounds.upper) & np.isfinite(row))
+        if is_wrong.any():
+            raise ConfigError(
+                f"{name!r} is {row[is_wrong][0]:g} for subject {subjects[is_wrong][0]}, outside "
+                f"its bounds of {bounds.lower:g} to {bounds.upper:g}."
+            )
+    return matrix
+
+
+def by_subject(
+    kernel: Kernel, roots: Sequence[Node], draws: np.ndarray
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each subject's position and `roots` as (roots, trials, draws), never all held at once.
+
+    `draws` has shape (coordinates, subjects, draws).
+    """
+    counts, per_subject = kernel.trials.counts, draws.shape[2]
+    together = max(1, CHUNK // (len(roots) * per_subject * counts.max()))
+    for first in range(0, len(counts), together):
+        subjects = np.arange(first, min(first + together, len(counts)))
+        points = draws[:, subjects].reshape(len(draws), len(subjects) * per_subject)
+        values = kernel.over_trials(roots, np.repeat(subjects, per_subject), points)
+        for i, subject in enumerate(subjects):
+            yield subject, values[:, : counts[subject], i * per_subject : (i + 1) * per_subject]
+
+
+def trial_table(kernel: Kernel, draws: np.ndarray, data: pd.DataFrame) -> pd.DataFrame:
+    """`data` beside the model's values, averaged over draws (coordinates, subjects, draws)."""
+    traced, trials = kernel.traced, kernel.trials
+    faults = any_of([*traced.faults.values(), *traced.checks.values()])
+    is_wrong = faults | ~is_present(traced.log_lik)
+    roots = [*traced.table.values(), where(traced.is_scored, traced.log_lik, NAN), is_wrong]
+    means = np.empty((len(roots), len(trials.rows)))
+    for subject, values in by_subject(kernel, roots, draws):
+        if values[-1].any():
+            raise explain(kernel, subject, draws[:, subject, values[-1].any(axis=0).argmax()])
+        start = trials.starts[subject]
+        means[:, trials.rows[start : start + values.shape[1]]] = values.mean(axis=2)
+    added = pd.DataFrame(dict(zip(traced.outputs, means, strict=False)), index=data.index)
+    renamed = {name: name for name in data.columns}
+    for name in data.columns.intersection(added.columns):
+        while renamed[name] in added or (renamed[name] != name and renamed[name] in data):
+            renamed[name] = f"data_{renamed[name]}"
+    return pd.concat([data.rename(columns=renamed), added], axis=1)
+
+
+def check_faults(kernel: Kernel, points: np.ndarray) -> None:
+    """Raise for the first trial on which a function fails or a prediction is no probability."""
+    faults = any_of([*kernel.traced.faults.values(), *kernel.traced.checks.values()])
+    for subject, values in by_subject(kernel, [faults], points[:, :, None]):
+        if values.any():
+            raise explain(kernel, subject, points[:, subject], finite=False)
+
+
+def explain(kernel: Kernel, subject: int, point: np.ndarray, finite: bool = True) -> Exception:
+    """An error that names the first trial and variable at which a subject's run goes wrong."""
+    traced, trials = kernel.traced, kernel.trials
+    problems = {**traced.faults, **traced.checks}
+    if finite:
+        problems["log_lik"] = ~is_finite(traced.log_lik)
+    named = {**dict(zip(traced.parameters, kernel.parameters, strict=True))}
+    groups = [problems, traced.table, named, {"log_lik": traced.log_lik}]
+    roots = [root for group in groups for root in group.values()]
+    values = kernel.over_trials(roots, np.array([subject]), point[:, None])[..., 0]
+    parts = np.split(values[:, : trials.counts[subject]], np.cumsum([len(g) for g in groups]))
+    flags, table, settings, (log_lik,) = parts[:4]
+    trial = int(flags.any(axis=0).argmax())
+    message = list(problems)[flags[:, trial].argmax()]
+    position = trials.starts[subject] + trial
+    chosen = listing(f"{n} = {x:.6g}" for n, x in zip(named, settings[:, trial], strict=True))
+    row = trials.frame.iloc[trials.rows[position]]
+    read = listing(f"{n} = {row[find_column(trials.names, n)]}" for n in traced.data_columns)
+    where_and_how = f"at {trials.place(position)} ({read}), with {chosen or 'no free parameter'}"
+    if message != "log_lik":
+        return DataError(f"The model {traced.name} fails {where_and_how}.\n{message}")
+    return FitError(
+        f"The log-likelihood of {traced.name} is {log_lik[trial]} {where_and_how}. "
+        + _first_impossible(list(traced.table), table, trial)
+        + " Bound the parameters, guard the expression or add a lapse rate; dm.model_check shows "
+        "each step."
+    )
+
+
+def _first_impossible(names: list[str], table: np.ndarray, trial: int) -> str:
+    # Outputs are NaN on missed trials, so look back only while a variable stays impossible.
+    is_bad = ~np.isfinite(table[:, : trial + 1])
+    lasted = np.cumprod(is_bad[:, ::-1], axis=1).sum(axis=1)
+    if not lasted.any():
+        shown = [f"{n} = {x:.6g}" for n, x in zip(names, table[:, trial], strict=True)]
+        predictions = [text for text in shown if text.startswith("prediction")]
+        return f"The response is impossible under {listing(predictions)}."
+    first = lasted.argmax()
+    since = trial + 1 - lasted[first]
+    return f"{names[first]!r} first becomes {table[first, since]} on trial {since + 1}."

@@ -1,0 +1,170 @@
+"""Compiles programs for this processor, and runs them."""
+
+import contextlib
+import ctypes
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+import numpy as np
+from platformdirs import user_cache_path
+
+from dmpy_core.engine.lowering import NOT_LOWERED, lower
+from dmpy_core.engine.program import ENTRY, Blocks, Program
+from dmpy_core.errors import ConfigError
+
+_LOCK = threading.Lock()
+# Calls a list of (function, arguments) pairs, tick after tick.
+_TAPE = """
+define void @run(ptr %calls, i64 %count, i64 %ticks) nounwind {
+entry:
+  br label %call
+call:
+  %tick = phi i64 [0, %entry], [%next_tick, %call]
+  %index = phi i64 [0, %entry], [%next_index, %call]
+  %function_at = getelementptr [2 x ptr], ptr %calls, i64 %index, i64 0
+  %arguments_at = getelementptr [2 x ptr], ptr %calls, i64 %index, i64 1
+  %function = load ptr, ptr %function_at
+  %arguments = load ptr, ptr %arguments_at
+  call void %function(ptr %arguments, i64 %tick)
+  %after = add i64 %index, 1
+  %is_last = icmp eq i64 %after, %count
+  %next_index = select i1 %is_last, i64 0, i64 %after
+  %step = zext i1 %is_last to i64
+  %next_tick = add i64 %tick, %step
+  %more = icmp slt i64 %next_tick, %ticks
+  br i1 %more, label %call, label %done
+done:
+  ret void
+}
+"""
+
+
+@dataclass(frozen=True)
+class Ticking:
+    """An array whose first axis is the tick of a `Tape`."""
+
+    array: np.ndarray
+
+
+type Arrays = Mapping[str, np.ndarray | Ticking | Blocks]
+
+
+@dataclass(frozen=True)
+class Compiled:
+    """A program's entry point. `owner` keeps the code alive."""
+
+    program: Program
+    address: int
+    owner: Any
+
+    def arguments(self, arrays: Arrays, lanes: int) -> np.ndarray:
+        """The table that the entry point takes. The caller keeps `arrays` alive."""
+        room = [np.shape(arrays[name])[1] for name in self.program.traces]  # type: ignore[arg-type]
+        table = [lanes, min(room, default=0)]
+        for name in self.program.arrays:
+            given = arrays[name]
+            array = given.table if isinstance(given, Blocks) else given
+            array, step = (
+                (array.array, array.array.strides[0]) if isinstance(array, Ticking) else (array, 0)
+            )
+            if not array.flags.c_contiguous or array.itemsize != 8:
+                raise TypeError(f"The array {name!r} must be contiguous and of 64-bit numbers.")
+            table += [array.ctypes.data, step]
+        return np.array(table, dtype=np.int64)
+
+    def __call__(self, arrays: Arrays, lanes: int) -> None:
+        table = self.arguments(arrays, lanes)
+        ENTRY(self.address)(table.ctypes.data, 0)
+
+
+class Tape:
+    """A fixed list of calls, repeated without the interpreter or its lock."""
+
+    def __init__(self, calls: Sequence[tuple[Compiled, Arrays]], lanes: int) -> None:
+        self._calls = calls
+        self._tables = {(id(c), id(a)): c.arguments(a, lanes) for c, a in calls}
+        rows = [(c.address, self._tables[id(c), id(a)].ctypes.data) for c, a in calls]
+        self._rows = np.array(rows, dtype=np.int64)
+
+    def run(self, ticks: int) -> None:
+        _tape_runner()[0](self._rows.ctypes.data, len(self._rows), ticks)
+
+
+def compile_program(program: Program, engine: str = "auto") -> Compiled:
+    """Machine code where every operation has a vector form ("kernel"), else PyTensor's "scan"."""
+    if engine not in ("auto", "kernel", "scan"):
+        raise ConfigError(f"engine is {engine!r}. Use 'auto', 'kernel' or 'scan'.")
+    beyond = sorted({each.op for each in program.nodes} & NOT_LOWERED)
+    if beyond and engine == "kernel":
+        raise ConfigError(f"The kernel has no {beyond[0]}. Leave `engine` at 'auto'.")
+    if beyond or engine == "scan":
+        from dmpy_core.engine.scan import scan_entry
+
+        entry = scan_entry(program)
+        return Compiled(program, ctypes.cast(entry, ctypes.c_void_p).value or 0, entry)
+    return Compiled(program, *_load(lower(program)))
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("DMPY_CACHE") or user_cache_path("dmpy-core"))
+
+
+@cache
+def _processor() -> tuple[str, str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    features = llvm.get_host_cpu_features().flatten()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
+def _load(source: str) -> tuple[int, Any]:
+    with _LOCK:
+        triple, cpu, features = _processor()
+        target = llvm.Target.from_triple(triple).create_target_machine(cpu, features, 2, jit=True)
+        # The processor is in the name, so unlike nodes can share one folder.
+        identity = "\n".join([llvmlite.__version__, triple, cpu, features, source])
+        path = cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()}.o"
+        code = _read_whole(path)
+        if code is None:
+            module = llvm.parse_assembly(source)
+            module.triple = triple
+            module.verify()
+            code = target.emit_object(module)
+            _write_whole(path, code)
+        loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
+        loader.add_object_file(llvm.ObjectFileRef.from_data(code))
+        loader.finalize_object()
+        return loader.get_function_address("run"), loader
+
+
+def _read_whole(path: Path) -> bytes | None:
+    with contextlib.suppress(OSError):
+        stored = path.read_bytes()
+        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+            return stored[32:]
+    return None
+
+
+def _write_whole(path: Path, code: bytes) -> None:
+    # A cache that cannot be written only costs time.
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete_on_close=False) as file:
+            file.write(hashlib.sha256(code).digest() + code)
+            file.close()
+            Path(file.name).replace(path)
+
+
+@cache
+def _tape_runner() -> tuple[Any, Any]:
+    address, owner = _load(_TAPE)
+    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(address), owner

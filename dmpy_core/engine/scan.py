@@ -1,0 +1,102 @@
+"""The general path: a program under `pytensor.scan`, behind the kernel's own entry point."""
+
+import ctypes
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+
+from dmpy_core.engine.program import ENTRY, HEADER, WIDTH, Program
+from dmpy_core.language.graph import Node, ordered
+
+_NAMES = {
+    "subtract": "sub", "multiply": "mul", "divide": "true_div", "negative": "neg", "power": "pow",
+    "absolute": "abs", "less": "lt", "less_equal": "le", "equal": "eq", "not_equal": "neq",
+    "logical_and": "and_", "logical_or": "or_", "logical_not": "invert", "where": "switch",
+    "rint": "round",
+}  # fmt: skip
+
+
+def _tensors(roots: Sequence[Node], inputs: dict[Node, Any], like: Any) -> list[Any]:
+    known = dict(inputs)
+
+    def number(each: Node) -> Any:
+        return known[each].astype("float64") if each.is_truth else known[each]
+
+    for each in ordered(roots, inputs):
+        if each.is_constant:
+            known[each] = pt.constant(np.float64(each.key))
+        elif each.op == "detach":
+            known[each] = number(each.args[0])
+        else:
+            is_logic = each.op.startswith("logical")
+            args = [known[arg] if is_logic else number(arg) for arg in each.args]
+            known[each] = getattr(pt, _NAMES.get(each.op, each.op))(*args)
+    return [pt.fill(like, number(root)) for root in roots]
+
+
+def _function(program: Program, inputs: list[Node]) -> Any:
+    """Takes (trials, columns, lanes) and each input; gives each stored row, then each trace."""
+    data, vectors = pt.dtensor3("data"), [pt.dvector() for _ in inputs]
+    given = dict(zip(inputs, vectors, strict=True))
+    columns = [each for each in program.nodes if each.op == "column"]
+    carried = [carry.leaf for carry in program.carries]
+    per_trial = [carry.next for carry in program.carries]
+    per_trial += [row for rows in program.traces.values() for row in rows]
+
+    def step(row: Any, *others: Any) -> list[Any]:
+        known = dict(zip([*carried, *inputs], others, strict=True))
+        return _tensors(per_trial, known | {each: row[each.key] for each in columns}, row[0])
+
+    starts = _tensors([carry.start for carry in program.carries], given, data[0, 0])
+    histories = pytensor.scan(
+        step,
+        sequences=[data],
+        outputs_info=starts + [None] * (len(per_trial) - len(starts)),
+        non_sequences=vectors,
+        return_updates=False,
+        return_list=True,
+    )
+    last = {each: history[-1] for each, history in zip(carried, histories, strict=False)}
+    stored = _tensors([r for rows in program.lane.values() for r in rows], given | last, data[0, 0])
+    # Missing values are found as x != x, which PyTensor's rewrites take to be false.
+    mode = pytensor.compile.mode.get_default_mode().clone(optimizer=None)
+    outputs = stored + histories[len(carried) :]
+    return pytensor.function([data, *vectors], outputs, mode=mode, on_unused_input="ignore")
+
+
+def _view(address: int, *shape: int, kind: Any = ctypes.c_double) -> np.ndarray:
+    return np.ctypeslib.as_array(ctypes.cast(int(address), ctypes.POINTER(kind)), shape)
+
+
+def scan_entry(program: Program) -> Any:
+    """A C function that runs a program of lanes and trials."""
+    inputs = [each for each in program.nodes if each.op == "lane"]
+    function, lock = _function(program, inputs), threading.Lock()
+
+    def run(arguments: int, tick: int) -> None:
+        table = _view(arguments, HEADER + 2 * len(program.arrays), kind=ctypes.c_int64)
+        lanes, room = map(int, table[:HEADER])
+        at = dict(
+            zip(program.arrays, table[HEADER::2] + tick * table[HEADER + 1 :: 2], strict=True)
+        )
+        targets = [r for n, rows in program.lane.items() for r in _view(at[n], len(rows), lanes)]
+        for name, rows in program.traces.items():
+            targets += list(_view(at[name], len(rows), room, lanes))
+        blocks = _view(at["blocks"], lanes // WIDTH, 2, kind=ctypes.c_int64)
+        data = np.full((blocks[:, 1].max(), program.columns, lanes), np.nan)
+        for block, (address, count) in enumerate(blocks):
+            values = _view(address, int(count), program.columns, WIDTH)
+            data[:count, :, block * WIDTH : (block + 1) * WIDTH] = values
+        vectors = [_view(at[x.key[0]] + 8 * lanes * x.key[1], lanes).copy() for x in inputs]
+        # An exception cannot cross the C boundary, so a failure has to show as NaN.
+        for target in targets:
+            target[...] = np.nan
+        with lock, np.errstate(all="ignore"):
+            for target, result in zip(targets, function(data, *vectors), strict=True):
+                target[: len(result)] = result
+
+    return ENTRY(run)

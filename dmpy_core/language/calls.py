@@ -1,0 +1,117 @@
+"""One call of a user's function: traced into a graph, or run as plain Python."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from dmpy_core.errors import DmpyError, ModelError
+from dmpy_core.language import branching
+from dmpy_core.language.adapting import Adapter
+from dmpy_core.language.branching import Faults, UntraceableError
+from dmpy_core.language.functions import blend
+from dmpy_core.language.graph import Node
+from dmpy_core.language.returns import function_name, return_statements
+from dmpy_core.language.values import Label, nodes_of, wrap
+
+# An array of nodes, of shape () for a number, or a column of text.
+type Argument = np.ndarray | Label
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function's arguments and results as graphs. `leading` results are states or predictions."""
+
+    function: Callable[..., Any]
+    arguments: Mapping[str, Argument]
+    leading: int
+    results: list[np.ndarray]
+    faults: Faults
+
+    @property
+    def names(self) -> list[str | None]:
+        return result_names(self.function, self.leading, len(self.results))
+
+
+def run(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
+    """Call a function with arguments by name, whichever way it takes them."""
+    signature = inspect.signature(function)
+    bound = inspect.BoundArguments(signature, dict(arguments))  # type: ignore[arg-type]
+    return function(*bound.args, **bound.kwargs)
+
+
+def result_names(function: Callable[..., Any], leading: int, count: int = 0) -> list[str | None]:
+    """The name of each result, from the last `return` that gives it one."""
+    names: dict[int, str] = {}
+    for items in return_statements(function):
+        if len(items) == leading + 1 and isinstance(others := items[-1], list):
+            items = [*items[:-1], *others]
+        count = count or len(items)
+        names |= {position: item for position, item in enumerate(items) if isinstance(item, str)}
+    return [names.get(position) for position in range(max([count, *(p + 1 for p in names)]))]
+
+
+def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -> Callable:
+    """A function from what `function` returned to its separate results.
+
+    `is_vector` says that a bare list is one vector, and not a list of results.
+    """
+    last_items = [each[-1] for each in return_statements(function) if len(each) == leading + 1]
+    has_list_of_others = not any(isinstance(item, str) for item in last_items)
+
+    def split(returned: Any) -> list[Any]:
+        if returned is None:
+            raise ValueError(f"{function_name(function)} ends without returning anything")
+        is_list = isinstance(returned, list)
+        is_flat = is_list and not any(isinstance(item, list | np.ndarray) for item in returned)
+        if not (isinstance(returned, tuple) or (is_list and not (is_vector and is_flat))):
+            return [returned]
+        if has_list_of_others and len(returned) == leading + 1 and isinstance(returned[-1], list):
+            return [*returned[:-1], *returned[-1]]
+        return list(returned)
+
+    return split
+
+
+def trace_call(
+    function: Callable[..., Any], arguments: Mapping[str, Argument], leading: int, is_vector: bool
+) -> Call:
+    name = function_name(function)
+    split = split_results(function, leading, is_vector)
+    adapted = Adapter().adapt(function)
+    bind = inspect.signature(function)
+
+    def one_path() -> list[np.ndarray]:
+        fresh = inspect.BoundArguments(bind, {k: wrap(v) for k, v in arguments.items()})  # type: ignore[arg-type]
+        return [nodes_of(item) for item in split(adapted(*fresh.args, **fresh.kwargs))]
+
+    def join(condition: Node, yes: list[np.ndarray], no: list[np.ndarray]) -> list[np.ndarray]:
+        shapes = [[item.shape for item in side] for side in (yes, no)]
+        if len(yes) != len(no) or any(a and b and a != b for a, b in zip(*shapes, strict=True)):
+            raise ModelError(
+                f"{name} returns values of shapes {shapes[0]} on one branch and {shapes[1]} on "
+                "another. Return the same values from every branch."
+            )
+        either = np.frompyfunc(lambda a, b: blend(condition, a, b), 2, 1)
+        return [np.array(either(a, b), dtype=object) for a, b in zip(yes, no, strict=True)]
+
+    try:
+        results, faults = branching.explore(one_path, join)
+    except DmpyError:
+        raise
+    except UntraceableError as error:
+        place = branching.place_of(error)
+        raise ModelError(f"{name} cannot be compiled: {error}.\n  at {place}") from None
+    except Exception as error:
+        place = branching.place_of(error)
+        raise ModelError(
+            f"{name} fails with {type(error).__name__}: {error}\n  at {place}"
+        ) from error
+    if len(results) < leading:
+        raise ModelError(
+            f"{name} returns {len(results)} value(s), but must return {leading} first: one for "
+            "each state (a learning function) or each response (an observation function)."
+        )
+    return Call(function, arguments, leading, results, faults)

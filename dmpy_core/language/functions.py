@@ -1,0 +1,266 @@
+"""Functions built from the graph's operations, in forms that neither overflow nor round away."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+
+from dmpy_core.language.graph import (
+    NAN,
+    ONE,
+    ZERO,
+    Node,
+    Operand,
+    apply,
+    equal,
+    node,
+    ordered,
+    substitute,
+    where,
+)
+
+exp, log, log1p = partial(apply, "exp"), partial(apply, "log"), partial(apply, "log1p")
+sqrt, floor = partial(apply, "sqrt"), partial(apply, "floor")
+expit, softplus = partial(apply, "expit"), partial(apply, "softplus")
+HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
+
+def add_up(terms: Iterable[Operand]) -> Node:
+    return reduce(Node.__add__, terms, ZERO)
+
+
+def all_of(conditions: Iterable[Node]) -> Node:
+    return reduce(Node.__and__, conditions, ONE)
+
+
+def any_of(conditions: Iterable[Node]) -> Node:
+    return reduce(Node.__or__, conditions, ZERO)
+
+
+def is_present(x: Node) -> Node:
+    return equal(x, x)
+
+
+def is_finite(x: Node) -> Node:
+    return abs(x) < math.inf
+
+
+def maximum(a: Node, b: Operand) -> Node:
+    """The larger value, or NaN if either is."""
+    return where((a < b) | ~is_present(node(b)), b, a)
+
+
+def minimum(a: Node, b: Operand) -> Node:
+    return where((a > b) | ~is_present(node(b)), b, a)
+
+
+def sign(x: Node) -> Node:
+    return where(x > 0, 1, where(x < 0, -1, x))
+
+
+def logsumexp(terms: Sequence[Node]) -> Node:
+    if len(terms) == 1:
+        return terms[0]
+    largest = apply("detach", reduce(lambda a, b: where(a < b, b, a), terms))
+    return largest + log(add_up(exp(term - largest) for term in terms))
+
+
+def share(own: Node, terms: Sequence[Node]) -> Node:
+    """exp(own) as a share of the sum of exp(terms), of which it is one: a softmax."""
+    if len(terms) == 2:
+        return expit(own - terms[terms[0] is own])
+    return exp(own - logsumexp(terms))
+
+
+def gammaln(x: Node) -> Node:
+    """Stirling's series at x + 10, brought back by the recurrence; defined for positive x."""
+    shifted = x + 10
+    inverse_square = 1 / (shifted * shifted)
+    series = ZERO
+    for coefficient in (-691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12):
+        series = series * inverse_square + coefficient
+    rising = reduce(Node.__mul__, [x + step for step in range(10)])
+    stirling = (shifted - 0.5) * log(shifted) - shifted + HALF_LOG_TAU + series / shifted
+    return where(x > 0, stirling - log(rising), where(equal(x, 0), math.inf, NAN))
+
+
+def power(base: Node, exponent: Node) -> Node:
+    if exponent.is_constant and exponent.key in (-2, -1, 0, 2, 3, 4):
+        product = reduce(Node.__mul__, [base] * abs(int(exponent.key)), ONE)
+        return product if exponent.key >= 0 else 1 / product
+    if exponent.is_constant and exponent.key == 0.5:
+        return sqrt(base)
+    if base is node(math.e):
+        return exp(exponent)
+    return apply("power", base, exponent)
+
+
+def divide(top: Node, bottom: Node) -> Node:
+    """A quotient. A softmax or logistic written out with `exp` becomes its stable form."""
+    exponents = [_exponent(term) for term in _terms(bottom)]
+    known = [exponent for exponent in exponents if exponent is not None]
+    if len(known) < 2 or len(known) < len(exponents):
+        return top / bottom
+
+    def stable(part: Node) -> Node | None:
+        own = _exponent(part)
+        if own is not None and own in known:
+            return share(own, known)
+        if part.op == "where":
+            yes, no = stable(part.args[1]), stable(part.args[2])
+            return None if yes is None or no is None else blend(part.args[0], yes, no)
+        if part.op == "multiply":
+            for factor, other in (part.args, part.args[::-1]):
+                if (found := stable(factor)) is not None:
+                    return other * found
+        return None
+
+    if (found := stable(top)) is not None:
+        return found
+    return top * share(ZERO, known) if ZERO in known else top / bottom
+
+
+def _terms(total: Node, most: int = 2000) -> list[Node]:
+    terms: list[Node] = []
+    stack = [total]
+    while stack and len(terms) < most:
+        current = stack.pop()
+        if current.op == "add":
+            stack.extend(reversed(current.args))
+        else:
+            terms.append(current)
+    return [total] if stack else terms
+
+
+def _exponent(term: Node) -> Node | None:
+    if term.op == "exp":
+        return term.args[0]
+    return log(term) if term.is_constant and term.key > 0 else None
+
+
+def blend(condition: Node, yes: Node, no: Node) -> Node:
+    """`where`, moved inside whatever the two sides have in common, which is then computed once."""
+    if yes.op == no.op and yes.args:
+        different = [
+            i for i, (a, b) in enumerate(zip(yes.args, no.args, strict=True)) if a is not b
+        ]
+        if len(different) == 1:
+            args, (i,) = list(yes.args), different
+            args[i] = blend(condition, yes.args[i], no.args[i])
+            return apply(yes.op, *args)
+    if yes.op == "add" and no in yes.args:
+        return no + where(condition, yes.args[yes.args[0] is no], 0)
+    return where(condition, yes, no)
+
+
+def take(
+    elements: Sequence[Node], index: Node, choose: Callable[[Node, Node, Node], Node] = where
+) -> Node:
+    """elements[index], for an index that is in range."""
+    # Elements that differ only in which position they test for are one function of the index.
+    general = {_as_function_of(element, k, index) for k, element in enumerate(elements)}
+    if len(general) == 1:
+        return general.pop()
+    result = elements[-1]
+    for k in reversed(range(len(elements) - 1)):
+        result = choose(equal(index, k), elements[k], result)
+    return result
+
+
+def _as_function_of(element: Node, position: int, index: Node) -> Node:
+    if element.op != "where" or element.args[0].op != "equal":
+        return element
+    tests = [
+        each for each in ordered([element]) if each.op == "equal" and each.args[1] is node(position)
+    ]
+    return substitute([element], {test: equal(test.args[0], index) for test in tests})[0]
+
+
+def complement(p: Node) -> Node:
+    """1 - p, without the rounding that turns a very likely event's opposite into 0."""
+    if p.op == "expit":
+        return expit(-p.args[0])
+    if p.op == "subtract" and p.args[0] is ONE:
+        return p.args[1]
+    if p.op == "where":
+        return where(p.args[0], complement(p.args[1]), complement(p.args[2]))
+    return 1 - p
+
+
+def log_probability(p: Node) -> Node:
+    """log(p), exact where p underflows, and NaN where p is no probability."""
+    possible, positive = _without_zeros(p)
+    result = _log_positive(positive)
+    is_logistic = result.op == "negative" and result.args[0].op == "softplus"
+    checked = result if is_logistic else where(_is_at_most_one(result), result, NAN)
+    return where(possible, checked, -math.inf)
+
+
+def _is_at_most_one(log_p: Node) -> Node:
+    return log_p.args[0] <= 1 + 1e-9 if log_p.op == "log" else log_p <= 1e-9
+
+
+def _without_zeros(p: Node) -> tuple[Node, Node]:
+    if p.op != "where":
+        return (ZERO if p is ZERO else ONE), p
+    condition = p.args[0]
+    (yes_possible, yes), (no_possible, no) = map(_without_zeros, p.args[1:])
+    positive = no if yes is ZERO else yes if no is ZERO else where(condition, yes, no)
+    return where(condition, yes_possible, no_possible), positive
+
+
+def _log_positive(p: Node) -> Node:
+    if p.op == "subtract" and p.args[0] is ONE and p.args[1].op in ("expit", "where"):
+        p = complement(p.args[1])
+    if p.op == "where":
+        return blend(p.args[0], _log_positive(p.args[1]), _log_positive(p.args[2]))
+    if p.op == "expit":
+        return -softplus(-p.args[0])
+    return p.args[0] if p.op == "exp" else log(p)
+
+
+COMPOSITES: dict[str, Callable[..., Node]] = {
+    "greater": lambda a, b: a > b,
+    "greater_equal": lambda a, b: a >= b,
+    "bitwise_and": Node.__and__,
+    "bitwise_or": Node.__or__,
+    "invert": Node.__invert__,
+    "logical_xor": lambda a, b: (a | b) & ~(a & b),
+    "positive": lambda x: x,
+    "conjugate": lambda x: x,
+    "fabs": abs,
+    "square": lambda x: x * x,
+    "reciprocal": lambda x: 1 / x,
+    "divide": divide,
+    "power": power,
+    "float_power": power,
+    "floor_divide": lambda a, b: floor(a / b),
+    "remainder": lambda a, b: a - b * floor(a / b),
+    "maximum": maximum,
+    "minimum": minimum,
+    "fmax": lambda a, b: where((a < b) | ~is_present(a), b, a),
+    "fmin": lambda a, b: where((a > b) | ~is_present(a), b, a),
+    "sign": sign,
+    "copysign": lambda a, b: where(b < 0, -abs(a), abs(a)),
+    "heaviside": lambda x, at_zero: where(equal(x, 0), at_zero, maximum(sign(x), 0)),
+    "isnan": lambda x: ~is_present(x),
+    "isinf": lambda x: equal(abs(x), math.inf),
+    "isfinite": is_finite,
+    "exp2": lambda x: exp(x * math.log(2)),
+    "log2": lambda x: log(x) / math.log(2),
+    "log10": lambda x: log(x) / math.log(10),
+    "logaddexp": lambda a, b: logsumexp([a, b]),
+    "hypot": lambda a, b: sqrt(a * a + b * b),
+    "sinh": lambda x: (apply("expm1", x) - apply("expm1", -x)) / 2,
+    "cosh": lambda x: (exp(x) + exp(-x)) / 2,
+    "arctanh": lambda x: (log1p(x) - log1p(-x)) / 2,
+    "deg2rad": lambda x: x * (math.pi / 180),
+    "rad2deg": lambda x: x * (180 / math.pi),
+    "logit": lambda p: log(p / (1 - p)),
+    "log_expit": lambda x: -softplus(-x),
+    "xlogy": lambda x, y: where(equal(x, 0), 0, x * log(y)),
+    "ndtr": lambda x: 0.5 * apply("erfc", -x / math.sqrt(2)),
+    "ndtri": lambda p: math.sqrt(2) * apply("erfinv", 2 * p - 1),
+    "gammaln": gammaln,
+    "gamma": lambda x: exp(gammaln(x)),
+    "betaln": lambda a, b: gammaln(a) + gammaln(b) - gammaln(a + b),
+}

@@ -1,0 +1,263 @@
+"""A model as its author declares it: two functions, with their states and parameters."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from dmpy_core.errors import ModelError, did_you_mean, listing
+from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.responses import Response
+from dmpy_core.language.returns import function_name, return_statements
+
+MAX_OPTIONS = 100
+MAX_STATE_SIZE = 1000
+MAX_PARAMETERS = 50
+MAX_LAG = 200
+
+
+@dataclass(frozen=True)
+class PerOption:
+    """A state with one element per option. The data say how many options there are."""
+
+    start: float | Parameter | str = 0
+
+
+@dataclass(frozen=True)
+class Lag:
+    """The value that a state, an output or a column had `depth` trials ago.
+
+    Where there is none, since the last reset or because it was missing, a state gives its start.
+    Anything else gives `fill`, or without one is missing.
+    """
+
+    source: str
+    depth: int = 1
+    fill: float | None = None
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.depth, int) and 1 <= self.depth <= MAX_LAG):
+            raise ModelError(
+                f"The lag of {self.source!r} has depth {self.depth!r}. "
+                f"Give a whole number from 1 to {MAX_LAG}."
+            )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    """A learning function and an observation function, with what their arguments mean.
+
+    Parameters
+    ----------
+    learning
+        `f(outcome, trial, ...)`, returning the new states and then any outputs. `None` for a
+        model that does not learn.
+    observation
+        Returns the prediction, then any outputs. With `None` the first state is the prediction.
+    states
+        Each state's start: a number, a `Parameter`, the name of a column or parameter, a vector
+        or matrix of those, or `PerOption`.
+    parameters
+        A `Parameter` for each free one; a plain number fixes it.
+    responses
+        The predicted columns in time order, each with its likelihood or a `Response`.
+    reset_on
+        The columns whose change resets the states, for all states or by state.
+    bind
+        For an argument, the name of the state, parameter or column that it stands for.
+    lags
+        For an argument, the `Lag` that it stands for.
+    allow_missing
+        Arguments that arrive as NaN when missing, instead of the trial being skipped.
+    options
+        The number of options for `PerOption` states, where the data do not show all of them.
+    coding
+        For a column such as `outcome`, the set of values, or the (lowest, highest) pair, that
+        the model assumes. Data that differ are refused.
+    """
+
+    learning: Callable[..., Any] | None
+    observation: Callable[..., Any] | None = None
+    states: Mapping[str, Any] = field(default_factory=dict)
+    parameters: Mapping[str, Parameter | float] = field(default_factory=dict)
+    _: KW_ONLY
+    responses: Any = "choice"
+    reset_on: Sequence[str] | Mapping[str, Sequence[str]] | None = None
+    bind: Mapping[str, str] = field(default_factory=dict)
+    lags: Mapping[str, Lag] = field(default_factory=dict)
+    allow_missing: Sequence[str] = ()
+    options: int | None = None
+    coding: Mapping[str, set[float] | tuple[float, float]] = field(default_factory=dict)
+    name: str = ""
+    description: str = ""
+
+    def __post_init__(self) -> None:
+        def settle(name: str, value: Any) -> None:
+            object.__setattr__(self, name, value)
+
+        for role, function in (("learning", self.learning), ("observation", self.observation)):
+            if not (function is None or callable(function)):
+                raise ModelError(f"The {role} model must be a function or None, not {function!r}.")
+        if (main := self.learning or self.observation) is None:
+            raise ModelError("A model needs a learning function, an observation function or both.")
+        settle("name", self.name or function_name(main))
+        settle("states", dict(self.states or {}))
+        settle("parameters", dict(self.parameters or {}))
+        settle("allow_missing", _names(self.allow_missing))
+        responses = self.responses
+        if not isinstance(responses, Mapping):
+            responses = dict.fromkeys(_names(responses))
+        if not responses:
+            raise ModelError("A model needs a response. Leave `responses` out to use 'choice'.")
+        settle(
+            "responses",
+            {k: v if isinstance(v, Response) else Response(v) for k, v in responses.items()},
+        )
+        _check_declarations(self)
+        _check_arguments(self)
+        _check_returned_states(self)
+
+    def replace(self, **changes: Any) -> "Model":
+        """A variant. Given `parameters` and `states` replace only those that they name."""
+        for group in ("parameters", "states"):
+            changes[group] = {**getattr(self, group), **changes.get(group, {})}
+        return replace(self, **changes)
+
+    def arguments(self, function: Callable[..., Any] | None) -> dict[str, str]:
+        """For each argument of one of the model's functions, the name that it stands for."""
+        own = _signature(function)
+        is_its_turn = function is self.observation
+        taken = () if is_its_turn else _signature(self.observation)
+        return {a: a if a in taken else self.bind.get(a, a) for a in own}
+
+    @property
+    def state_order(self) -> list[str]:
+        """The states, in the order in which the learning function takes and returns them."""
+        return [n for n in list(self.arguments(self.learning).values())[2:] if n in self.states]
+
+    def resets(self, state: str) -> tuple[str, ...]:
+        if isinstance(self.reset_on, Mapping):
+            return _names(self.reset_on[state])
+        return _names(self.reset_on or ())
+
+    def __repr__(self) -> str:
+        lines = [f"Model {self.name}"]
+        for role, function in (("learning", self.learning), ("observation", self.observation)):
+            if function is not None:
+                lines.append(
+                    f"  {role}: {function_name(function)}({listing(_signature(function))})"
+                )
+        lines += [f"  state {name}: starts at {start!r}" for name, start in self.states.items()]
+        for name, parameter in self.parameters.items():
+            if isinstance(parameter, Parameter):
+                bounds, prior = parameter.bounds, parameter.prior or "default"
+                lines.append(f"  {name}: {bounds.lower:g} to {bounds.upper:g}, prior {prior}")
+            else:
+                lines.append(f"  {name}: fixed at {parameter:g}")
+        return "\n".join([*lines, f"  responses: {listing(self.responses)}"])
+
+
+def start_elements(start: Any) -> np.ndarray:
+    """A state's start as an array; `PerOption` gives its one element."""
+    return np.array(start.start if isinstance(start, PerOption) else start, dtype=object)
+
+
+def _names(names: str | Iterable[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)
+
+
+def _signature(function: Callable[..., Any] | None) -> list[str]:
+    return [] if function is None else list(inspect.signature(function).parameters)
+
+
+def _check_declarations(model: Model) -> None:
+    groups = {"state": model.states, "parameter": model.parameters, "lag": model.lags}
+    groups["response"] = model.responses
+    for name in {name for group in groups.values() for name in group}:
+        kinds = [kind for kind, group in groups.items() if name in group]
+        if len(kinds) > 1:
+            raise ModelError(f"{name!r} is declared twice, as a {' and a '.join(kinds)}. Keep one.")
+    for name, value in model.parameters.items():
+        if not (isinstance(value, Parameter) or (isinstance(value, Real) and np.isfinite(value))):
+            raise ModelError(
+                f"The parameter {name!r} is {value!r}. Give dm.Parameter(lower, upper), or a "
+                "number to fix it."
+            )
+    for name, start in model.states.items():
+        elements = start_elements(start)
+        if elements.size == 0 or not all(
+            isinstance(e, Real | Parameter | str) for e in elements.flat
+        ):
+            raise ModelError(
+                f"The state {name!r} starts at {start!r}. Give a number, a Parameter, a column's "
+                "name, or a vector or matrix of those."
+            )
+    if isinstance(model.reset_on, Mapping) and model.reset_on.keys() != model.states.keys():
+        raise ModelError(
+            f"reset_on names {listing(model.reset_on)}, but the states are "
+            f"{listing(model.states)}. Give each state a list; [] carries it on."
+        )
+    if model.options is not None and not 2 <= model.options <= MAX_OPTIONS:
+        raise ModelError(f"options is {model.options}. It must be from 2 to {MAX_OPTIONS}.")
+
+
+def _check_arguments(model: Model) -> None:
+    densities = [r.likelihood for r in model.responses.values() if callable(r.likelihood)]
+    functions = [f for f in (model.learning, model.observation, *densities) if f is not None]
+    for function in functions:
+        for each in inspect.signature(function).parameters.values():
+            if each.kind in (each.VAR_POSITIONAL, each.VAR_KEYWORD):
+                raise ModelError(f"{function_name(function)} takes {each}. Name every argument.")
+    every = [argument for function in functions for argument in _signature(function)]
+    learning = list(model.arguments(model.learning).values())
+    declared = {*model.states, *model.parameters, *model.lags}
+    if model.learning is not None and (len(learning) < 2 or declared & set(learning[:2])):
+        raise ModelError(
+            f"{function_name(model.learning)}({listing(learning)}) must take the outcome first "
+            "and the trial number second, even if it uses neither: (o, t, ...)."
+        )
+    used = {name for function in functions for name in model.arguments(function).values()}
+    for option, names in (("bind", model.bind), ("allow_missing", model.allow_missing)):
+        for name in set(names) - set(every) - (used | {"outcome"} if option != "bind" else set()):
+            raise ModelError(
+                f"{option} names {name!r}, which is no argument of the model's functions "
+                f"({listing(every)}).{did_you_mean(name, every)}"
+            )
+    for name in model.states.keys() - set(learning[2:]):
+        raise ModelError(
+            f"The state {name!r} is not an argument of the learning function."
+            f"{did_you_mean(name, learning[2:])} Add it there, or remove it from `states`."
+        )
+    used |= {e for s in model.states.values() for e in start_elements(s).flat if isinstance(e, str)}
+    noise = [name for c, r in model.responses.items() if (name := r.noise_name(c))]
+    for name in sorted(declared - used - set(noise)):
+        raise ModelError(
+            f"{name!r} is declared, but neither function takes it."
+            f"{did_you_mean(name, [*every, *noise])} Remove it, rename it, or say which argument "
+            f"it is with bind={{'argument': {name!r}}}."
+        )
+    if model.observation is None and (not model.states or len(model.responses) > 1):
+        raise ModelError(
+            "With no observation function the first state is the prediction, so the model needs "
+            "a state and exactly one response."
+        )
+
+
+def _check_returned_states(model: Model) -> None:
+    if model.learning is None:
+        return
+    arguments = list(model.arguments(model.learning).items())[2:]
+    order = [argument for argument, name in arguments if name in model.states]
+    for returned in return_statements(model.learning):
+        for position, name in enumerate(returned):
+            if isinstance(name, str) and name in order and order.index(name) != position:
+                rest = [str(item or "...") for item in returned if item not in order]
+                updated = [state if state in returned else f"new_{state}" for state in order]
+                raise ModelError(
+                    f"{function_name(model.learning)} returns the state {name!r} in position "
+                    f"{position + 1}, but states re-enter in the order of the arguments "
+                    f"({listing(order)}). Write: return {', '.join(updated + rest)}"
+                )

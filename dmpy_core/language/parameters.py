@@ -1,0 +1,195 @@
+"""Free parameters: their bounds, their unbounded scale and their priors."""
+
+import math
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import cache, cached_property
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from dmpy_core.errors import ModelError
+from dmpy_core.language.functions import exp, expit, log, softplus
+from dmpy_core.language.graph import ZERO, Node, compute, leaf
+from dmpy_core.language.priors import INF, Prior, parse_prior
+
+_X = leaf("parameter", "x")
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """An interval, and the logit, log or identity that maps it onto the whole line."""
+
+    lower: float = -INF
+    upper: float = INF
+
+    @property
+    def link(self) -> str:
+        return ("identity", "log", "logit")[math.isfinite(self.lower) + math.isfinite(self.upper)]
+
+    def natural(self, free: Node) -> Node:
+        if self.link == "logit":
+            return self.lower + (self.upper - self.lower) * expit(free)
+        if self.link == "log":
+            return self.lower + exp(free) if math.isfinite(self.lower) else self.upper - exp(free)
+        return free
+
+    def free(self, natural: Node) -> Node:
+        if self.link == "identity":
+            return natural
+        above = log(natural - self.lower) if math.isfinite(self.lower) else ZERO
+        below = log(self.upper - natural) if math.isfinite(self.upper) else ZERO
+        return above - below if self.link == "logit" else above + below
+
+    def log_jacobian(self, free: Node) -> Node:
+        if self.link == "logit":
+            return math.log(self.upper - self.lower) - softplus(free) - softplus(-free)
+        return free if self.link == "log" else ZERO
+
+    def to_natural(self, free: Any) -> np.ndarray:
+        return np.asarray(compute([self.natural(_X)], {_X: free})[0])
+
+    def to_free(self, natural: Any) -> np.ndarray:
+        return np.asarray(compute([self.free(_X)], {_X: natural})[0])
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A prior truncated to bounds, as a distribution on their unbounded scale."""
+
+    prior: Prior
+    bounds: Bounds
+
+    def log_density(self, free: Node) -> Node:
+        """Up to the constant `log_mass`."""
+        return self.prior.log_density(self.bounds.natural(free)) + self.bounds.log_jacobian(free)
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray, float]:
+        # The grid starts wide and is refined where the mass turns out to be.
+        grid = np.sinh(np.linspace(-30, 30, 1201))
+        for _ in range(4):
+            points = grid
+            heights = compute([self.log_density(_X)], {_X: points})[0]
+            heights = np.where(np.isfinite(heights), heights, -INF)
+            weights = np.exp(heights - heights.max())
+            mass = np.append(0, np.cumsum(np.diff(points) * (weights[1:] + weights[:-1]) / 2))
+            levels = (1 + np.tanh(np.linspace(-9, 9, 1201))) / 2
+            grid = np.union1d(points, np.interp(levels, mass / mass[-1], points))
+        return points, mass / mass[-1], heights.max() + math.log(mass[-1])
+
+    @property
+    def log_mass(self) -> float:
+        return self._table[2]
+
+    def quantile(self, levels: Any) -> np.ndarray:
+        """On the unbounded scale; uniform `levels` give random draws."""
+        return np.interp(levels, self._table[1], self._table[0])
+
+    @cached_property
+    def centre_and_width(self) -> tuple[float, float]:
+        """The median and the SD of a normal distribution with the same central 68%."""
+        low, middle, high = self.quantile([0.16, 0.5, 0.84])
+        return middle, (high - low) / 2
+
+
+@cache
+def truncated(text: str, lower: float = -INF, upper: float = INF) -> Distribution:
+    prior = parse_prior(text)
+    bounds = Bounds(max(lower, prior.support[0]), min(upper, prior.support[1]))
+    if not bounds.lower < bounds.upper:
+        raise ModelError(
+            f"The prior {text!r} allows no value between {lower:g} and {upper:g}. "
+            "Change the prior or the bounds."
+        )
+    return Distribution(prior, bounds)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """A free parameter.
+
+    Parameters
+    ----------
+    lower, upper
+        Bounds; `None` for none.
+    prior
+        For individual fits, on the natural scale, truncated to the bounds: "Gamma(2, 0.5)".
+    group_mean, group_sd
+        For hierarchical fits, on the logit scale (two bounds), the log scale (one) or the natural
+        scale (none).
+    shared
+        One value for all subjects in a hierarchical fit, with `group_mean` as its prior.
+    """
+
+    lower: float | None = None
+    upper: float | None = None
+    prior: str | None = None
+    group_mean: str | None = None
+    group_sd: str | None = None
+    _: KW_ONLY
+    shared: bool = False
+
+    def __post_init__(self) -> None:
+        for end in (self.lower, self.upper):
+            if end is not None and not isinstance(end, Real):
+                raise ModelError(
+                    f"A parameter's bound must be a number or None, not {end!r}. "
+                    'A prior goes by keyword: Parameter(0, prior="Gamma(2, 0.5)").'
+                )
+        if not self.bounds.lower < self.bounds.upper:
+            raise ModelError(
+                f"A parameter's lower bound ({self.lower}) must be below its upper bound "
+                f"({self.upper}). To fix a parameter, give a plain number."
+            )
+        for text in (self.prior, self.group_mean, self.group_sd):
+            if text is not None and not isinstance(text, str):
+                raise ModelError(f'Write a prior as text, like "Gamma(2, 0.5)", not {text!r}.')
+        if self.prior is not None:
+            truncated(self.prior, self.bounds.lower, self.bounds.upper)
+        if self.group_mean is not None:
+            truncated(self.group_mean)
+        if self.group_sd is not None:
+            truncated(self.group_sd, 0)
+
+    @property
+    def bounds(self) -> Bounds:
+        return Bounds(
+            -INF if self.lower is None else float(self.lower),
+            INF if self.upper is None else float(self.upper),
+        )
+
+    def with_defaults(self, size: float = 1) -> "Parameter":
+        """With every prior filled in. `size` is its order of magnitude in the data's units."""
+        bounds = self.bounds
+        mean, spread = "Normal(0, 1.5)", "HalfNormal(1)"
+        if bounds.link == "logit":
+            prior = f"Uniform({bounds.lower!r}, {bounds.upper!r})"
+        elif bounds.link == "identity":
+            prior = mean = f"Normal(0, {3 * size:g})"
+            spread = f"HalfNormal({size:g})"
+        else:
+            mean = f"Normal({math.log(size):.6g}, 1.5)"
+            edge = bounds.lower if math.isfinite(bounds.lower) else bounds.upper
+            prior = f"StudentT(3, mu={edge!r}, sigma={3 * size:g})"
+            if bounds.lower == 0:
+                prior = f"LogNormal({math.log(size) + 0.5:.6g}, 1.5)"
+        return replace(
+            self,
+            prior=self.prior or prior,
+            group_mean=self.group_mean or mean,
+            group_sd=self.group_sd or spread,
+        )
+
+    @property
+    def individual(self) -> Distribution:
+        """The prior of individual fits."""
+        return truncated(str(self.with_defaults().prior), self.bounds.lower, self.bounds.upper)
+
+    @property
+    def mean_prior(self) -> Distribution:
+        return truncated(str(self.with_defaults().group_mean))
+
+    @property
+    def sd_prior(self) -> Distribution:
+        return truncated(str(self.with_defaults().group_sd), 0)

@@ -1,0 +1,153 @@
+"""A model traced into graphs: all that fitting, simulation and storage need of it."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dmpy_core.language.branching import Faults
+from dmpy_core.language.calls import Call
+from dmpy_core.language.functions import any_of
+from dmpy_core.language.graph import Node, intern, leaf, leaves, ordered
+from dmpy_core.language.inputs import Trials, check_choices
+from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.responses import TracedResponse
+
+
+class Carry(NamedTuple):
+    """A number passed from trial to trial: its leaf, its first value and its next."""
+
+    leaf: Node
+    start: Node
+    next: Node
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TracedModel:
+    """One trial of a model, as graphs over "parameter", "column" and "carry" leaves.
+
+    It holds no Python function, and stands in for its `Model` wherever one is taken. Facts of the
+    task (the number of options, the size of outcomes) are those of the data that it was traced on.
+    """
+
+    name: str
+    parameters: Mapping[str, Parameter]  # the free ones, with every prior filled in
+    fixed: Mapping[str, float]
+    carries: Sequence[Carry]
+    responses: Sequence[TracedResponse]
+    log_lik: Node  # 0 where nothing is scored
+    table: Mapping[str, Node]  # the trial table, but for log_lik
+    labels: Mapping[str, Sequence[str]]  # of the text columns
+    faults: Faults  # where plain Python would raise
+    checks: Faults  # where a prediction is no probability
+    source: str = ""
+    description: str = ""
+    # The user's functions, with the condition under which each runs. Not stored.
+    calls: Mapping[str, tuple[Call, Node]] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The columns that the model adds to a trial table."""
+        return [*self.table, "log_lik"]
+
+    @cached_property
+    def is_scored(self) -> Node:
+        return any_of(response.is_scored for response in self.responses)
+
+    @property
+    def parameter_leaves(self) -> list[Node]:
+        return [leaf("parameter", name) for name in self.parameters]
+
+    def needs(self, roots: Iterable[Node]) -> tuple[list[Carry], list[Node]]:
+        """The carries and the column leaves on which `roots` depend, now or through past trials."""
+        by_leaf = {carry.leaf: carry for carry in self.carries}
+        found: dict[Node, None] = {}
+        pending = list(roots)
+        while pending:
+            new = ordered(pending, found)
+            found |= dict.fromkeys(new)
+            pending = [part for each in new if each in by_leaf for part in by_leaf[each][1:]]
+        carries = [carry for carry in self.carries if carry.leaf in found]
+        return carries, [each for each in found if each.op == "column"]
+
+    @cached_property
+    def data_columns(self) -> list[str]:
+        """The data's columns that the model reads, apart from `subject` and `scored`."""
+        roots = [self.log_lik, *self.table.values(), *self.faults.values()]
+        roots += [part for carry in self.carries for part in carry[1:]]
+        return list(dict.fromkeys(name for c in leaves(roots, "column") for name in c.key[1:]))
+
+    def check_responses(self, trials: Trials) -> None:
+        for response in self.responses:
+            if response.options is not None:
+                check_choices(trials, response.name, response.options)
+            elif response.likelihood == "beta":
+                values = trials.numbers(response.name)
+                trials.refuse(
+                    response.name,
+                    (values < response.lower) | (values > response.upper),
+                    f"Its scale is declared as {response.lower:g} to {response.upper:g}. Give the "
+                    "true ends with dm.Response('beta', lower, upper).",
+                )
+
+    def to_json(self) -> str:
+        return _dumps({each.name: getattr(self, each.name) for each in fields(self)[:-1]})
+
+    @classmethod
+    def from_json(cls, text: str) -> "TracedModel":
+        stored = json.loads(text)
+        nodes: list[Node] = []
+        for op, args, key in stored["nodes"]:
+            key = float(key) if op == "constant" else tuple(key) if isinstance(key, list) else key
+            nodes.append(intern(op, tuple(nodes[arg] for arg in args), key))
+        parts = _with_nodes(stored["parts"], nodes)
+        parts["parameters"] = {name: Parameter(**p) for name, p in parts["parameters"].items()}
+        parts["carries"] = [Carry(*carry) for carry in parts["carries"]]
+        parts["responses"] = [TracedResponse(**response) for response in parts["responses"]]
+        return cls(**parts)
+
+    def fingerprint(self) -> str:
+        """A hash of all that a fit depends on; comments, line numbers and outputs are not in it."""
+        carries, _ = self.needs([self.log_lik, *self.faults.values()])
+        parts = [self.parameters, carries, self.log_lik, self.labels, list(self.faults.values())]
+        return hashlib.sha256(_dumps(parts).encode()).hexdigest()
+
+    def __repr__(self) -> str:
+        priors = [f"  {name}: {parameter.prior}" for name, parameter in self.parameters.items()]
+        return "\n".join([f"TracedModel {self.name}", *priors])
+
+
+def _dumps(parts: Any) -> str:
+    numbers: dict[Node, int] = {}
+
+    def encode(part: Any) -> Any:
+        if isinstance(part, Node):
+            for each in ordered([part], numbers):
+                numbers[each] = len(numbers)
+            return {"#": numbers[part]}
+        if isinstance(part, np.generic):
+            return part.item()
+        return asdict(part) if isinstance(part, Parameter) else vars(part)
+
+    encoded = json.loads(json.dumps(parts, default=encode))
+    nodes = [
+        [
+            each.op,
+            [numbers[arg] for arg in each.args],
+            repr(each.key) if each.is_constant else each.key,
+        ]
+        for each in numbers
+    ]
+    return json.dumps({"parts": encoded, "nodes": nodes})
+
+
+def _with_nodes(part: Any, nodes: list[Node]) -> Any:
+    if isinstance(part, list):
+        return [_with_nodes(item, nodes) for item in part]
+    if not isinstance(part, dict):
+        return part
+    return nodes[part["#"]] if "#" in part else {k: _with_nodes(v, nodes) for k, v in part.items()}
