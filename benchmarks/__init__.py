@@ -1,0 +1,1 @@
+"""Speed of dmpy-core beside hand-written Stan, NumPyro, PyMC and SciPy."""

@@ -1,0 +1,117 @@
+"""The five workloads' models, as a user would write them."""
+
+import numpy as np
+
+import dmpy_core as dm
+from benchmarks.workloads import WORKLOADS
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+def q_learning(o, t, choice, q, gain, loss):
+    pe = o - q[choice]
+    if o > 0:
+        q[choice] += gain * pe
+    else:
+        q[choice] += loss * pe
+    return q, pe
+
+
+def pick(q, left, right, beta):
+    return dm.observation.softmax_over(beta * q, among=[left, right])
+
+
+def delta_rule(o, t, choice, q, alpha):
+    pe = o - q[choice]
+    q[choice] += alpha * pe
+    return q, pe
+
+
+def pick_arm(q, beta):
+    return sigmoid(beta * (q[1] - q[0]))
+
+
+def learn_go_nogo(o, t, cue, choice, q, v, alpha, reward, punishment):
+    felt = reward * o if o > 0 else punishment * o
+    pe = felt - q[cue, choice]
+    q[cue, choice] += alpha * pe
+    v[cue] += alpha * (felt - v[cue])
+    return q, v, pe
+
+
+def go(q, v, cue, noise, go_bias, pavlovian):
+    drive = q[cue, 1] - q[cue, 0] + go_bias + pavlovian * v[cue]
+    return (1 - noise) * sigmoid(drive) + noise / 2
+
+
+def learn_two_step(o, t, choice1, state, choice2, q1, q2, last, alpha1, alpha2, trace):
+    value = q2[state, choice2]
+    pe = o - value
+    q1[choice1] += alpha1 * (value - q1[choice1] + trace * pe)
+    q2[state, choice2] += alpha2 * pe
+    last = 2 * choice1 - 1
+    return q1, q2, last, pe
+
+
+def choose_twice(q1, q2, last, state, beta1, beta2, weight, stickiness):
+    best0 = dm.tensor.maximum(q2[0, 0], q2[0, 1])
+    best1 = dm.tensor.maximum(q2[1, 0], q2[1, 1])
+    planned = (0.7 - 0.3) * (best1 - best0)
+    drive = weight * planned + (1 - weight) * (q1[1] - q1[0]) + stickiness * last
+    first = sigmoid(beta1 * drive)
+    second = sigmoid(beta2 * (q2[state, 1] - q2[state, 0]))
+    return first, second
+
+
+def learn_hgf(o, t, mu2, sigma2, mu3, sigma3, omega2, omega3):
+    expected = sigmoid(mu2)
+    pe = o - expected
+    volatility = np.exp(mu3 + omega2)
+    precision = 1 / (sigma2 + volatility)
+    sigma2 = 1 / (precision + expected * (1 - expected))
+    mu2 = mu2 + sigma2 * pe
+    w = volatility * precision
+    volatility_pe = (sigma2 + (sigma2 * pe) ** 2) * precision - 1
+    sigma3 = 1 / (1 / (sigma3 + np.exp(omega3)) + w / 2 * (w + (2 * w - 1) * volatility_pe))
+    mu3 = mu3 + sigma3 * w / 2 * volatility_pe
+    return mu2, sigma2, mu3, sigma3, pe
+
+
+def predict(mu2, beta):
+    return sigmoid(beta * mu2)
+
+
+def declared(workload):
+    return {
+        name: dm.Parameter(
+            p.lower, p.upper, prior=p.prior, group_mean=p.group_mean, group_sd=p.group_sd
+        )
+        for name, p in WORKLOADS[workload].parameters.items()
+    }
+
+
+two_rates = dm.Model(
+    q_learning, pick, states={"q": [0.5] * 6}, reset_on=[], parameters=declared("two_rates")
+)
+bandit = dm.Model(delta_rule, pick_arm, states={"q": [0.5, 0.5]}, parameters=declared("bandit"))
+go_nogo = dm.Model(
+    learn_go_nogo,
+    go,
+    states={"q": [[0.0, 0.0]] * 4, "v": [0.0] * 4},
+    parameters=declared("go_nogo"),
+)
+two_step = dm.Model(
+    learn_two_step,
+    choose_twice,
+    states={"q1": [0.0, 0.0], "q2": [[0.0, 0.0]] * 2, "last": 0.0},
+    responses={"choice1": "bernoulli", "choice2": "bernoulli"},
+    parameters=declared("two_step"),
+)
+hgf = dm.Model(
+    learn_hgf,
+    predict,
+    states={"mu2": 0.0, "sigma2": 1.0, "mu3": 1.0, "sigma3": 1.0},
+    parameters=declared("hgf"),
+)

@@ -1,0 +1,256 @@
+"""The benchmark's data sets and priors. Both sides read them from here."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+SIZES = (10, 50, 1000)
+TRIALS = 200
+REAL_SUBJECTS = 45
+COMMON_TRANSITION = 0.7
+ARM_REWARD_RATES = (0.3, 0.7)
+REVERSAL_EVERY = 40
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """The arguments of `dm.Parameter`, and the group that simulated subjects are drawn from.
+
+    `group_mean`, `group_sd` and `truth` (a mean and a spread) are on the unbounded scale:
+    logit between two bounds, log above one.
+    """
+
+    lower: float | None
+    upper: float | None
+    prior: str
+    group_mean: str = "Normal(0, 1.5)"
+    group_sd: str = "HalfNormal(1)"
+    truth: tuple[float, float] = (0.0, 1.0)
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        return (
+            -np.inf if self.lower is None else self.lower,
+            np.inf if self.upper is None else self.upper,
+        )
+
+    def natural(self, unbounded, exp=np.exp):
+        """Map to the natural scale, in the array library that `exp` belongs to."""
+        if self.lower is None:
+            return unbounded
+        if self.upper is None:
+            return self.lower + exp(unbounded)
+        return self.lower + (self.upper - self.lower) / (1 + exp(-unbounded))
+
+
+def parse_prior(text: str) -> tuple[str, list[float]]:
+    """Split "Gamma(2, 0.5)" into its family and arguments."""
+    family, arguments = re.fullmatch(r"(\w+)\((.*)\)", text).groups()
+    return family, [float(argument) for argument in arguments.split(",")]
+
+
+def rate(*truth: float) -> Parameter:
+    return Parameter(0, 1, "Beta(1.2, 1.2)", truth=truth)
+
+
+def positive(*truth: float) -> Parameter:
+    return Parameter(0, None, "Gamma(2, 0.5)", truth=truth)
+
+
+def bias(*truth: float) -> Parameter:
+    return Parameter(None, None, "Normal(0, 1)", group_mean="Normal(0, 1)", truth=truth)
+
+
+def sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x))
+
+
+def flip(rng: np.random.Generator, probability: np.ndarray) -> np.ndarray:
+    return (rng.random(probability.shape) < probability).astype(int)
+
+
+def bandit_trials(rng, subjects, alpha, beta):
+    q = np.full((len(subjects), 2), 0.5)
+    while True:
+        for reversal in np.repeat([0, 1], REVERSAL_EVERY):
+            choice = flip(rng, sigmoid(beta * (q[:, 1] - q[:, 0])))
+            outcome = flip(rng, np.take(ARM_REWARD_RATES, choice ^ reversal))
+            q[subjects, choice] += alpha * (outcome - q[subjects, choice])
+            yield {"choice": choice, "outcome": outcome}
+
+
+def go_nogo_trials(rng, subjects, noise, alpha, go_bias, pavlovian, reward, punishment):
+    """Cues 0 to 3: go to win, go to avoid, no-go to win, no-go to avoid. Choice 1 is go."""
+    q, v = np.zeros((len(subjects), 4, 2)), np.zeros((len(subjects), 4))
+    while True:
+        for cue in rng.permuted(np.tile(np.arange(20) % 4, (len(subjects), 1)), axis=1).T:
+            drive = q[subjects, cue, 1] - q[subjects, cue, 0] + pavlovian * v[subjects, cue]
+            choice = flip(rng, (1 - noise) * sigmoid(drive + go_bias) + noise / 2)
+            outcome = flip(rng, np.where(choice == (cue < 2), 0.8, 0.2)) - cue % 2
+            felt = outcome * np.where(outcome > 0, reward, punishment)
+            v[subjects, cue] += alpha * (felt - v[subjects, cue])
+            q[subjects, cue, choice] += alpha * (felt - q[subjects, cue, choice])
+            yield {"cue": cue, "choice": choice, "outcome": outcome}
+
+
+def two_step_trials(rng, subjects, alpha1, alpha2, beta1, beta2, weight, stickiness, trace):
+    """First choice c usually leads to state c. The four reward rates drift."""
+    q1, q2 = np.zeros((len(subjects), 2)), np.zeros((len(subjects), 2, 2))
+    last = np.zeros(len(subjects))
+    reward_rates = rng.uniform(0.25, 0.75, q2.shape)
+    while True:
+        planned = (2 * COMMON_TRANSITION - 1) * np.diff(q2.max(axis=2))[:, 0]
+        drive = weight * planned + (1 - weight) * (q1[:, 1] - q1[:, 0]) + stickiness * last
+        choice1 = flip(rng, sigmoid(beta1 * drive))
+        state = flip(rng, np.where(choice1, COMMON_TRANSITION, 1 - COMMON_TRANSITION))
+        choice2 = flip(rng, sigmoid(beta2 * np.diff(q2[subjects, state])[:, 0]))
+        outcome = flip(rng, reward_rates[subjects, state, choice2])
+        value = q2[subjects, state, choice2]
+        target = value + trace * (outcome - value)
+        q1[subjects, choice1] += alpha1 * (target - q1[subjects, choice1])
+        q2[subjects, state, choice2] += alpha2 * (outcome - value)
+        last = 2 * choice1 - 1
+        reward_rates = np.clip(reward_rates + rng.normal(0, 0.025, q2.shape), 0.25, 0.75)
+        yield {"choice1": choice1, "state": state, "choice2": choice2, "outcome": outcome}
+
+
+def hgf_update(exp, outcome, mu2, sigma2, mu3, sigma3, omega2, theta):
+    """One trial of the binary three-level HGF with kappa = 1 (Mathys et al. 2011)."""
+    expected = 1 / (1 + exp(-mu2))
+    volatility = exp(mu3 + omega2)
+    predicted_precision = 1 / (sigma2 + volatility)
+    sigma2 = 1 / (predicted_precision + expected * (1 - expected))
+    change = sigma2 * (outcome - expected)
+    share = volatility * predicted_precision
+    surprise = (sigma2 + change * change) * predicted_precision - 1
+    sigma3 = 1 / (1 / (sigma3 + theta) + 0.5 * share * (share + (2 * share - 1) * surprise))
+    return mu2 + change, sigma2, mu3 + 0.5 * sigma3 * share * surprise, sigma3
+
+
+HGF_START = (0.0, 1.0, 1.0, 1.0)
+
+
+def hgf_trials(rng, subjects, omega2, omega3, beta):
+    beliefs = [np.full(len(subjects), start) for start in HGF_START]
+    while True:
+        for outcome_rate in np.repeat([0.8, 0.2], REVERSAL_EVERY):
+            choice = flip(rng, sigmoid(beta * beliefs[0]))
+            outcome = flip(rng, np.full(len(subjects), outcome_rate))
+            beliefs = hgf_update(np.exp, outcome, *beliefs, omega2, np.exp(omega3))
+            yield {"choice": choice, "outcome": outcome}
+
+
+def read_ds002543() -> pd.DataFrame:
+    """The answered trials. A missed one neither teaches this model nor is scored."""
+    folder = Path(os.environ["DMPY_REFERENCE_DATA"]) / "data" / "ds002543"
+    events = pd.concat(
+        pd.read_csv(path, sep="\t").assign(subject=path.name.split("_")[0])
+        for path in sorted(folder.glob("sub-*/func/*RLlearningphase*_events.tsv"))
+    ).query("Balance != 0")
+    option = "ABCDEF".index
+    return pd.DataFrame(
+        {
+            "subject": events["subject"],
+            "left": events["Pair"].str[0].map(option),
+            "right": events["Pair"].str[1].map(option),
+            "choice": events["Choice"].map(option),
+            "outcome": (events["Balance"] > 0).astype(int),
+        }
+    ).reset_index(drop=True)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`trials` endlessly yields one trial of every subject; it is None for the real study.
+
+    `columns` is the order in which the Stan and Numba likelihoods read the data.
+    """
+
+    name: str
+    parameters: dict[str, Parameter]
+    trials: Callable | None = None
+    columns: tuple[str, ...] = ("choice", "outcome")
+
+    @property
+    def available(self) -> bool:
+        return self.trials is not None or bool(os.environ.get("DMPY_REFERENCE_DATA"))
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return SIZES if self.trials else (REAL_SUBJECTS,)
+
+    def true_parameters(self, subjects: int) -> pd.DataFrame:
+        rng = np.random.default_rng(subjects)
+        return pd.DataFrame(
+            {
+                name: p.natural(rng.normal(*p.truth, subjects))
+                for name, p in self.parameters.items()
+            },
+            index=pd.Index([f"sub-{n + 1:04}" for n in range(subjects)], name="subject"),
+        )
+
+    def data(self, subjects: int, trials: int = TRIALS) -> pd.DataFrame:
+        """A row per trial, sorted by subject; the same in every call."""
+        if self.trials is None:
+            study = read_ds002543()
+            return study[study["subject"].isin(study["subject"].unique()[:subjects])]
+        truth = self.true_parameters(subjects)
+        values = {name: column.to_numpy() for name, column in truth.items()}
+        task = self.trials(np.random.default_rng([1, subjects]), np.arange(subjects), **values)
+        rows = [next(task) for _ in range(trials)]
+        columns = {name: np.column_stack([row[name] for row in rows]).ravel() for name in rows[0]}
+        return pd.DataFrame({"subject": truth.index.repeat(trials), **columns})
+
+
+WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload(
+            "two_rates",
+            {"gain": rate(-2.3, 1.2), "loss": rate(-5, 2), "beta": positive(1.65, 0.6)},
+        ),
+        Workload("bandit", {"alpha": rate(-0.8, 0.7), "beta": positive(1.5, 0.4)}, bandit_trials),
+        Workload(
+            "go_nogo",
+            {
+                "noise": rate(-2.5, 0.6),
+                "alpha": rate(-1.5, 0.6),
+                "go_bias": bias(0.5, 0.7),
+                "pavlovian": bias(0.3, 0.3),
+                "reward": positive(1.7, 0.4),
+                "punishment": positive(1.5, 0.4),
+            },
+            go_nogo_trials,
+            ("choice", "outcome", "cue"),
+        ),
+        Workload(
+            "two_step",
+            {
+                "alpha1": rate(0, 0.7),
+                "alpha2": rate(-0.3, 0.7),
+                "beta1": positive(1.6, 0.4),
+                "beta2": positive(1.3, 0.4),
+                "weight": rate(-0.4, 0.8),
+                "stickiness": bias(0.12, 0.1),
+                "trace": rate(0.3, 0.7),
+            },
+            two_step_trials,
+            ("choice1", "outcome", "state", "choice2"),
+        ),
+        Workload(
+            "hgf",
+            {
+                # The upper bounds keep the third level's precision positive.
+                "omega2": Parameter(-8, -2, "Normal(-4, 2)", truth=(1.0, 0.7)),
+                "omega3": Parameter(-9, -5, "Normal(-6, 2)", truth=(0.5, 0.7)),
+                "beta": positive(0.7, 0.4),
+            },
+            hgf_trials,
+        ),
+    )
+}
