@@ -1,0 +1,306 @@
+"""Models of choice among options, where the outcome is the reward for the option chosen.
+
+Values start at 0, which means the same in every unit of reward, unless a model fixes the coding.
+"""
+
+from inspect import cleandoc
+from typing import Any
+
+import numpy as np
+
+import dmpy_core as dm
+from dmpy_core.observation import softmax_over, with_lapses
+
+type Vector = np.ndarray
+type Results = tuple[Any, ...]
+
+LAPSE = dm.Parameter(0, 1, prior="Beta(1, 5)", group_mean="Normal(-2.5, 1.5)")
+_TEN_RULES = "Source: Wilson and Collins (2019), eLife 8, e49547."
+
+
+def mark(choice: int, options: int) -> Vector:
+    """1 for the option chosen and 0 for the others."""
+    return np.where(np.arange(options) == choice, 1.0, 0.0)
+
+
+def choose_by_value(q: Vector, beta: float) -> Vector:
+    return softmax_over(beta * q)
+
+
+def ignore_outcome(o: float, t: int, offered: Vector) -> Vector:
+    # The state is there only to bring the number of options from the data.
+    return offered
+
+
+def choose_with_bias(offered: Vector, bias: float) -> Vector:
+    others = len(offered) - 1
+    return np.array([bias if option == 1 else (1 - bias) / others for option in range(others + 1)])
+
+
+biased_random = dm.Model(
+    ignore_outcome,
+    choose_with_bias,
+    states={"offered": dm.PerOption(1)},
+    parameters={"bias": dm.Parameter(0, 1)},
+    reset_on=[],
+    name="biased_random",
+    description=cleandoc(f"""
+        Chooses at random, with a bias for or against option 1.
+        P(choice = 1) = bias; the other options share the rest equally.
+        {_TEN_RULES}
+    """),
+)
+
+
+def plan_next_choice(o: float, t: int, choice: int, plan: Vector) -> Vector:
+    stay = mark(choice, len(plan))
+    plan = stay if o > 0 else 1 - stay
+    return plan
+
+
+def follow_plan(plan: Vector, epsilon: float) -> Vector:
+    return with_lapses(plan / np.sum(plan), epsilon)
+
+
+win_stay_lose_shift = dm.Model(
+    plan_next_choice,
+    follow_plan,
+    states={"plan": dm.PerOption(1)},
+    parameters={"epsilon": dm.Parameter(0, 1)},
+    coding={"outcome": {-1, 0, 1}},
+    name="win_stay_lose_shift",
+    description=cleandoc(f"""
+        Repeats a choice after a win (outcome 1), and takes another option otherwise.
+        A share epsilon of the choices, and the first, are random.
+        {_TEN_RULES}
+    """),
+)
+
+
+def update_chosen(o: float, t: int, choice: int, q: Vector, alpha: float) -> Results:
+    chosen_value = q[choice]
+    pe = o - chosen_value
+    q[choice] += alpha * pe
+    return q, pe, chosen_value
+
+
+delta_rule = dm.Model(
+    update_chosen,
+    choose_by_value,
+    states={"q": dm.PerOption(0)},
+    parameters={"alpha": dm.Parameter(0, 1), "beta": dm.Parameter(0)},
+    name="delta_rule",
+    description=cleandoc(f"""
+        Moves the chosen option's value, from 0, towards the reward at a fixed rate.
+        pe = outcome - q[choice];  q[choice] += alpha * pe;  P = softmax(beta * q)
+        {_TEN_RULES}
+    """),
+)
+
+delta_rule_free_start = delta_rule.replace(
+    states={"q": dm.PerOption(dm.Parameter())},
+    name="delta_rule_free_start",
+    description=cleandoc("""
+        The delta rule with a fitted starting value, for rewards that lie far from 0.
+        As delta_rule, with every value starting at q_start.
+        Source: Sutton and Barto (2018), Reinforcement Learning, 2nd edition, chapter 2.
+    """),
+)
+
+
+def update_by_sign(
+    o: float, t: int, choice: int, q: Vector, alpha_pos: float, alpha_neg: float
+) -> Results:
+    alpha = alpha_neg if o < q[choice] else alpha_pos
+    q, pe, chosen_value = update_chosen(o, t, choice, q, alpha)
+    return q, pe, chosen_value
+
+
+delta_rule_two_rates = dm.Model(
+    update_by_sign,
+    choose_by_value,
+    states={"q": dm.PerOption(0)},
+    parameters={
+        "alpha_pos": dm.Parameter(0, 1),
+        "alpha_neg": dm.Parameter(0, 1),
+        "beta": dm.Parameter(0),
+    },
+    name="delta_rule_two_rates",
+    description=cleandoc("""
+        The delta rule with one rate for positive prediction errors and one for negative.
+        q[choice] += (alpha_neg if pe < 0 else alpha_pos) * pe
+        Source: Lefebvre et al. (2017), Nature Human Behaviour 1, 0067.
+    """),
+)
+
+
+def update_and_forget(
+    o: float, t: int, choice: int, q: Vector, alpha: float, forgetting: float, q_start: float
+) -> Results:
+    q, pe, chosen_value = update_chosen(o, t, choice, q, alpha)
+    q += (1 - mark(choice, len(q))) * forgetting * (q_start - q)
+    return q, pe, chosen_value
+
+
+delta_rule_forgetting = dm.Model(
+    update_and_forget,
+    choose_by_value,
+    states={"q": dm.PerOption("q_start")},
+    parameters={**delta_rule.parameters, "forgetting": dm.Parameter(0, 1), "q_start": 0},
+    name="delta_rule_forgetting",
+    description=cleandoc("""
+        The delta rule, while the values of unchosen options fade back to their start.
+        q[other] += forgetting * (q_start - q[other])
+        Source: Ito and Doya (2009), Journal of Neuroscience 29, 9861-9874.
+    """),
+)
+
+
+def update_with_kernel(
+    o: float, t: int, choice: int, q: Vector, kernel: Vector, alpha: float, alpha_kernel: float
+) -> Results:
+    q, pe, chosen_value = update_chosen(o, t, choice, q, alpha)
+    kernel += alpha_kernel * (mark(choice, len(kernel)) - kernel)
+    return q, kernel, pe, chosen_value
+
+
+def choose_with_kernel(q: Vector, kernel: Vector, beta: float, beta_kernel: float) -> Vector:
+    return softmax_over(beta * q + beta_kernel * kernel)
+
+
+delta_rule_choice_kernel = dm.Model(
+    update_with_kernel,
+    choose_with_kernel,
+    states={"q": dm.PerOption(0), "kernel": dm.PerOption(0)},
+    parameters={
+        **delta_rule.parameters,
+        "alpha_kernel": dm.Parameter(0, 1),
+        "beta_kernel": dm.Parameter(),
+    },
+    name="delta_rule_choice_kernel",
+    description=cleandoc(f"""
+        The delta rule with a tendency to repeat, or avoid, recent choices.
+        kernel += alpha_kernel * (chosen - kernel);  P = softmax(beta * q + beta_kernel * kernel)
+        {_TEN_RULES}
+    """),
+)
+
+
+def choose_with_lapses(q: Vector, beta: float, lapse: float) -> Vector:
+    return with_lapses(softmax_over(beta * q), lapse)
+
+
+delta_rule_lapse = delta_rule.replace(
+    observation=choose_with_lapses,
+    parameters={"lapse": LAPSE},
+    name="delta_rule_lapse",
+    description=cleandoc("""
+        The delta rule with a share of choices made at random.
+        P = (1 - lapse) * softmax(beta * q) + lapse / options
+        Source: Guitart-Masip et al. (2012), NeuroImage 62, 154-166.
+    """),
+)
+
+
+def update_both_by_inference(o: float, t: int, choice: int, q: Vector, alpha: float) -> Results:
+    q, pe, chosen_value = update_chosen(o, t, choice, q, alpha)
+    q, _, _ = update_chosen(1 - o, t, 1 - choice, q, alpha)
+    return q, pe, chosen_value
+
+
+delta_rule_counterfactual = dm.Model(
+    update_both_by_inference,
+    choose_by_value,
+    states={"q": [0.5, 0.5]},
+    parameters=delta_rule.parameters,
+    coding={"outcome": {0, 1}},
+    name="delta_rule_counterfactual",
+    description=cleandoc("""
+        The delta rule for two options, taking it that the other had the opposite outcome.
+        Values start at 0.5.  q[other] += alpha * (1 - outcome - q[other])
+        Source: Glaescher, Hampton and O'Doherty (2009), Cerebral Cortex 19, 483-495.
+    """),
+)
+
+
+def update_both_from_feedback(
+    o: float,
+    t: int,
+    choice: int,
+    outcome_0: float,
+    outcome_1: float,
+    q: Vector,
+    alpha: float,
+    alpha_forgone: float,
+) -> Results:
+    q, pe, chosen_value = update_chosen(o, t, choice, q, alpha)
+    forgone = outcome_1 if choice == 0 else outcome_0
+    forgone_pe = forgone - q[1 - choice]
+    if not np.isnan(forgone):
+        q[1 - choice] += alpha_forgone * forgone_pe
+    return q, pe, chosen_value, forgone_pe
+
+
+delta_rule_full_feedback = dm.Model(
+    update_both_from_feedback,
+    choose_by_value,
+    states={"q": [0, 0]},
+    parameters={**delta_rule.parameters, "alpha_forgone": dm.Parameter(0, 1)},
+    allow_missing=["outcome_0", "outcome_1"],
+    name="delta_rule_full_feedback",
+    description=cleandoc("""
+        The delta rule for two options, also learning from the forgone outcome where it is shown.
+        forgone_pe = outcome_<other> - q[other];  q[other] += alpha_forgone * forgone_pe
+        Source: Palminteri et al. (2015), Nature Communications 6, 8096.
+    """),
+)
+
+
+def update_by_associability(
+    o: float, t: int, choice: int, q: Vector, associability: Vector, alpha: float, eta: float
+) -> Results:
+    chosen_associability = associability[choice]
+    q, pe, chosen_value = update_chosen(o, t, choice, q, alpha * chosen_associability)
+    associability[choice] += eta * (abs(pe) - chosen_associability)
+    return q, associability, pe, chosen_value, chosen_associability
+
+
+pearce_hall = dm.Model(
+    update_by_associability,
+    choose_by_value,
+    states={"q": dm.PerOption(0), "associability": dm.PerOption(1)},
+    parameters={**delta_rule.parameters, "eta": dm.Parameter(0, 1)},
+    coding={"outcome": (0, 1)},
+    name="pearce_hall",
+    description=cleandoc("""
+        The delta rule, learning faster about options that have lately been surprising.
+        q[choice] += alpha * associability[choice] * pe
+        associability[choice] += eta * (|pe| - associability[choice]), from 1
+        Source: Li et al. (2011), Nature Neuroscience 14, 1250-1252.
+    """),
+)
+
+
+def update_by_experience(
+    o: float, t: int, choice: int, q: Vector, experience: Vector, phi: float, rho: float
+) -> Results:
+    chosen_value, before = q[choice], experience[choice]
+    pe = o - chosen_value
+    after = rho * before + 1
+    q[choice], experience[choice] = (phi * before * chosen_value + o) / after, after
+    return q, experience, pe, chosen_value
+
+
+experience_weighted_attraction = dm.Model(
+    update_by_experience,
+    choose_by_value,
+    states={"q": dm.PerOption(0), "experience": dm.PerOption(0)},
+    parameters={"phi": dm.Parameter(0, 1), "rho": dm.Parameter(0, 1), "beta": dm.Parameter(0)},
+    name="experience_weighted_attraction",
+    description=cleandoc("""
+        Gives each new reward less weight as experience of the option grows.
+        With n = experience[choice]:  experience[choice] = rho * n + 1
+        q[choice] = (phi * n * q[choice] + outcome) / experience[choice];  P = softmax(beta * q)
+        Source: den Ouden et al. (2013), Neuron 80, 1090-1100.
+    """),
+)
