@@ -46,6 +46,7 @@ class TracedModel:
     checks: Faults  # where a prediction is no probability
     source: str = ""
     description: str = ""
+    outcome: str = "outcome"  # the column that the learning function takes first
     # The user's functions, with the condition under which each runs. Not stored.
     calls: Mapping[str, tuple[Call, Node]] = field(default_factory=dict)
 

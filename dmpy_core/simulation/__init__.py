@@ -1,0 +1,1 @@
+"""Simulation: a model makes the responses, and a task answers them."""

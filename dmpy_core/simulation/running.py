@@ -1,0 +1,134 @@
+"""Runs a simulation, compiled where it can be, and gathers the lanes into columns."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from dmpy_core.engine.evaluation import CHUNK
+from dmpy_core.engine.kernel import Kernel
+from dmpy_core.errors import DataError, listing
+from dmpy_core.language.graph import leaf, leaves
+from dmpy_core.simulation.noise import generators, seed_words
+from dmpy_core.simulation.setting import Setting, not_supplied
+from dmpy_core.simulation.step import PROBLEM, build_step, check_starts
+from dmpy_core.simulation.stepwise import PythonTask, StaleColumn, run_stepwise
+from dmpy_core.simulation.task import Task
+
+
+class Simulator:
+    """Simulates a setting. `by_row` holds the parameters that vary by row, in grouped order."""
+
+    def __init__(
+        self, setting: Setting, by_row: Mapping[str, np.ndarray], trajectories: bool = False
+    ) -> None:
+        self.setting, self.trials, self.by_row = setting, setting.trials, by_row
+        self.step = build_step(setting, list(by_row), trajectories)
+        self.has_python_task = not (setting.task is None or isinstance(setting.task, Task))
+        self.is_compiled = not self.has_python_task and all(
+            response.likelihood != "beta" for response in setting.traced.responses
+        )
+        self.results, carries = self.step.closed()
+        extra = {leaf("column", ("parameter", name)): x for name, x in by_row.items()}
+        for each in leaves(self.step.roots, "column"):
+            if each.key[0] == "recorded":
+                extra[each] = self.trials.numbers(each.key[1])
+            elif each.key[0] == "first" and not self.trials.has(each.key[1]):
+                raise DataError(
+                    f"A state starts from the first {each.key[1]!r}, which the design lacks. Add "
+                    "that column, with a value on the first row of each run."
+                )
+        closed = replace(setting.traced, carries=carries, parameters={})
+        self.kernel = Kernel(closed, self.trials, extra=extra)
+
+    def run(self, points: np.ndarray, seed: int, first: int = 0) -> dict[str, np.ndarray]:
+        """Each simulated column as (replicates, rows), in the design's order.
+
+        `points` is (parameters, subjects, replicates); replicates are numbered from `first`.
+        """
+        blank = set(self.setting.awaited)
+        while True:
+            try:
+                columns = self._run(points, seed, first, blank)
+                break
+            except StaleColumn as stale:
+                # What a Python task gives shows only as it runs. Start again without that column.
+                blank.add(stale.args[0])
+                check_starts(self.setting.traced, blank)
+        if lacking := self.setting.awaited - columns.keys():
+            raise not_supplied(self.setting.traced, self.trials, lacking, self.setting.task)
+        for name, values in columns.items():
+            if values.dtype == object and not any(isinstance(x, str) for x in values.flat):
+                with contextlib.suppress(TypeError, ValueError):
+                    columns[name] = values.astype(float)
+        if (self.trials.rows[1:] > self.trials.rows[:-1]).all():
+            return columns
+        order = np.argsort(self.trials.rows)
+        return {name: values[:, order] for name, values in columns.items()}
+
+    def _run(
+        self, points: np.ndarray, seed: int, first: int, blank: set[str]
+    ) -> dict[str, np.ndarray]:
+        trials, replicates = self.trials, points.shape[2]
+        labels = trials.subjects.tolist()
+        words = seed_words(seed, "model", labels, first + replicates)[..., first:]
+        seeded = np.concatenate([words, points])
+        columns: dict[str, np.ndarray] = {}
+        for part in self._parts(replicates):
+            subjects = np.repeat(np.arange(part.start, part.stop), replicates)
+            lanes = seeded[:, part].reshape(len(seeded), -1)
+            task = None
+            if self.has_python_task:
+                own = seed_words(seed, "task", labels[part], first + replicates)[..., first:]
+                task = PythonTask(self.setting, generators(own), blank, trials.counts[part].max())
+            results = self._in_lanes(subjects, lanes, task)
+            counts, start = trials.counts[part], trials.starts[part.start]
+            codes = results.pop(PROBLEM)
+            if codes.any():
+                self._refuse(_by_row(codes, counts), start, points)
+            for name, values in results.items():
+                if name not in columns:
+                    shape = (replicates, len(trials.rows))
+                    columns[name] = np.full(shape, np.nan, values.dtype)
+                columns[name][:, start : start + counts.sum()] = _by_row(values, counts)
+        return columns
+
+    def _parts(self, replicates: int) -> Iterator[slice]:
+        counts = self.trials.counts
+        together = max(1, CHUNK // (len(self.results) * replicates * counts.max()))
+        for start in range(0, len(counts), together):
+            yield slice(start, min(start + together, len(counts)))
+
+    def _in_lanes(
+        self, subjects: np.ndarray, points: np.ndarray, task: PythonTask | None
+    ) -> dict[str, np.ndarray]:
+        if self.is_compiled:
+            values = self.kernel.over_trials(list(self.results.values()), subjects, points)
+            return dict(zip(self.results, values, strict=True))
+        starts, counts = self.trials.starts[subjects], self.trials.counts[subjects]
+        return run_stepwise(self.step, self.kernel.column, starts, counts, points, task)
+
+    def _refuse(self, codes: np.ndarray, start: int, points: np.ndarray) -> None:
+        if not codes.any():
+            return
+        replicate, offset = np.argwhere(codes)[0]
+        position, traced = start + offset, self.setting.traced
+        subject = np.searchsorted(self.trials.starts, position, side="right") - 1
+        values = dict(zip(traced.parameters, points[:, subject, replicate], strict=True))
+        values |= {name: each[position] for name, each in self.by_row.items()}
+        chosen = listing(f"{name} = {value:.6g}" for name, value in values.items())
+        which = f" of replicate {replicate + 1}" * (len(codes) > 1)
+        raise DataError(
+            f"Simulating {traced.name} fails at {self.trials.place(position)}{which}, with "
+            f"{chosen or 'no free parameter'}.\n"
+            + self.step.problems[int(codes[replicate, offset]) - 1]
+        )
+
+
+def _by_row(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """(trials, lanes) as (replicates, rows), without what lies past each subject's end."""
+    turned = values.reshape(len(values), len(counts), -1).T
+    if (counts == len(values)).all():
+        return turned.reshape(len(turned), -1)
+    return turned[:, np.arange(len(values)) < counts[:, None]]

@@ -1,0 +1,195 @@
+"""Fits a model, a design and a task together, and settles which columns are simulated."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.errors import ConfigError, DataError, ModelError, listing
+from dmpy_core.language.calls import result_names
+from dmpy_core.language.graph import Node, leaves
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.model import Model, PerOption
+from dmpy_core.language.traced import TracedModel, TracedResponse
+from dmpy_core.language.tracing import data_leaf, trace
+from dmpy_core.simulation.task import FORGONE, OutcomeColumns, Recorded, Task
+
+type AnyTask = Task | Callable[..., Any] | None
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that a simulation needs but parameter values and a seed."""
+
+    traced: TracedModel
+    trials: Trials  # the design, with the task's schedule
+    task: AnyTask
+    wanted: frozenset[str]  # the columns that the model reads or the design holds
+    recorded: frozenset[str]  # the responses that a real subject gave
+    # Columns that the model reads and that only the task can supply.
+    awaited: frozenset[str]
+
+
+def with_columns(trials: Trials, columns: Mapping[str, Any]) -> Trials:
+    """`trials` with more columns, each a constant or in grouped order."""
+    if not columns:
+        return trials
+    order = np.argsort(trials.rows) if any(map(np.ndim, columns.values())) else None
+    added = {name: x[order] if np.ndim(x) else x for name, x in columns.items()}
+    return replace(trials, frame=trials.frame.assign(**added))
+
+
+def names_read(roots: Collection[Node], kind: str = "data") -> set[str]:
+    return {each.key[1] for each in leaves(roots, "column") if each.key[0] == kind}
+
+
+def prediction_nodes(response: TracedResponse) -> list[Node]:
+    return [*response.prediction, response.noise]
+
+
+def settle(
+    model: Model | TracedModel, trials: Trials, task: AnyTask, seed: int, keep: Collection[str]
+) -> Setting:
+    if not isinstance(model, Model | TracedModel):
+        raise ModelError(f"Expected a dm.Model, found {model!r}. Wrap functions in dm.Model(...).")
+    task = _chosen_task(model, trials, task)
+    if isinstance(task, Task):
+        trials = with_columns(trials, task.schedule(trials, seed))
+    traced = _traced(model, trials, task)
+    for response in traced.responses:
+        if response.likelihood == "custom":
+            raise ModelError(
+                f"{response.name!r} has a log-density function, which says how to score a response "
+                "but not how to draw one. To simulate, use a 'bernoulli', 'categorical', 'normal' "
+                "or 'beta' response."
+            )
+    recorded = frozenset(r.name for r in traced.responses if _is_recorded(r, trials))
+    read = set(traced.data_columns) - {response.name for response in traced.responses}
+    awaited = {name for name in read if not trials.has(name)}
+    if not isinstance(task, Recorded):
+        awaited |= _belonging_to_choices(traced, bool(recorded)) - set(keep)
+    if task is None and awaited:
+        raise not_supplied(traced, trials, awaited, task)
+    wanted = frozenset([*read, *trials.names])
+    return Setting(traced, trials, task, wanted, recorded, frozenset(awaited))
+
+
+def not_supplied(
+    traced: TracedModel, trials: Trials, names: Collection[str], task: AnyTask
+) -> DataError:
+    name = traced.outcome if traced.outcome in names else min(names)
+    if task is None and name == traced.outcome and _learns_from_responses(traced):
+        return DataError(
+            f"The model {traced.name} learns from its own choices, and recorded outcomes do not "
+            "belong to simulated choices. Give a `task` (see dm.tasks), or columns outcome_0, "
+            "outcome_1, ... with what each option would give. If the outcomes did not depend on "
+            "the responses, give task=dm.tasks.recorded."
+        )
+    if not trials.has(name):
+        return DataError(
+            f"The model {traced.name} reads {name!r}, which is not in the design "
+            f"({listing(trials.names, 30)}) and which no task gives. Add the column, or give a "
+            "`task` that returns it."
+        )
+    return DataError(
+        f"The model {traced.name} reads {name!r} after a response, and no task gives it. The "
+        "recorded values may have followed from the real subject's responses. Give a `task` that "
+        f"returns {name!r}, or if it does not depend on them, give keep=[{name!r}]."
+    )
+
+
+def _chosen_task(model: Model | TracedModel, trials: Trials, task: AnyTask) -> AnyTask:
+    if isinstance(task, type):
+        raise ConfigError(f"task is the class {task.__name__}. Make one: {task.__name__}(...).")
+    if task is not None:
+        if not callable(task):
+            raise ConfigError(
+                f"task is {task!r}. Give one of dm.tasks, such as dm.tasks.reversal_bandit(), or "
+                "a function task(row, responses, rng)."
+            )
+        return task
+    responses = model.responses.values() if isinstance(model, Model) else model.responses
+    if all(response.likelihood in ("normal", "beta") for response in responses):
+        return None
+    if trials.has("outcome_1") and not trials.has("outcome_0") and trials.has("outcome_2"):
+        raise DataError("The design has outcome_1 but no outcome_0. Number the options from 0.")
+    options = 0
+    while trials.has(f"outcome_{options}"):
+        options += 1
+    return OutcomeColumns(options) if options > 1 else None
+
+
+def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> TracedModel:
+    """Traces on stand-ins for the columns that are yet to be simulated."""
+    if isinstance(model, TracedModel):
+        absent = [response.name for response in model.responses if not trials.has(response.name)]
+        return trace(model, with_columns(trials, dict.fromkeys(absent, np.nan)))
+    first = next(iter(model.responses))
+    if model.options is None and any(isinstance(s, PerOption) for s in model.states.values()):
+        if not isinstance(task, Recorded) and hasattr(task, "options"):
+            model = model.replace(options=task.options)  # type: ignore[union-attr]
+        elif not trials.has(first):
+            raise DataError(
+                f"The model {model.name} takes its number of options from the data, and the design "
+                f"has no {first!r}. Give a ready `task` (see dm.tasks), columns outcome_0, "
+                "outcome_1, ..., or with a task of your own, model.replace(options=N)."
+            )
+    stand_ins = {name: r.lower for name, r in model.responses.items() if not trials.has(name)}
+    learning = list(model.arguments(model.learning).items())
+    outcome = learning[0][1] if learning and learning[0][0] != learning[0][1] else "outcome"
+    unknown = _undeclared(model)
+    if isinstance(task, Task):
+        unknown = set(task.gives(unknown))
+    following = {outcome, *(unknown if task is not None else ())} - model.responses.keys()
+    for name in following:
+        if not trials.has(name):
+            stand_ins[name] = max(model.coding.get(name, [1]))
+    return trace(model, with_columns(trials, stand_ins))
+
+
+def _undeclared(model: Model) -> set[str]:
+    """The arguments of the model's functions that can only be columns."""
+    known = {"t", "prediction", *model.states, *model.parameters, *model.lags}
+    known |= {f"prediction_{name}" for name in model.responses}
+    names: set[str] = set()
+    for function, other, positional in (
+        (model.learning, model.observation, 2),
+        (model.observation, model.learning, int(bool(model.states))),
+    ):
+        if function is not None:
+            declared = inspect.signature(function).parameters
+            arguments = list(model.arguments(function).items())[positional:]
+            required = {n for a, n in arguments if declared[a].default is inspect.Parameter.empty}
+            leading = len(model.states if other is model.learning else model.responses)
+            names |= required - set(result_names(other, leading) if other else ())
+    return names - known
+
+
+def _is_recorded(response: TracedResponse, trials: Trials) -> bool:
+    """Whether the design holds free responses, and not just forced ones or a state's start."""
+    if not trials.has(response.name):
+        return False
+    is_free = ~np.isnan(trials.numbers(response.name))
+    for each in leaves([response.is_predicted], "column"):
+        if each.key[0] in ("scored", "seen"):
+            is_free &= trials.values(each.key, {}) > 0
+    return bool(is_free.any())
+
+
+def _learns_from_responses(traced: TracedModel) -> bool:
+    carries, _ = traced.needs([n for r in traced.responses for n in prediction_nodes(r)])
+    read = set(leaves([carry.next for carry in carries], "column"))
+    return data_leaf(traced.outcome) in read and any(r.value in read for r in traced.responses)
+
+
+def _belonging_to_choices(traced: TracedModel, has_responses: bool) -> set[str]:
+    """The columns whose recorded values may have followed from a real subject's responses."""
+    names = {traced.outcome} if _learns_from_responses(traced) else set()
+    if has_responses:
+        first, *later = (names_read(prediction_nodes(r)) for r in traced.responses)
+        conventional = {"state", FORGONE}.intersection(traced.data_columns if names else ())
+        names |= conventional.union(*later) - first
+    return names - {response.name for response in traced.responses}

@@ -1,0 +1,174 @@
+"""Simulated data from a model, a design and parameter values."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.data.columns import find_column
+from dmpy_core.errors import ConfigError
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.model import Model
+from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.tracing import check_coding
+from dmpy_core.simulation.parameters import (
+    Values,
+    checked_values,
+    expand_lists,
+    given_values,
+    is_list,
+    with_subjects,
+)
+from dmpy_core.simulation.running import Simulator
+from dmpy_core.simulation.setting import AnyTask, Setting, settle
+from dmpy_core.simulation.task import check_size, whole_number
+
+
+def simulate(
+    model: Model | TracedModel,
+    design: pd.DataFrame,
+    parameters: Any,
+    task: AnyTask = None,
+    seed: int = 0,
+    *,
+    grid: bool = False,
+    draw: int | None = None,
+    trajectories: bool = False,
+    keep: Collection[str] = (),
+) -> pd.DataFrame:
+    """The design with simulated responses, what followed from them, and the true parameters.
+
+    Parameters
+    ----------
+    design
+        A row per trial. It may lack `subject`, the responses and `outcome`. If it has responses,
+        missed ones stay missed and those with `scored` = 0 stay as they are.
+    parameters
+        A DataFrame indexed by subject, a fit, or a dict. In a dict each value is a number, a list
+        (the design is played once per value), or one value per row: a column's name or a Series.
+    task
+        One of `dm.tasks`, or `task(row, responses, rng)`, which returns the columns that follow
+        from the responses so far. Without it, columns `outcome_0`, `outcome_1`, ... serve.
+    seed
+        With a subject's label, it decides that subject's random numbers.
+    grid
+        Play every combination of the lists, instead of pairing them first with first.
+    draw
+        With a fit, the posterior draw to use instead of the estimates.
+    trajectories
+        Add the columns of the model's trial table.
+    keep
+        Columns read after a response whose recorded values did not depend on it.
+    """
+    given = given_values(parameters, draw)
+    trials = Trials.of(with_subjects(design, given))
+    if isinstance(given, dict):
+        trials, given = expand_lists(trials, given, grid)
+    setting = settle(model, trials, task, seed, keep)
+    values = checked_values(setting.traced, setting.trials, given)
+    simulator = Simulator(setting, values.by_row, trajectories)
+    columns = {name: x[0] for name, x in simulator.run(values.matrix[:, :, None], seed).items()}
+    data = _table(setting, columns, values, trajectories)
+    if isinstance(model, Model):
+        check_coding(model, replace(trials, frame=data))
+    return data
+
+
+def simulate_replicates(
+    model: Model | TracedModel,
+    design: pd.DataFrame,
+    parameters: Any,
+    replicates: int | None = None,
+    task: AnyTask = None,
+    seed: int = 0,
+    *,
+    trajectories: bool = False,
+    keep: Collection[str] = (),
+) -> dict[str, np.ndarray]:
+    """Many simulations of one design: each simulated column as an array (replicates, rows).
+
+    `parameters` is what `simulate` takes, without lists, for all `replicates`; or a list of such,
+    one per replicate; or an array (parameters, subjects, replicates) in the order of the model's
+    free parameters and of the subjects' first rows. The first replicate is `simulate`'s result.
+    """
+    is_array = isinstance(parameters, np.ndarray)
+    several = parameters if isinstance(parameters, Sequence) else [] if is_array else [parameters]
+    sets = [given_values(each) for each in several]
+    trials = Trials.of(with_subjects(design, sets[0] if sets else {}))
+    setting = settle(model, trials, task, seed, keep)
+    for given in sets:
+        for name in given if isinstance(given, dict) else ():
+            if is_list(name, given[name], trials):
+                raise ConfigError(f"{name!r} is a list. Give a list of dicts, one per replicate.")
+    values = [checked_values(setting.traced, setting.trials, given) for given in sets]
+    points = _checked_array(setting, parameters) if is_array else None
+    count = len(values) if points is None else points.shape[2]
+    replicates = whole_number("replicates", count if replicates is None else replicates)
+    if count not in (1, replicates):
+        raise ConfigError(f"There are {count} sets of parameters for {replicates} replicates.")
+    check_size(replicates * len(trials.rows))
+    if count > 1 and any(each.by_row for each in values):
+        parts = [
+            Simulator(setting, each.by_row, trajectories).run(each.matrix[:, :, None], seed, i)
+            for i, each in enumerate(values)
+        ]
+        absent = np.full((1, len(trials.rows)), np.nan)
+        names = dict.fromkeys(name for part in parts for name in part)
+        columns = {n: np.concatenate([part.get(n, absent) for part in parts]) for n in names}
+    else:
+        points = np.stack([each.matrix for each in values], axis=2) if points is None else points
+        points = np.broadcast_to(points, (*points.shape[:2], replicates))
+        simulator = Simulator(setting, values[0].by_row if values else {}, trajectories)
+        columns = simulator.run(points, seed)
+    if isinstance(model, Model):
+        first = _with_simulated(setting, {name: x[0] for name, x in columns.items()})
+        check_coding(model, replace(trials, frame=pd.DataFrame(first, copy=False)))
+    return columns
+
+
+def _checked_array(setting: Setting, points: np.ndarray) -> np.ndarray:
+    traced, subjects = setting.traced, setting.trials.subjects
+    if points.ndim != 3 or points.shape[:2] != (len(traced.parameters), len(subjects)):
+        raise ConfigError(
+            f"The array of parameters has shape {points.shape}. It must be "
+            f"({len(traced.parameters)} parameters, {len(subjects)} subjects, replicates)."
+        )
+    for extreme in (points.min(axis=2), points.max(axis=2)):
+        table = pd.DataFrame(extreme.T, subjects, list(traced.parameters))
+        checked_values(traced, setting.trials, table)
+    return points
+
+
+def _with_simulated(setting: Setting, columns: dict[str, np.ndarray]) -> dict[Any, Any]:
+    """The design's columns, with simulated ones in the place of those that were recorded."""
+    table = dict(setting.trials.frame.items())
+    for name, values in columns.items():
+        table[find_column(setting.trials.names, name) or name] = values
+    return table
+
+
+def _table(
+    setting: Setting, columns: dict[str, np.ndarray], values: Values, trajectories: bool
+) -> pd.DataFrame:
+    traced, trials = setting.traced, setting.trials
+    outputs = {name: columns.pop(name) for name in traced.outputs if trajectories}
+    for response in traced.responses:
+        if response.options and not np.isnan(columns[response.name]).any():
+            columns[response.name] = columns[response.name].astype(int)
+    table = _with_simulated(setting, columns)
+    if all(name in trials.frame for name in traced.outputs):
+        # The design is a trial table, whose states and predictions are another run's.
+        table = {name: x for name, x in table.items() if name not in traced.outputs}
+    is_grouped = (trials.rows[1:] > trials.rows[:-1]).all()
+    order = slice(None) if is_grouped else np.argsort(trials.rows)
+    for name, row in zip(traced.parameters, values.matrix, strict=True):
+        each = values.by_row[name] if name in values.by_row else np.repeat(row, trials.counts)
+        table[name] = each[order]
+    for name in outputs.keys() & table.keys():
+        renamed = f"data_{name}"
+        while renamed in table:
+            renamed = f"data_{renamed}"
+        table[renamed] = table.pop(name)
+    return pd.DataFrame(table | outputs, index=trials.frame.index, copy=False)
