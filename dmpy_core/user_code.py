@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from dmpy_core.errors import ConfigError, DmpyError, did_you_mean, listing
+from dmpy_core.old_imports import answer_old_imports
 
 # What the last load imported from beside the user's file. The next load forgets these, so that
 # it sees edits, and so that two studies can each have their own `helpers.py`.
@@ -67,6 +68,7 @@ def _run_file(path: Path) -> ModuleType:
     module = ModuleType(f"dmpy_user_{hashlib.sha256(bytes(path)).hexdigest()[:12]}")
     module.__file__ = str(path)
     sys.modules[module.__name__] = module
+    answer_old_imports()
     try:
         with _importing_from(path.parent):
             exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))

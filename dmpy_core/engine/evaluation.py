@@ -12,7 +12,7 @@ from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, lis
 from dmpy_core.language.functions import any_of, is_finite, is_present
 from dmpy_core.language.graph import NAN, Node, where
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.model import Model
+from dmpy_core.language.model import Model, start_elements
 from dmpy_core.language.traced import TracedModel
 from dmpy_core.language.tracing import trace
 
@@ -46,7 +46,10 @@ def _reads(model: Model | TracedModel, name: str) -> bool:
     if isinstance(model, TracedModel):
         return True
     functions = (model.learning, model.observation)
-    return any(name in model.arguments(function).values() for function in functions)
+    read = [each for function in functions for each in model.arguments(function).values()]
+    read += [lag.source for lag in model.lags.values()]
+    read += [each for start in model.states.values() for each in start_elements(start).flat]
+    return name in read
 
 
 def parameter_matrix(

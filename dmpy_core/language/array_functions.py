@@ -1,12 +1,14 @@
 """NumPy and SciPy functions for models, in forms that choose without branching."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from dmpy_core.language.values import ARRAY_FUNCTIONS, elementwise, reduction, wrap
+from dmpy_core.language.values import ARRAY_FUNCTIONS, elementwise, is_boolean, reduction, wrap
+
+_LARGEST = float(np.finfo(float).max)
 
 
 def where(condition: Any, *sides: Any) -> Any:
@@ -59,7 +61,40 @@ def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
 
 
 def _filled_like(value: float) -> Callable[..., Any]:
-    return lambda a, dtype=None: wrap(np.full(np.array(a, dtype=object).shape, value))
+    def filled(a: Any, dtype: Any = None) -> Any:
+        elements = np.array(a, dtype=object)
+        if dtype is None and all(map(is_boolean, elements.flat)):
+            dtype = bool
+        return wrap(np.full(elements.shape, value, dtype))
+
+    return filled
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    filled = wrap(np.broadcast_to(np.array(fill_value, dtype=object), shape))
+    return filled if dtype is None else filled.astype(dtype)
+
+
+def nan_to_num(x: Any, nan: float = 0.0, posinf: float = _LARGEST, neginf: float = -_LARGEST) -> Any:
+    finite = where(wrap(x) == np.inf, posinf, where(wrap(x) == -np.inf, neginf, x))
+    return where(elementwise("isnan", x), nan, finite)
+
+
+def isin(element: Any, test_elements: Any) -> Any:
+    tests = [wrap(element) == each for each in np.array(test_elements, dtype=object).flat]
+    return reduce(partial(elementwise, "logical_or"), tests, wrap(False))
+
+
+def solve(a: Any, b: Any) -> Any:
+    """Gauss-Jordan elimination, with the largest pivot chosen without branching."""
+    rows = list(wrap(np.column_stack([np.array(a, dtype=object), np.array(b, dtype=object)])))
+    for i in range(len(rows)):
+        for j in range(i + 1, len(rows)):
+            swap = abs(rows[j][i]) > abs(rows[i][i])
+            rows[i], rows[j] = where(swap, rows[j], rows[i]), where(swap, rows[i], rows[j])
+        unit = rows[i] / rows[i][i]
+        rows = [unit if j == i else row - row[i] * unit for j, row in enumerate(rows)]
+    return wrap(rows)[:, len(rows) :].reshape(np.array(b, dtype=object).shape)
 
 
 def _reducing(op: str) -> Callable[..., Any]:
@@ -92,11 +127,15 @@ ARRAY_FUNCTIONS.update(
         np.round: lambda a, decimals=0: wrap(a).round(decimals),
         np.around: lambda a, decimals=0: wrap(a).round(decimals),
         np.isclose: isclose,
-        np.nan_to_num: lambda x, nan=0.0: where(elementwise("isnan", x), nan, x),
+        np.nan_to_num: nan_to_num,
+        np.isin: isin,
+        np.count_nonzero: lambda a, axis=None: reduction("add", (wrap(a) != 0) * 1, axis),
+        np.linalg.solve: solve,
+        np.linalg.inv: lambda a: solve(a, np.eye(len(a))),
         np.zeros_like: _filled_like(0.0),
         np.empty_like: _filled_like(0.0),
         np.ones_like: _filled_like(1.0),
-        np.full_like: lambda a, fill_value, dtype=None: _filled_like(0.0)(a) + fill_value,
+        np.full_like: lambda a, fill_value, dtype=None: full(np.shape(a), fill_value, dtype),
         np.linalg.norm: lambda x: reduction("add", wrap(x) ** 2).sqrt(),
     }
 )

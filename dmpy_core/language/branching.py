@@ -6,23 +6,24 @@ Python itself does the running, so every construct means what it always does.
 
 import linecache
 import sys
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
-import numpy as np
-
 from dmpy_core.errors import ModelError
-from dmpy_core.language.graph import COMPARISONS, ONE, ZERO, Node, apply, equal, node, truth, where
+from dmpy_core.language.graph import ONE, ZERO, Node, equal, node, substitute, truth, where
 
 MAX_PATHS = 4096
 MAX_DECISIONS = 400
-_LANGUAGE_FOLDER = str(Path(__file__).parent)
-_LIBRARY_FILES = (_LANGUAGE_FOLDER, str(Path(np.__file__).parent), "<frozen")
+_PACKAGE = str(Path(__file__).parents[1])
+_LANGUAGE = (str(Path(__file__).parent), str(Path(_PACKAGE, "tensor.py")))
+_LIBRARIES = (_PACKAGE, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<frozen")
+_FAULTS = (ArithmeticError, AssertionError, LookupError, RuntimeError, UnboundLocalError, ValueError)
 
 # A fault is a condition under which plain Python would have raised, filed under its message.
 type Faults = dict[str, Node]
@@ -32,10 +33,15 @@ class UntraceableError(BaseException):
     """Something that has no compiled form. A user's `except Exception` must not swallow it."""
 
 
+class TooManyPathsError(UntraceableError):
+    pass
+
+
 @dataclass
 class _Path:
     script: list[bool]
     known: dict[Node, Node]
+    limit: int = MAX_PATHS
     decisions: list[tuple[Node, bool]] = field(default_factory=list)
     faults: Faults = field(default_factory=dict)
     open_index_at: int | None = None
@@ -46,14 +52,38 @@ class _Path:
 _PATH: ContextVar[_Path] = ContextVar("path")
 
 
+def is_users(code: CodeType) -> bool:
+    """Whether code is the user's own, and not that of an installed library."""
+    return not code.co_filename.startswith(_LIBRARIES)
+
+
+def describe_line(code: CodeType, number: int) -> str:
+    line = linecache.getline(code.co_filename, number).strip()
+    # The closures that join branches are no part of what the user wrote.
+    name = code.co_qualname.split(".<locals>.__branch__")[0].rpartition(".")[2]
+    place = f"{Path(code.co_filename).name}, line {number}, in {name}"
+    return f"{place}:\n    {line}" if line else place
+
+
 def _place(frames: Iterable[tuple[FrameType, int]]) -> str:
+    """The innermost line of the user's, or else the outermost of a ready-made function."""
+    outermost = None
     for frame, number in frames:
-        file = frame.f_code.co_filename
-        if not file.startswith(_LIBRARY_FILES):
-            line = linecache.getline(file, number).strip()
-            place = f"{Path(file).name}, line {number}, in {frame.f_code.co_name}"
-            return f"{place}:\n    {line}" if line else place
-    return "the model"
+        if frame.f_code is _ENTRY:
+            break
+        if is_users(frame.f_code):
+            return describe_line(frame.f_code, number)
+        if not frame.f_code.co_filename.startswith(_LANGUAGE):
+            outermost = frame.f_code, number
+    return describe_line(*outermost) if outermost else "the model"
+
+
+def enter(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """Call a model's function. No line outside this call is blamed for what happens in it."""
+    return function(*args, **options)
+
+
+_ENTRY = enter.__code__
 
 
 def current_place() -> str:
@@ -71,9 +101,7 @@ def decide(value: Node) -> bool:
     path, condition = _PATH.get(), truth(value)
     if condition.op == "logical_not":
         return not decide(condition.args[0])
-    settled = path.known.get(condition, condition)
-    if settled.op in COMPARISONS:
-        settled = apply(settled.op, *[path.known.get(arg, arg) for arg in settled.args])
+    settled = substitute([condition], path.known)[0] if path.known else condition
     if settled.is_constant:
         return bool(settled.key)
     position = len(path.decisions)
@@ -110,29 +138,31 @@ def add_faults(faults: Faults) -> None:
         path.faults[message] = path.faults.get(message, ZERO) | condition
 
 
-def explore(run: Callable[[], Any], join: Callable[[Node, Any, Any], Any]) -> tuple[Any, Faults]:
+def explore(
+    run: Callable[[], Any], join: Callable[[Node, Any, Any], Any], limit: int = MAX_PATHS
+) -> tuple[Any, Faults]:
     """Run every path; `join(condition, yes, no)` merges the results of two sides."""
     outer = _PATH.get(None)
-    count = 0
+    count, limit = 0, outer.limit if outer else limit
 
     def follow(script: list[bool]) -> _Path:
         nonlocal count
         count += 1
-        path = _Path(script, dict(outer.known) if outer else {})
+        path = _Path(script, dict(outer.known) if outer else {}, limit)
         token = _PATH.set(path)
         try:
             path.result = run()
-        except (ArithmeticError, AssertionError, LookupError, UnboundLocalError, ValueError) as e:
-            if isinstance(e, ModelError):
+        except Exception as e:
+            if isinstance(e, ModelError) or not (isinstance(e, _FAULTS) or type(e) is Exception):
                 raise
             path.error = e
             path.faults[f"{type(e).__name__}: {e}\n  at {place_of(e)}"] = ONE
         finally:
             _PATH.reset(token)
-        if count > MAX_PATHS:
-            raise UntraceableError(
-                f"its conditions can go more than {MAX_PATHS} ways. Write those inside loops as "
-                "np.where(condition, a, b), or move each into a helper function of numbers"
+        if count > limit:
+            raise TooManyPathsError(
+                f"its conditions can go more than {MAX_PATHS} ways. Write those inside loops, "
+                "and masks, as np.where(condition, a, b)"
             )
         return path
 

@@ -1,5 +1,6 @@
 """One call of a user's function: traced into a graph, or run as plain Python."""
 
+import contextlib
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,14 +11,17 @@ import numpy as np
 from dmpy_core.errors import DmpyError, ModelError
 from dmpy_core.language import branching
 from dmpy_core.language.adapting import Adapter
-from dmpy_core.language.branching import Faults, UntraceableError
+from dmpy_core.language.branching import MAX_PATHS, Faults, TooManyPathsError, UntraceableError
 from dmpy_core.language.functions import blend
 from dmpy_core.language.graph import Node
+from dmpy_core.language.labels import Label
 from dmpy_core.language.returns import function_name, return_statements
-from dmpy_core.language.values import Label, nodes_of, wrap
+from dmpy_core.language.values import Condition, nodes_of, wrap
 
 # An array of nodes, of shape () for a number, or a column of text.
 type Argument = np.ndarray | Label
+# Past this many paths, a function is traced again with each `if` joined where it ends.
+_FEW_PATHS = 48
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,7 @@ def run(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
     """Call a function with arguments by name, whichever way it takes them."""
     signature = inspect.signature(function)
     bound = inspect.BoundArguments(signature, dict(arguments))  # type: ignore[arg-type]
-    return function(*bound.args, **bound.kwargs)
+    return branching.enter(function, *bound.args, **bound.kwargs)
 
 
 def result_names(function: Callable[..., Any], leading: int, count: int = 0) -> list[str | None]:
@@ -48,9 +52,10 @@ def result_names(function: Callable[..., Any], leading: int, count: int = 0) -> 
     for items in return_statements(function):
         if len(items) == leading + 1 and isinstance(others := items[-1], list):
             items = [*items[:-1], *others]
-        count = count or len(items)
+        if count and len(items) != count:
+            continue
         names |= {position: item for position, item in enumerate(items) if isinstance(item, str)}
-    return [names.get(position) for position in range(max([count, *(p + 1 for p in names)]))]
+    return [names.get(position) for position in range(max([count, leading, *(p + 1 for p in names)]))]
 
 
 def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -> Callable:
@@ -75,17 +80,38 @@ def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -
     return split
 
 
+def _traced(argument: Argument) -> Any:
+    is_truth = not isinstance(argument, Label) and argument.ndim == 0 and argument.item().is_truth
+    return Condition(argument.item()) if is_truth else wrap(argument)
+
+
 def trace_call(
     function: Callable[..., Any], arguments: Mapping[str, Argument], leading: int, is_vector: bool
 ) -> Call:
     name = function_name(function)
     split = split_results(function, leading, is_vector)
-    adapted = Adapter().adapt(function)
     bind = inspect.signature(function)
 
-    def one_path() -> list[np.ndarray]:
-        fresh = inspect.BoundArguments(bind, {k: wrap(v) for k, v in arguments.items()})  # type: ignore[arg-type]
-        return [nodes_of(item) for item in split(adapted(*fresh.args, **fresh.kwargs))]
+    def explore(join_early: bool, limit: int) -> tuple[list[np.ndarray], Faults]:
+        adapted = Adapter(join_early).adapt(function)
+
+        def one_path() -> list[np.ndarray]:
+            fresh = inspect.BoundArguments(bind, {k: _traced(v) for k, v in arguments.items()})  # type: ignore[arg-type]
+            returned = branching.enter(adapted, *fresh.args, **fresh.kwargs)
+            return [nodes_of(item) for item in split(returned)]
+
+        return branching.explore(one_path, join, limit)
+
+    def explore_quickly() -> tuple[list[np.ndarray], Faults]:
+        with contextlib.suppress(TooManyPathsError):
+            return explore(False, _FEW_PATHS)
+        try:
+            return explore(True, MAX_PATHS)
+        except TooManyPathsError:
+            raise
+        except (Exception, UntraceableError):
+            # Joining turns constants into traced values, which cannot be a loop's length.
+            return explore(False, MAX_PATHS)
 
     def join(condition: Node, yes: list[np.ndarray], no: list[np.ndarray]) -> list[np.ndarray]:
         shapes = [[item.shape for item in side] for side in (yes, no)]
@@ -98,12 +124,13 @@ def trace_call(
         return [np.array(either(a, b), dtype=object) for a, b in zip(yes, no, strict=True)]
 
     try:
-        results, faults = branching.explore(one_path, join)
+        results, faults = explore_quickly()
     except DmpyError:
         raise
     except UntraceableError as error:
-        place = branching.place_of(error)
-        raise ModelError(f"{name} cannot be compiled: {error}.\n  at {place}") from None
+        place = "" if isinstance(error, TooManyPathsError) else branching.place_of(error)
+        problem = f"{name} cannot be compiled: {str(error).rstrip('.')}."
+        raise ModelError(f"{problem}\n  at {place}" if place else problem) from None
     except Exception as error:
         place = branching.place_of(error)
         raise ModelError(

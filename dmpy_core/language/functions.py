@@ -248,7 +248,7 @@ COMPOSITES: dict[str, Callable[..., Node]] = {
     "exp2": lambda x: exp(x * math.log(2)),
     "log2": lambda x: log(x) / math.log(2),
     "log10": lambda x: log(x) / math.log(10),
-    "logaddexp": lambda a, b: logsumexp([a, b]),
+    "logaddexp": lambda a, b: where(is_finite(a + b), logsumexp([a, b]), maximum(a, b)),
     "hypot": lambda a, b: sqrt(a * a + b * b),
     "sinh": lambda x: (apply("expm1", x) - apply("expm1", -x)) / 2,
     "cosh": lambda x: (exp(x) + exp(-x)) / 2,

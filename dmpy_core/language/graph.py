@@ -6,6 +6,7 @@ expressions are one object, so `is` compares graphs and common terms are compute
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
@@ -99,6 +100,7 @@ class Node:
 type Operand = Node | float
 
 _NODES: WeakValueDictionary[tuple, Node] = WeakValueDictionary()
+_INTERNING = threading.RLock()
 
 
 def intern(op: str, args: tuple[Node, ...] = (), key: Any = None) -> Node:
@@ -108,7 +110,8 @@ def intern(op: str, args: tuple[Node, ...] = (), key: Any = None) -> Node:
     if found is None:
         found = Node()
         found.op, found.args, found.key = op, args, key
-        found = _NODES.setdefault(identity, found)
+        with _INTERNING:
+            found = _NODES.setdefault(identity, found)
     return found
 
 

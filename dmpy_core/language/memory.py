@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+import pandas as pd
 
 from dmpy_core.errors import DataError, ModelError
 from dmpy_core.language.functions import is_present
@@ -57,10 +58,10 @@ class Memory:
         for name in ("run", "session", "block"):
             if not self._trials.has(name):
                 continue
-            values = self._trials.column(name).iloc[self._trials.rows].to_numpy()
-            subject = np.repeat(np.arange(len(self._trials.counts)), self._trials.counts)
-            changes = (values[1:] != values[:-1]) & (subject[1:] == subject[:-1])
-            if (changes & (values[1:] == values[1:])).any():
+            codes = pd.factorize(self._trials.column(name))[0][self._trials.rows]
+            known = np.where(codes < 0, np.nan, codes)
+            starts = self._trials.starts
+            if (np.fmin.reduceat(known, starts) < np.fmax.reduceat(known, starts)).any():
                 raise DataError(
                     f"Subjects have more than one {name}, and the model {self._model.name} does "
                     f"not say what happens between them. Give reset_on=[{name!r}] to start afresh "

@@ -1,6 +1,5 @@
 """The first trials of a model, with its functions run as plain Python."""
 
-import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,11 +10,12 @@ from dmpy_core.errors import ModelError
 from dmpy_core.language.calls import Argument, Call, run, split_results
 from dmpy_core.language.graph import Node, compute, leaf
 from dmpy_core.language.inputs import Trials
+from dmpy_core.language.labels import Label
 from dmpy_core.language.returns import function_name
 from dmpy_core.language.traced import TracedModel
-from dmpy_core.language.values import Label, Real, Whole, wrap
+from dmpy_core.language.values import Real, Truth, Whole, wrap
 
-_CHECKED_TRIALS = 6
+_CHECKED_TRIALS = 12
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ def _plain(argument: Argument, values: dict[Node, Any]) -> Any:
     numbers = [float(number) for number in compute(_nodes(argument), values)]
     if isinstance(argument, Label):
         return argument.labels[int(numbers[0])] if numbers[0] >= 0 else Real(np.nan)
+    if argument.ndim == 0 and argument.item().is_truth:
+        return Truth(numbers[0])
     if argument.ndim == 0 and argument.item().op == "column" and numbers[0].is_integer():
         return Whole(numbers[0])
     return wrap(np.reshape(numbers, argument.shape))
@@ -79,17 +81,16 @@ def check_against_python(traced: TracedModel, trials: Trials) -> None:
         if each.role not in splitters:
             is_vector = call.leading == 1 and call.results[0].ndim > 0
             splitters[each.role] = split_results(call.function, call.leading, is_vector)
-        if any(value != value for value in each.arguments.values() if isinstance(value, float)):
-            continue
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with np.errstate(all="ignore"):
                 returned = splitters[each.role](run(call.function, each.arguments))
                 results = [np.array(np.array(item, dtype=object), dtype=float) for item in returned]
         except Exception:
             # The graph raises the same faults by itself, on every trial and with their place.
             continue
         for position, (plain, ours) in enumerate(zip(results, each.results, strict=False)):
-            if np.any(np.abs(plain - ours) > 1e-7 * (1 + np.abs(ours))):
+            is_finite = np.isfinite(plain) & np.isfinite(ours)
+            if np.any(is_finite & ~np.isclose(plain, ours, rtol=1e-7, atol=1e-7)):
                 name = call.names[position] or f"result {position + 1}"
                 raise ModelError(
                     f"{function_name(call.function)} gives {name} = {plain} at "

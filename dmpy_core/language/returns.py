@@ -20,6 +20,8 @@ def function_name(function: Callable[..., Any]) -> str:
 def return_statements(function: Callable[..., Any]) -> list[list[Returned]]:
     """What each `return` lists, in the order written."""
     function = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    if not inspect.isroutine(function):
+        function = type(function).__call__
     try:
         tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
     except (OSError, TypeError, SyntaxError):

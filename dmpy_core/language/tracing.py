@@ -14,6 +14,7 @@ from dmpy_core.language.calls import Argument, Call, result_names, trace_call
 from dmpy_core.language.functions import add_up, all_of, is_present
 from dmpy_core.language.graph import NAN, ONE, ZERO, Node, leaf, leaves, where
 from dmpy_core.language.inputs import Trials
+from dmpy_core.language.labels import Label
 from dmpy_core.language.memory import Memory, element_name, map_nodes, parameter_node
 from dmpy_core.language.model import MAX_OPTIONS, MAX_PARAMETERS, Model
 from dmpy_core.language.parameters import Parameter
@@ -22,7 +23,6 @@ from dmpy_core.language.responses import TracedResponse
 from dmpy_core.language.returns import function_name
 from dmpy_core.language.scales import order_of_magnitude, solve_magnitudes
 from dmpy_core.language.traced import TracedModel
-from dmpy_core.language.values import Label
 
 
 def trace(model: Model | TracedModel, data: pd.DataFrame | Trials) -> TracedModel:
@@ -35,7 +35,7 @@ def trace(model: Model | TracedModel, data: pd.DataFrame | Trials) -> TracedMode
         raise ModelError(f"Expected a dm.Model, found {model!r}. Wrap functions in dm.Model(...).")
     for name in model.responses:
         trials.column(name)
-    _check_coding(model, trials)
+    check_coding(model, trials)
     traced = _Tracer(model, trials).traced()
     traced.check_responses(trials)
     check_against_python(traced, trials)
@@ -124,6 +124,7 @@ class _Tracer:
             checks={m: c for r in responses for m, c in r.impossible_prediction().items()},
             source=_source(call.function for call, _ in self.calls.values()),
             description=model.description,
+            outcome=self.outcome,
             calls=self.calls,
         )
 
@@ -147,6 +148,9 @@ class _Tracer:
         if name not in self.model.responses and (labels := self.trials.labels(name)):
             self.labels[name] = labels
             return Label(data_leaf(name), name, labels)
+        is_flag = self.trials.column(name).dtype == bool
+        if is_flag and name != self.outcome and name not in self.model.responses:
+            return _scalar(data_leaf(name) > 0)
         return _scalar(data_leaf(name))
 
     def _arguments(self, function: Callable[..., Any], given: Mapping[int, Argument]) -> dict:
@@ -155,6 +159,8 @@ class _Tracer:
         for position, (argument, name) in enumerate(self.model.arguments(function).items()):
             if position in given:
                 found[argument] = given[position]
+            elif argument in getattr(function, "keywords", ()) and name not in self.declared:
+                continue  # set by functools.partial, so a column of that name is not meant
             elif self._is_known(name) or declared[argument].default is inspect.Parameter.empty:
                 found[argument] = self._find(name, function_name(function))
         return found
@@ -328,7 +334,7 @@ def _source(functions: Iterable[Callable[..., Any]]) -> str:
     return "\n\n".join(texts)
 
 
-def _check_coding(model: Model, trials: Trials) -> None:
+def check_coding(model: Model, trials: Trials) -> None:
     for name, coding in model.coding.items():
         values = trials.numbers(name)
         if isinstance(coding, tuple):

@@ -6,13 +6,13 @@ for a number not yet known, and records what is done to it. `Array` holds either
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import operator
+from collections.abc import Callable
 from functools import partial, reduce
 from typing import Any, NoReturn
 
 import numpy as np
 
-from dmpy_core.errors import did_you_mean, listing
 from dmpy_core.language import branching, functions, graph
 from dmpy_core.language.branching import UntraceableError
 from dmpy_core.language.derivatives import PRIMITIVES
@@ -20,30 +20,33 @@ from dmpy_core.language.graph import Node
 
 _OPERATORS = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power",
-    "floordiv": "floor_divide", "mod": "remainder", "and": "logical_and", "or": "logical_or",
-    "xor": "logical_xor",
+    "floordiv": "floor_divide", "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or",
+    "xor": "bitwise_xor",
 }  # fmt: skip
 _METHODS = {
     "__lt__": "less", "__le__": "less_equal", "__gt__": "greater", "__ge__": "greater_equal",
     "__eq__": "equal", "__ne__": "not_equal", "__neg__": "negative", "__pos__": "positive",
-    "__abs__": "absolute", "__invert__": "logical_not", "abs": "absolute", "sigmoid": "expit",
+    "__abs__": "absolute", "__invert__": "invert", "abs": "absolute", "sigmoid": "expit",
     "conjugate": "positive",
     **{name: name for name in (
         "exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "sqrt", "tanh", "sin", "cos",
         "tan", "sinh", "cosh", "arctan", "floor", "ceil", "trunc", "sign",
     )},
 }  # fmt: skip
-_LOGICAL = {"invert": "logical_not", "bitwise_and": "logical_and", "bitwise_or": "logical_or"}
+_BITWISE: dict[str, tuple[str, Callable[..., int]]] = {
+    "bitwise_and": ("logical_and", operator.and_), "bitwise_or": ("logical_or", operator.or_),
+    "bitwise_xor": ("logical_xor", operator.xor), "invert": ("logical_not", operator.invert),
+}  # fmt: skip
+_TESTS = graph.COMPARISONS | graph.LOGIC
+_TESTS |= {"greater", "greater_equal", "logical_xor", "isnan", "isinf", "isfinite"}
 
 # NumPy functions that need more than ufuncs; `array_functions` fills it.
 ARRAY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 def as_node(value: Any) -> Node:
-    if isinstance(value, Label):
-        value.refuse()
     if isinstance(value, Value):
-        return value.node
+        return value.number()
     if isinstance(value, np.ndarray) and value.size == 1:
         return as_node(value.item())
     if not isinstance(value, int | float | np.number | np.bool_):
@@ -76,18 +79,52 @@ def nodes_of(value: Any) -> np.ndarray:
     return np.array(np.frompyfunc(as_node, 1, 1)(np.array(value, dtype=object)), dtype=object)
 
 
+def is_boolean(value: Any) -> bool:
+    return isinstance(value, Condition | Truth | bool | np.bool_)
+
+
+def _as_boolean(built: Node) -> Any:
+    return Truth(built.key) if built.is_constant else Condition(built)
+
+
+def choose(condition: Node, yes: Any, no: Any, build: Callable[..., Node] = graph.where) -> Any:
+    """One of two numbers, which is a truth value if both are."""
+    chosen = build(condition, as_node(yes), as_node(no))
+    return _as_boolean(chosen) if is_boolean(yes) and is_boolean(no) else wrap(chosen)
+
+
+def _bitwise(op: str, operands: tuple) -> Any:
+    logical, on_integers = _BITWISE[op]
+    numbers = [as_node(each) for each in operands if not is_boolean(each)]
+    is_wide = functions.any_of((x * x > x) | (x * x < x) for x in numbers)
+    if not any(isinstance(each, Value) for each in operands):
+        if is_wide is graph.ONE:
+            return Whole(on_integers(*[int(wrap(each).__index__()) for each in operands]))
+    elif is_wide is not graph.ZERO:
+        message = "&, |, ^ and ~ take only 0 and 1 here. Use and, or, not, // or %"
+        branching.add_faults({f"{message}\n  at {branching.current_place()}": is_wide})
+    result = elementwise(logical, *operands)
+    return result * 1 if numbers and op != "invert" else result
+
+
 def elementwise(op: str, *operands: Any) -> Any:
     """A ufunc, by name, of numbers, traced values or arrays of them."""
-    op = _LOGICAL.get(op, op)
     if any(isinstance(operand, np.ndarray | list | tuple | range) for operand in operands):
         arrays = [np.array(operand, dtype=object) for operand in operands]
         return wrap(np.frompyfunc(partial(elementwise, op), len(arrays), 1)(*arrays))
+    if op in _BITWISE:
+        return _bitwise(op, operands)
+    if op == "where":
+        condition = graph.truth(as_node(operands[0]))
+        if condition.is_constant:
+            return wrap(operands[1] if condition.key else operands[2])
+        return choose(condition, *operands[1:])
     if any(isinstance(operand, Value) for operand in operands):
         if op not in functions.COMPOSITES and op not in PRIMITIVES:
             raise UntraceableError(f"{op} is not among the functions that a model can use")
         build = functions.COMPOSITES.get(op) or partial(graph.apply, op)
         built = build(*map(as_node, operands))
-        return Truth(built.key) if built.is_constant and op in graph.LOGIC else wrap(built)
+        return _as_boolean(built) if op in _TESTS else wrap(built)
     with np.errstate(all="ignore"):
         result = graph.numeric(op)(*map(float, operands))
     if result.dtype == bool:
@@ -108,6 +145,9 @@ def reduction(op: str, array: Any, axis: int | None = None, keepdims: bool = Fal
 
 
 class _TensorMethods:
+    # The array and the key from which indexing took this, for Theano's `set_subtensor`.
+    origin: tuple[Array, Any] | None = None
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         (target,) = options.pop("out", None) or (None,)
         if options.pop("where", True) is not True:
@@ -117,6 +157,8 @@ class _TensorMethods:
         elif method == "reduce":
             axis, keepdims = options.get("axis", 0), options.get("keepdims", False)
             result = reduction(ufunc.__name__, inputs[0], axis, keepdims)
+            if isinstance(initial := options.get("initial"), Value | int | float):
+                result = elementwise(ufunc.__name__, initial, result)
         elif method == "at":
             raise UntraceableError(f"write {ufunc.__name__}.at as a loop")
         else:
@@ -135,6 +177,9 @@ class _TensorMethods:
 
     def __round__(self, decimals: int | None = None) -> Any:
         return self.round(decimals or 0)
+
+    def __divmod__(self, other: Any) -> tuple[Any, Any]:
+        return elementwise("floor_divide", self, other), elementwise("remainder", self, other)
 
     def round(self, decimals: int = 0, out: None = None) -> Any:
         return elementwise("rint", elementwise("multiply", self, 10.0**decimals)) / 10.0**decimals
@@ -174,6 +219,11 @@ class _Scalar(_TensorMethods):
     def _itself(self, *args: Any, **options: Any) -> Any:
         return self
 
+    def _twin(self) -> Any:
+        twin = object.__new__(type(self)) if isinstance(self, Value) else type(self)(self)  # type: ignore[call-arg]
+        vars(twin).update(vars(self))
+        return twin
+
     copy = item = sum = mean = max = min = __copy__ = __deepcopy__ = _itself
 
 
@@ -200,6 +250,9 @@ class Value(_Scalar):
 
     def __init__(self, node: Node) -> None:
         self.node = node
+
+    def number(self) -> Node:
+        return self.node
 
     def __bool__(self) -> bool:
         return branching.decide(as_node(self))
@@ -228,32 +281,8 @@ class Value(_Scalar):
         return repr(self)
 
 
-class Label(Value):
-    """A column of text, held as positions among its labels. It can only be compared."""
-
-    def __init__(self, node: Node, name: str, labels: Sequence[str]) -> None:
-        self.node, self.name, self.labels = node, name, labels
-
-    def refuse(self) -> NoReturn:
-        raise UntraceableError(
-            f"the column {self.name!r} holds text ({listing(self.labels)}). Compare it, as in "
-            f"{self.name} == {self.labels[0]!r}, or recode it to numbers"
-        )
-
-    def __eq__(self, other: object) -> Any:
-        if not isinstance(other, str):
-            self.refuse()
-        if other not in self.labels:
-            raise UntraceableError(
-                f"the column {self.name!r} never holds {other!r}, only {listing(self.labels)}."
-                + did_you_mean(other, self.labels)
-            )
-        return Value(graph.equal(self.node, self.labels.index(other)))
-
-    def __ne__(self, other: object) -> Any:
-        return ~(self == other)
-
-    __hash__ = Value.__hash__
+class Condition(Value):
+    """A traced truth value. An array of them is a mask, where one of 0s and 1s is of indices."""
 
 
 class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
@@ -264,21 +293,28 @@ class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
     def __getitem__(self, key: Any) -> Any:
         parts = key if isinstance(key, tuple) else (key,)
         if (picks := self._picks(parts)) is None:
-            return wrap(super().__getitem__(self._settled(parts)))
-        return wrap(np.frompyfunc(self._element, self.ndim, 1)(*picks))
+            part = wrap(super().__getitem__(self._settled(parts)))
+        else:
+            part = wrap(np.frompyfunc(self._element, self.ndim, 1)(*picks))
+        if isinstance(part, _TensorMethods):
+            part = part._twin() if isinstance(part, _Scalar) else part
+            part.origin = self, key
+        return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
         parts = key if isinstance(key, tuple) else (key,)
-        elements = self.view(np.ndarray)
-        if (picks := self._picks(parts)) is None:
-            elements[self._settled(parts)] = wrap(value)
-            return
-        for *indices, new in np.broadcast(*picks, np.array(wrap(value), dtype=object)):
-            masks = [self._matches(index, axis) for axis, index in enumerate(indices)]
-            for position in np.ndindex(self.shape):
-                chosen = functions.all_of(mask[i] for mask, i in zip(masks, position, strict=True))
-                old = as_node(elements[position])
-                elements[position] = wrap(graph.where(chosen, as_node(new), old))
+        elements, value = self.view(np.ndarray), wrap(value)
+        is_whole_mask = isinstance(key, Array) and key.shape == self.shape and _is_mask(key)
+        if is_whole_mask and isinstance(value, _Scalar):
+            elements[...] = elementwise("where", key, value, self)
+        elif (picks := self._picks(parts)) is None:
+            elements[self._settled(parts)] = value
+        else:
+            for *indices, new in np.broadcast(*picks, np.array(value, dtype=object)):
+                masks = [self._matches(index, axis) for axis, index in enumerate(indices)]
+                for position in np.ndindex(self.shape):
+                    chosen = functions.all_of(m[i] for m, i in zip(masks, position, strict=True))
+                    elements[position] = choose(chosen, new, elements[position])
 
     def _picks(self, parts: tuple) -> list[np.ndarray] | None:
         """The indices, where they pick single elements and some are traced."""
@@ -294,9 +330,13 @@ class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
         """Plain indices. Branching on a traced one keeps a row a view, as it is in NumPy."""
         settled: list[Any] = []
         for axis, part in enumerate(parts):
+            spans = any(other is None or other is Ellipsis for other in parts)
+            length = max(self.shape) if spans or axis >= self.ndim else self.shape[axis]
             if isinstance(part, Value):
-                spans = any(other is None or other is Ellipsis for other in parts)
-                part = branching.decide_index(as_node(part), None if spans else self.shape[axis])
+                part = branching.decide_index(as_node(part), length)
+            elif isinstance(part, slice):
+                ends = (part.start, part.stop, part.step)
+                part = slice(*[_settled_end(end, length) for end in ends])
             elif isinstance(part, Real):
                 part = part.__index__()
             elif isinstance(part, list | np.ndarray):
@@ -318,7 +358,7 @@ class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
         )
         return matches
 
-    def _element(self, *indices: Any) -> Node:
+    def _element(self, *indices: Any) -> Any:
         elements: Any = nodes_of(self)
         for axis, index in reversed(list(enumerate(indices))):
             self._matches(index, axis)
@@ -328,7 +368,7 @@ class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
                 elements = np.array(taken, dtype=object).reshape(self.shape[:axis])
             else:
                 elements = elements[..., wrap(index).__index__()]
-        return elements.item()
+        return _as_boolean(elements.item()) if _is_mask(self) else elements.item()
 
     def __iter__(self) -> Any:
         return (self[position] for position in range(len(self)))
@@ -348,10 +388,9 @@ class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
         return np.mean(self, axis, keepdims=keepdims)
 
 
-def _is_mask(indices: np.ndarray) -> bool:
-    def is_truth(index: Any) -> bool:
-        if isinstance(index, Value):
-            return index.node.is_truth
-        return isinstance(index, Truth | bool | np.bool_)
+def _settled_end(end: Any, length: int) -> Any:
+    return branching.decide_index(as_node(end), length + 1) if isinstance(end, Value) else end
 
-    return indices.ndim > 0 and indices.size > 0 and all(map(is_truth, indices.flat))
+
+def _is_mask(indices: np.ndarray) -> bool:
+    return indices.ndim > 0 and indices.size > 0 and all(map(is_boolean, indices.flat))
