@@ -14,7 +14,7 @@ from dmpy_core.observation import softmax_over, with_lapses
 type Vector = np.ndarray
 type Results = tuple[Any, ...]
 
-LAPSE = dm.Parameter(0, 1, prior="Beta(1, 5)", group_mean="Normal(-2.5, 1.5)")
+LAPSE = dm.Parameter(0, 1, prior="Beta(1.2, 5)", group_mean="Normal(-2.5, 1.5)")
 _TEN_RULES = "Source: Wilson and Collins (2019), eLife 8, e49547."
 
 
@@ -27,8 +27,8 @@ def choose_by_value(q: Vector, beta: float) -> Vector:
     return softmax_over(beta * q)
 
 
-def ignore_outcome(o: float, t: int, offered: Vector) -> Vector:
-    # The state is there only to bring the number of options from the data.
+def learn_nothing(o: float, t: int, offered: Vector) -> Vector:
+    # The state only brings the number of options from the data.
     return offered
 
 
@@ -38,7 +38,7 @@ def choose_with_bias(offered: Vector, bias: float) -> Vector:
 
 
 biased_random = dm.Model(
-    ignore_outcome,
+    learn_nothing,
     choose_with_bias,
     states={"offered": dm.PerOption(1)},
     parameters={"bias": dm.Parameter(0, 1)},
