@@ -9,7 +9,7 @@ import numpy as np
 
 from dmpy_core.errors import ConfigError, DataError, did_you_mean, listing
 from dmpy_core.language.functions import take
-from dmpy_core.language.graph import Node, equal, where
+from dmpy_core.language.graph import Node, equal, node, where
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import MAX_OPTIONS
 from dmpy_core.language.tracing import data_leaf
@@ -134,8 +134,11 @@ class _PlannedBandit(_Bandit):
         self.every = every
         super().__init__(len(self.levels), sd, outcomes)
 
+    def _levels(self) -> list[Node]:
+        return super()._levels() if self.every else [node(level) for level in self.levels]
+
     def schedule(self, trials: Trials, seed: int) -> dict[str, np.ndarray]:
-        turns = np.zeros(len(trials.rows), dtype=int)
+        turns: Any = np.intp(0)
         if self.every:
             turns = trials.values(("trial", *_run_columns(trials)), {}).astype(int) // self.every
         lacking = {}

@@ -13,6 +13,7 @@ from dmpy_core.engine.evaluation import parameter_matrix
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced import TracedModel
+from dmpy_core.simulation.setting import ungrouped
 from dmpy_core.simulation.task import check_size
 
 
@@ -30,7 +31,11 @@ def is_fit(parameters: Any) -> bool:
 
 def given_values(parameters: Any, draw: int | None = None) -> dict[str, Any] | pd.DataFrame:
     if is_fit(parameters):
-        return given_values(parameters.parameter_values(draw=draw))
+        values = parameters.parameter_values(draw=draw)
+        if isinstance(values, Mapping):
+            # Effects within subjects give a value for each row of the fit's own data.
+            return {name: pd.Series(x, parameters.data.index) for name, x in values.items()}
+        return given_values(values)
     if draw is not None:
         raise ConfigError("`draw` picks a posterior draw, so `parameters` must be a fit.")
     if isinstance(parameters, pd.DataFrame):
@@ -112,9 +117,10 @@ def expand_lists(trials: Trials, given: dict[str, Any], grid: bool) -> tuple[Tri
 def _each_row(name: str, value: Any, trials: Trials) -> np.ndarray:
     """A column's name, an array or a Series, as a value for each row in the design's order."""
     if isinstance(value, str):
-        return trials.numbers(value)[np.argsort(trials.rows)]
+        return ungrouped(trials, trials.numbers(value))
     if isinstance(value, pd.Series) and not value.index.equals(trials.frame.index):
-        if not (value.index.is_unique and trials.subjects.isin(value.index).all()):
+        is_labelled = value.index.is_unique and not isinstance(value.index, pd.RangeIndex)
+        if not (is_labelled and trials.subjects.isin(value.index).all()):
             raise ConfigError(
                 f"{name!r} is a Series, so it needs the design's index (a value per row) or the "
                 "subjects as its index. For one simulation per value, give a list."
@@ -128,9 +134,7 @@ def _each_row(name: str, value: Any, trials: Trials) -> np.ndarray:
 
 def checked_values(traced: TracedModel, trials: Trials, given: dict | pd.DataFrame) -> Values:
     if isinstance(given, pd.DataFrame):
-        if given.index.is_unique or not given.index.equals(pd.Index(trials.column("subject"))):
-            return Values(parameter_matrix(traced, trials.subjects, given), {})
-        given = {name: given[name].to_numpy() for name in traced.parameters if name in given}
+        return Values(parameter_matrix(traced, trials.subjects, given), {})
     varying = {
         name: _each_row(name, value, trials)[trials.rows]
         for name, value in given.items()
@@ -140,14 +144,13 @@ def checked_values(traced: TracedModel, trials: Trials, given: dict | pd.DataFra
         if name in traced.parameters:
             bounds = traced.parameters[name].bounds
             is_wrong = ~((values >= bounds.lower) & (values <= bounds.upper) & np.isfinite(values))
+            rule = f"outside its bounds of {bounds.lower:g} to {bounds.upper:g}"
+        elif name in traced.fixed:
+            is_wrong = values != traced.fixed[name]
+            rule = f"but the model fixes it at {traced.fixed[name]:g}"
         else:
-            is_wrong = (values != traced.fixed[name]) if name in traced.fixed else np.zeros(1, bool)
+            continue
         if is_wrong.any():
-            rule = (
-                f"outside its bounds of {bounds.lower:g} to {bounds.upper:g}"
-                if name in traced.parameters
-                else f"but the model fixes it at {traced.fixed[name]:g}"
-            )
             place = trials.place(int(is_wrong.argmax()))
             raise ConfigError(f"{name!r} is {values[is_wrong][0]:g} at {place}, {rule}.")
     firsts = {name: values[0] for name, values in varying.items()}

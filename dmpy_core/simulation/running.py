@@ -11,7 +11,7 @@ from dmpy_core.engine.kernel import Kernel
 from dmpy_core.errors import DataError, listing
 from dmpy_core.language.graph import leaf, leaves
 from dmpy_core.simulation.noise import generators, seed_words
-from dmpy_core.simulation.setting import Setting, not_supplied
+from dmpy_core.simulation.setting import Setting, not_supplied, ungrouped
 from dmpy_core.simulation.step import PROBLEM, build_step, check_starts
 from dmpy_core.simulation.stepwise import PythonTask, StaleColumn, run_stepwise
 from dmpy_core.simulation.task import Task
@@ -62,10 +62,7 @@ class Simulator:
             if values.dtype == object and not any(isinstance(x, str) for x in values.flat):
                 with contextlib.suppress(TypeError, ValueError):
                     columns[name] = values.astype(float)
-        if (self.trials.rows[1:] > self.trials.rows[:-1]).all():
-            return columns
-        order = np.argsort(self.trials.rows)
-        return {name: values[:, order] for name, values in columns.items()}
+        return {name: ungrouped(self.trials, values) for name, values in columns.items()}
 
     def _run(
         self, points: np.ndarray, seed: int, first: int, blank: set[str]
@@ -87,6 +84,8 @@ class Simulator:
             codes = results.pop(PROBLEM)
             if codes.any():
                 self._refuse(_by_row(codes, counts), start, points)
+            if len(counts) == len(labels):
+                return {name: _by_row(values, counts) for name, values in results.items()}
             for name, values in results.items():
                 if name not in columns:
                     shape = (replicates, len(trials.rows))

@@ -1,6 +1,7 @@
 """Fits a model, a design and a task together, and settles which columns are simulated."""
 
 import inspect
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -15,9 +16,15 @@ from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model, PerOption
 from dmpy_core.language.traced import TracedModel, TracedResponse
 from dmpy_core.language.tracing import data_leaf, trace
-from dmpy_core.simulation.task import FORGONE, OutcomeColumns, Recorded, Task
+from dmpy_core.simulation.task import OutcomeColumns, Recorded, Task
 
 type AnyTask = Task | Callable[..., Any] | None
+
+# What only the learning function reads may be a condition or feedback. Its name has to tell; a
+# number at the end marks an option's own column, which no choice changes.
+_FEEDBACK = re.compile(
+    r"(?i)(^|[\W_])(outcome|reward|feedback|gain|loss|forgone|state)(?!\w*_\d+$)"
+)
 
 
 @dataclass(frozen=True)
@@ -33,13 +40,22 @@ class Setting:
     awaited: frozenset[str]
 
 
+def ungrouped(trials: Trials, values: np.ndarray) -> np.ndarray:
+    """Values whose last axis is in grouped order, in the order of the design's rows."""
+    if (trials.rows[1:] > trials.rows[:-1]).all():
+        return values
+    ordered = np.empty_like(values)
+    ordered[..., trials.rows] = values
+    return ordered
+
+
 def with_columns(trials: Trials, columns: Mapping[str, Any]) -> Trials:
     """`trials` with more columns, each a constant or in grouped order."""
     if not columns:
         return trials
-    order = np.argsort(trials.rows) if any(map(np.ndim, columns.values())) else None
-    added = {name: x[order] if np.ndim(x) else x for name, x in columns.items()}
-    return replace(trials, frame=trials.frame.assign(**added))
+    added = {name: ungrouped(trials, x) if np.ndim(x) else x for name, x in columns.items()}
+    frame = pd.DataFrame(dict(trials.frame.items()) | added, trials.frame.index, copy=False)
+    return replace(trials, frame=frame)
 
 
 def names_read(roots: Collection[Node], kind: str = "data") -> set[str]:
@@ -55,6 +71,7 @@ def settle(
 ) -> Setting:
     if not isinstance(model, Model | TracedModel):
         raise ModelError(f"Expected a dm.Model, found {model!r}. Wrap functions in dm.Model(...).")
+    keep = [keep] if isinstance(keep, str) else keep
     task = _chosen_task(model, trials, task)
     if isinstance(task, Task):
         trials = with_columns(trials, task.schedule(trials, seed))
@@ -69,6 +86,8 @@ def settle(
     recorded = frozenset(r.name for r in traced.responses if _is_recorded(r, trials))
     read = set(traced.data_columns) - {response.name for response in traced.responses}
     awaited = {name for name in read if not trials.has(name)}
+    if traced.outcome in read - awaited and trials.column(traced.outcome).isna().all():
+        awaited.add(traced.outcome)
     if not isinstance(task, Recorded):
         awaited |= _belonging_to_choices(traced, bool(recorded)) - set(keep)
     if task is None and awaited:
@@ -88,9 +107,9 @@ def not_supplied(
             "outcome_1, ... with what each option would give. If the outcomes did not depend on "
             "the responses, give task=dm.tasks.recorded."
         )
-    if not trials.has(name):
+    if not trials.has(name) or trials.column(name).isna().all():
         return DataError(
-            f"The model {traced.name} reads {name!r}, which is not in the design "
+            f"The model {traced.name} reads {name!r}, which is empty or not in the design "
             f"({listing(trials.names, 30)}) and which no task gives. Add the column, or give a "
             "`task` that returns it."
         )
@@ -190,6 +209,6 @@ def _belonging_to_choices(traced: TracedModel, has_responses: bool) -> set[str]:
     names = {traced.outcome} if _learns_from_responses(traced) else set()
     if has_responses:
         first, *later = (names_read(prediction_nodes(r)) for r in traced.responses)
-        conventional = {"state", FORGONE}.intersection(traced.data_columns if names else ())
-        names |= conventional.union(*later) - first
+        feedback = {name for name in traced.data_columns if names and _FEEDBACK.search(name)}
+        names |= feedback.union(*later) - first
     return names - {response.name for response in traced.responses}

@@ -22,7 +22,8 @@ from dmpy_core.simulation.parameters import (
     with_subjects,
 )
 from dmpy_core.simulation.running import Simulator
-from dmpy_core.simulation.setting import AnyTask, Setting, settle
+from dmpy_core.simulation.setting import AnyTask, Setting, settle, ungrouped
+from dmpy_core.simulation.step import trajectory_names
 from dmpy_core.simulation.task import check_size, whole_number
 
 
@@ -153,19 +154,18 @@ def _table(
     setting: Setting, columns: dict[str, np.ndarray], values: Values, trajectories: bool
 ) -> pd.DataFrame:
     traced, trials = setting.traced, setting.trials
-    outputs = {name: columns.pop(name) for name in traced.outputs if trajectories}
+    names = trajectory_names(traced)
+    outputs = {name: columns.pop(name) for name in names if trajectories}
     for response in traced.responses:
         if response.options and not np.isnan(columns[response.name]).any():
             columns[response.name] = columns[response.name].astype(int)
     table = _with_simulated(setting, columns)
-    if all(name in trials.frame for name in traced.outputs):
+    if all(name in trials.frame for name in names):
         # The design is a trial table, whose states and predictions are another run's.
-        table = {name: x for name, x in table.items() if name not in traced.outputs}
-    is_grouped = (trials.rows[1:] > trials.rows[:-1]).all()
-    order = slice(None) if is_grouped else np.argsort(trials.rows)
+        table = {name: x for name, x in table.items() if name not in names}
     for name, row in zip(traced.parameters, values.matrix, strict=True):
         each = values.by_row[name] if name in values.by_row else np.repeat(row, trials.counts)
-        table[name] = each[order]
+        table[name] = ungrouped(trials, each)
     for name in outputs.keys() & table.keys():
         renamed = f"data_{name}"
         while renamed in table:

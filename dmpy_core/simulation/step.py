@@ -49,6 +49,12 @@ class Step:
         return results, [carry._replace(next=next(closed)) for carry in self.carries]
 
 
+def trajectory_names(traced: TracedModel) -> list[str]:
+    """The trial table's names. One that a fit or the true values need gets `model_` in front."""
+    taken = {*traced.data_columns, *traced.parameters, traced.outcome, "subject", "scored"}
+    return [f"model_{name}" if name in taken else name for name in traced.outputs]
+
+
 def build_step(setting: Setting, by_row: Sequence[str], trajectories: bool) -> Step:
     traced, task, noise = setting.traced, setting.task, Noise()
     answered = _answered(traced, task) if isinstance(task, Task) else []
@@ -73,7 +79,8 @@ def build_step(setting: Setting, by_row: Sequence[str], trajectories: bool) -> S
         code = where(problem, number, code)
     results = {PROBLEM: code}
     if trajectories:
-        results |= {**traced.table, "log_lik": where(traced.is_scored, traced.log_lik, NAN)}
+        table = [*traced.table.values(), where(traced.is_scored, traced.log_lik, NAN)]
+        results |= zip(trajectory_names(traced), table, strict=True)
     points = point_leaves(WORDS + len(traced.parameters))
     meaning = {
         each: leaf("column", ("parameter", each.key)) if each.key in by_row else point

@@ -1,6 +1,7 @@
 """Runs a step with NumPy, trial by trial and all lanes at once, so that Python can take part."""
 
 import copy
+import random
 from collections.abc import Callable, Mapping
 from types import CellType, FunctionType, ModuleType
 from typing import Any
@@ -26,9 +27,7 @@ class _Row(dict[str, Any]):
             return self[found]
         hint = did_you_mean(name, self)
         if f"recorded_{name}" in self:
-            hint = (
-                f" The real subject's is 'recorded_{name}'; simulated responses are passed apart."
-            )
+            hint = f" The real subject's is 'recorded_{name}'; simulated ones are in `responses`."
         raise KeyError(f"The row has no {name!r}, only {listing(self, 30)}.{hint}")
 
     def __getattr__(self, name: str) -> Any:
@@ -38,20 +37,25 @@ class _Row(dict[str, Any]):
             raise AttributeError(*error.args) from None
 
 
-def copied(task: Any) -> Any:
+def copied(task: Any, memo: dict[int, Any]) -> Any:
     """A task with state of its own. `deepcopy` would share what a function closes over."""
+    # Copies of a generator would give every subject the same random numbers.
+    shared = ModuleType | np.random.Generator | np.random.RandomState | random.Random
+    if id(task) in memo or isinstance(task, shared):
+        return memo.setdefault(id(task), task)
     if not isinstance(task, FunctionType):
-        return copy.deepcopy(task)
-    cells = tuple(CellType() for _ in task.__closure__ or ())
-    fresh = FunctionType(task.__code__, task.__globals__, task.__name__, None, cells)
-    held = [cell.cell_contents for cell in task.__closure__ or ()]
-    memo: dict[int, Any] = {id(each): each for each in held if isinstance(each, ModuleType)}
+        for held in getattr(getattr(task, "__self__", task), "__dict__", {}).values():
+            if isinstance(held, shared) or (isinstance(held, FunctionType) and held.__closure__):
+                copied(held, memo)
+        return copy.deepcopy(task, memo)
+    cells = [CellType() for _ in task.__closure__ or ()]
+    fresh = FunctionType(task.__code__, task.__globals__, task.__name__, None, tuple(cells))
     memo[id(task)] = fresh
-    held, fresh.__defaults__, fresh.__kwdefaults__, fresh.__dict__ = copy.deepcopy(
-        [held, task.__defaults__, task.__kwdefaults__, task.__dict__], memo
-    )
-    for cell, value in zip(cells, held, strict=True):
-        cell.cell_contents = value
+    for cell, original in zip(cells, task.__closure__ or (), strict=True):
+        cell.cell_contents = copied(original.cell_contents, memo)
+    fresh.__defaults__ = tuple(copied(each, memo) for each in task.__defaults__ or ())
+    fresh.__kwdefaults__ = {k: copied(v, memo) for k, v in (task.__kwdefaults__ or {}).items()}
+    fresh.__dict__ = copy.deepcopy(task.__dict__, memo)
     return fresh
 
 
@@ -65,7 +69,13 @@ class PythonTask:
         self, setting: Setting, rngs: list[np.random.Generator], blank: set[str], length: int
     ) -> None:
         self.traced, self.trials, self.blank = setting.traced, setting.trials, blank
-        self._tasks: list[Callable[..., Any]] = [copied(setting.task) for _ in rngs]
+        try:
+            self._tasks = [copied(setting.task, {}) for _ in rngs]
+        except (TypeError, ValueError) as error:
+            raise ConfigError(
+                f"Each subject needs a copy of the task, and it cannot be copied ({error}). Keep "
+                "open files and the like in global variables."
+            ) from error
         self._rngs, self._shape = rngs, (length, len(rngs))
         self._responses = {response.name: response for response in self.traced.responses}
         hidden = [name for name in [*self._responses, self.traced.outcome] if self.trials.has(name)]
@@ -93,10 +103,11 @@ class PythonTask:
                 continue
             responses[name] = kind(given[lane])
             try:
-                returned = self._tasks[lane](row, dict(responses), self._rngs[lane])
-                for column, value in _as_columns(returned).items():
-                    row[column] = value
-                    column = self.traced.outcome if column == "outcome" else column
+                returned = _as_columns(self._tasks[lane](row, dict(responses), self._rngs[lane]))
+                row.update(returned)
+                if "outcome" in returned and self.traced.outcome not in returned:
+                    returned[self.traced.outcome] = returned.pop("outcome")
+                for column, value in returned.items():
                     self._enter(column, value, lane, values)
             except StaleColumn:
                 raise
@@ -134,7 +145,7 @@ class PythonTask:
         return float(value)
 
 
-def _as_columns(returned: Any) -> Mapping[str, Any]:
+def _as_columns(returned: Any) -> dict[str, Any]:
     if returned is None:
         return {}
     if isinstance(returned, Mapping | pd.Series):
@@ -185,4 +196,5 @@ def run_stepwise(
         carried = computed[len(step.results) :]
         if results[PROBLEM][trial, is_running].any():
             break
-    return results | (task.given if task else {})
+    given = task.given if task else {}
+    return results | {f"data_{n}" if n in step.results else n: x for n, x in given.items()}
