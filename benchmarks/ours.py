@@ -108,7 +108,7 @@ def loo(job: dict) -> dict:
 def simulate(job: dict) -> dict:
     model, data = inputs(job)
     parameters = WORKLOADS["bandit"].true_parameters(job["subjects"])
-    design, task = data[["subject"]], dm.tasks.bandit(ARM_REWARD_RATES)
+    design, task = data[["subject"]], dm.tasks.stationary_bandit(ARM_REWARD_RATES)
 
     def call():
         return dm.simulate(model, design, parameters, task=task, seed=0)
