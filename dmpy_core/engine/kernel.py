@@ -1,11 +1,11 @@
 """A model's log-likelihood, its gradient and its trial-by-trial values, on given trials."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
-from dmpy_core.engine.machine import Compiled, compile_program
+from dmpy_core.engine.machine import Compiled, built_once, compile_program
 from dmpy_core.engine.program import Blocks, Program, aligned, pad
 from dmpy_core.engine.summation import summing_carries
 from dmpy_core.language.derivatives import tangents
@@ -131,14 +131,14 @@ def _in_lanes(step: _Step) -> tuple[list[Node], list[Carry]]:
     return parts[count:], [Carry(*parts[i : i + 3]) for i in range(0, count, 3)]
 
 
-@lru_cache(maxsize=128)
+@built_once
 def _trace_program(step: _Step, engine: str) -> Compiled:
     roots, carries = _in_lanes(step)
     program = Program(traces={"values": roots}, carries=carries, columns=len(step[2]))
     return compile_program(program, engine)
 
 
-@lru_cache(maxsize=128)
+@built_once
 def _likelihood_program(step: _Step, size: int, engine: str) -> Compiled:
     (log_lik,), carries = _in_lanes(step)
     sums, total = summing_carries(log_lik)

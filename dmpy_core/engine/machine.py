@@ -6,9 +6,9 @@ import hashlib
 import os
 import tempfile
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache, wraps
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from dmpy_core.engine.lowering import NOT_LOWERED, lower
 from dmpy_core.engine.program import ENTRY, Blocks, Program
 from dmpy_core.errors import ConfigError
 
-_LOCK = threading.Lock()
+_LOCK = threading.RLock()
 # Calls a list of (function, arguments) pairs, tick after tick.
 _TAPE = """
 define void @run(ptr %calls, i64 %count, i64 %ticks) nounwind {
@@ -48,6 +48,18 @@ done:
 """
 
 
+def built_once[**P, R](build: Callable[P, R]) -> Callable[P, R]:
+    """Caches a function that compiles programs; threads that want the same one wait for it."""
+    cached: Any = lru_cache(maxsize=128)(build)
+
+    @wraps(build)
+    def locked(*args: P.args, **options: P.kwargs) -> R:
+        with _LOCK:
+            return cached(*args, **options)
+
+    return locked
+
+
 @dataclass(frozen=True)
 class Ticking:
     """An array whose first axis is the tick of a `Tape`."""
@@ -72,10 +84,10 @@ class Compiled:
         table = [lanes, min(room, default=0)]
         for name in self.program.arrays:
             given = arrays[name]
-            array = given.table if isinstance(given, Blocks) else given
-            array, step = (
-                (array.array, array.array.strides[0]) if isinstance(array, Ticking) else (array, 0)
-            )
+            if isinstance(given, Ticking):
+                array, step = given.array[0], given.array.strides[0]
+            else:
+                array, step = given.table if isinstance(given, Blocks) else given, 0
             if not array.flags.c_contiguous or array.itemsize != 8:
                 raise TypeError(f"The array {name!r} must be contiguous and of 64-bit numbers.")
             table += [array.ctypes.data, step]
@@ -91,7 +103,8 @@ class Tape:
 
     def __init__(self, calls: Sequence[tuple[Compiled, Arrays]], lanes: int) -> None:
         self._calls = calls
-        self._tables = {(id(c), id(a)): c.arguments(a, lanes) for c, a in calls}
+        distinct = {(id(c), id(a)): (c, a) for c, a in calls}
+        self._tables = {key: c.arguments(a, lanes) for key, (c, a) in distinct.items()}
         rows = [(c.address, self._tables[id(c), id(a)].ctypes.data) for c, a in calls]
         self._rows = np.array(rows, dtype=np.int64)
 
@@ -164,7 +177,7 @@ def _write_whole(path: Path, code: bytes) -> None:
             Path(file.name).replace(path)
 
 
-@cache
+@built_once
 def _tape_runner() -> tuple[Any, Any]:
     address, owner = _load(_TAPE)
     return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(address), owner

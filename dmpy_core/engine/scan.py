@@ -3,11 +3,13 @@
 import ctypes
 import threading
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pytensor.compile.mode import Mode
 
 from dmpy_core.engine.program import ENTRY, HEADER, WIDTH, Program
 from dmpy_core.language.graph import Node, ordered
@@ -18,9 +20,13 @@ _NAMES = {
     "logical_and": "and_", "logical_or": "or_", "logical_not": "invert", "where": "switch",
     "rint": "round",
 }  # fmt: skip
+# Compiling takes about as long as interpreting this many steps, and makes them 20 times faster.
+# So a trial table is interpreted, and a fit soon is not.
+INTERPRETED_STEPS = 20_000
+_BUILDING = threading.Lock()
 
 
-def _tensors(roots: Sequence[Node], inputs: dict[Node, Any], like: Any) -> list[Any]:
+def tensors(roots: Sequence[Node], inputs: dict[Node, Any], like: Any) -> list[Any]:
     known = dict(inputs)
 
     def number(each: Node) -> Any:
@@ -29,6 +35,10 @@ def _tensors(roots: Sequence[Node], inputs: dict[Node, Any], like: Any) -> list[
     for each in ordered(roots, inputs):
         if each.is_constant:
             known[each] = pt.constant(np.float64(each.key))
+        elif each.op in ("equal", "not_equal") and each.args[0] is each.args[1]:
+            # The test for a missing value, which PyTensor's rewrites would take as settled.
+            is_missing = pt.isnan(number(each.args[0]))
+            known[each] = ~is_missing if each.op == "equal" else is_missing
         elif each.op == "detach":
             known[each] = number(each.args[0])
         else:
@@ -38,7 +48,7 @@ def _tensors(roots: Sequence[Node], inputs: dict[Node, Any], like: Any) -> list[
     return [pt.fill(like, number(root)) for root in roots]
 
 
-def _function(program: Program, inputs: list[Node]) -> Any:
+def _function(program: Program, inputs: list[Node], is_compiled: bool) -> Any:
     """Takes (trials, columns, lanes) and each input; gives each stored row, then each trace."""
     data, vectors = pt.dtensor3("data"), [pt.dvector() for _ in inputs]
     given = dict(zip(inputs, vectors, strict=True))
@@ -49,9 +59,9 @@ def _function(program: Program, inputs: list[Node]) -> Any:
 
     def step(row: Any, *others: Any) -> list[Any]:
         known = dict(zip([*carried, *inputs], others, strict=True))
-        return _tensors(per_trial, known | {each: row[each.key] for each in columns}, row[0])
+        return tensors(per_trial, known | {each: row[each.key] for each in columns}, row[0])
 
-    starts = _tensors([carry.start for carry in program.carries], given, data[0, 0])
+    starts = tensors([carry.start for carry in program.carries], given, data[0, 0])
     histories = pytensor.scan(
         step,
         sequences=[data],
@@ -61,11 +71,18 @@ def _function(program: Program, inputs: list[Node]) -> Any:
         return_list=True,
     )
     last = {each: history[-1] for each, history in zip(carried, histories, strict=False)}
-    stored = _tensors([r for rows in program.lane.values() for r in rows], given | last, data[0, 0])
-    # Missing values are found as x != x, which PyTensor's rewrites take to be false.
-    mode = pytensor.compile.mode.get_default_mode().clone(optimizer=None)
-    outputs = stored + histories[len(carried) :]
-    return pytensor.function([data, *vectors], outputs, mode=mode, on_unused_input="ignore")
+    stored = tensors([r for rows in program.lane.values() for r in rows], given | last, data[0, 0])
+    build = partial(
+        pytensor.function,
+        [data, *vectors],
+        stored + histories[len(carried) :],
+        on_unused_input="ignore",
+    )
+    if is_compiled:
+        return build()
+    # Only this flag keeps the steps of a scan from going through the C compiler.
+    with pytensor.config.change_flags(cxx=""):
+        return build(mode=Mode("py", optimizer=None))
 
 
 def _view(address: int, *shape: int, kind: Any = ctypes.c_double) -> np.ndarray:
@@ -75,9 +92,17 @@ def _view(address: int, *shape: int, kind: Any = ctypes.c_double) -> np.ndarray:
 def scan_entry(program: Program) -> Any:
     """A C function that runs a program of lanes and trials."""
     inputs = [each for each in program.nodes if each.op == "lane"]
-    function, lock = _function(program, inputs), threading.Lock()
+    lock, steps = threading.Lock(), 0
+
+    @cache
+    def built(is_compiled: bool) -> Any:
+        with _BUILDING:
+            return _function(program, inputs, is_compiled)
+
+    built(False)  # here, an error can still reach the caller
 
     def run(arguments: int, tick: int) -> None:
+        nonlocal steps
         table = _view(arguments, HEADER + 2 * len(program.arrays), kind=ctypes.c_int64)
         lanes, room = map(int, table[:HEADER])
         at = dict(
@@ -96,6 +121,8 @@ def scan_entry(program: Program) -> Any:
         for target in targets:
             target[...] = np.nan
         with lock, np.errstate(all="ignore"):
+            steps += len(data)
+            function = built(steps > INTERPRETED_STEPS)
             for target, result in zip(targets, function(data, *vectors), strict=True):
                 target[: len(result)] = result
 

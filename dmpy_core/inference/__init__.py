@@ -1,0 +1,1 @@
+"""Fitting: point estimates, posterior sampling and their approximations."""

@@ -1,0 +1,216 @@
+"""`fit`: from a model and data to estimates."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.engine.evaluation import check_faults, explain
+from dmpy_core.engine.kernel import Kernel
+from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
+from dmpy_core.inference import hierarchical_fit
+from dmpy_core.inference.individual_sampler import sample_individuals
+from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.optima import fit_points
+from dmpy_core.inference.results import Fit
+from dmpy_core.inference.settings import POINT_METHODS, Settings
+from dmpy_core.inference.work import Work
+from dmpy_core.language.graph import compute, leaves
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.model import Model
+from dmpy_core.language.replay import typical_values
+from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.tracing import trace
+
+MAX_DRAWS_HELD = 10**9
+
+
+class FitWarning(UserWarning):
+    """A fit is flagged or has failed; `fit.subjects` says for whom and why."""
+
+
+def fit(
+    model: Model | TracedModel,
+    data: pd.DataFrame,
+    method: str = "mcmc",
+    hierarchical: bool = False,
+    seed: int = 0,
+    *,
+    effects: Mapping[str, str] | None = None,
+    subjects: Sequence[Any] | None = None,
+    cores: int | None = None,
+    progress: bool = True,
+    engine: str = "auto",
+    chain: int | None = None,
+    finished_chains: Sequence[Fit] = (),
+    **options: Any,
+) -> Fit:
+    """Fit a model to each subject by itself, or to all in a hierarchy.
+
+    Parameters
+    ----------
+    method
+        "mcmc" or "vi" at either level; "mle" or "map" for individuals; "em" for a hierarchy.
+    effects
+        A formula for a parameter, such as {"alpha": "drug + group"}.
+    subjects
+        Fit only these, with the facts of the task and the coding of effects taken from all.
+    chain, finished_chains
+        Run one chain of a hierarchy, and later join such chains, for the same numbers in all.
+    options
+        `chains` (4), `draws` kept per chain (1000), `tune`, `starts` of the search, `max_sweeps`
+        per chain (64,000), `sampler` ("auto", "nuts" or "sweeps") and `correlated` (False).
+
+    Sampling goes on, thinning as it goes, until R-hat is at most 1.01 and bulk ESS at least 400.
+    Short of that it warns, and `status` says so in every table.
+    """
+    known = Settings.__dataclass_fields__
+    for name in options.keys() - known.keys():
+        raise ConfigError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
+    given = {name: value for name, value in options.items() if value is not None}
+    settings = Settings(
+        method, hierarchical or method == "em", seed, effects=dict(effects or {}), **given
+    )
+    layout = prepare(model, data, settings, subjects, engine)
+    with Work(f"Fitting {layout.traced.name}", cores, progress) as work:
+        if chain is not None:
+            return hierarchical_fit.sample_one_chain(layout, settings, chain, work)
+        result = _without_evidence(_run(layout, settings, work, finished_chains))
+    if subjects is None and not np.isfinite(result.positions[:, :, 0, 0]).all(axis=0).any():
+        raise FitError(result.subjects.message[0])
+    if len(result.usable):
+        _check_predictions(result)
+    if result.status != "ok":
+        warnings.warn(f"{layout.traced.name}: {result.message}", FitWarning, stacklevel=2)
+    return result
+
+
+def prepare(
+    model: Model | TracedModel,
+    data: pd.DataFrame,
+    settings: Settings,
+    subjects: Sequence[Any] | None = None,
+    engine: str = "auto",
+) -> Layout:
+    """Every check of a model against data and settings that needs no fitting."""
+    trials = Trials.of(data.copy(deep=False) if isinstance(data, pd.DataFrame) else data)
+    traced = trace(model, trials)
+    uses_priors = not settings.hierarchical and settings.method != "mle"
+    layout = Layout.of(traced, trials, settings.effects, uses_priors, engine)
+    if subjects is not None:
+        positions = trials.subjects.get_indexer(list(subjects))
+        if not len(positions) or positions.min() < 0:
+            unknown = [name for name in subjects if name not in trials.subjects]
+            raise DataError(f"`subjects` names {listing(unknown) or 'nobody'}, not in the data.")
+        layout = layout.select(np.unique(positions))
+    _check_level(layout, settings)
+    if subjects is None and not scored_counts(layout).any():
+        raise DataError(
+            f"No trial can be scored: on every row {listing(r.name for r in traced.responses)} "
+            "or a column that its prediction reads is missing, or `scored` is 0."
+        )
+    typical = np.array(list(typical_values(traced).values())).reshape(-1, 1)
+    check_faults(
+        Kernel(traced, layout.trials, engine=engine), typical.repeat(len(layout.subjects), 1)
+    )
+    return layout
+
+
+def _check_level(layout: Layout, settings: Settings) -> None:
+    held = layout.size * len(layout.subjects) * settings.chains * settings.draws
+    if held > MAX_DRAWS_HELD and settings.method not in ("mle", "map"):
+        raise ConfigError(
+            f"The draws would be {held:,} numbers, over the limit of {MAX_DRAWS_HELD:,}. Keep "
+            "fewer `draws`: sampling thins by itself until it has converged."
+        )
+    if settings.hierarchical:
+        return
+    for name, effects in layout.effects.items():
+        between = [predictor.name for predictor in effects.covariates]
+        if layout.traced.parameters[name].shared:
+            raise ConfigError(f"{name!r} is shared by all subjects, which needs hierarchical=True.")
+        # A formula can serve both levels if it also has a term that varies within subjects.
+        if between and not effects.within:
+            raise ConfigError(
+                f"The effect of {listing(between)} on {name!r} is between subjects, so it needs "
+                "hierarchical=True. (A test on individual estimates ignores their uncertainty.)"
+            )
+
+
+def scored_counts(layout: Layout) -> np.ndarray:
+    """How many of each subject's trials have a response that is scored."""
+    kernel, is_scored = layout.kernel, layout.traced.is_scored
+    trials, inputs = layout.trials, leaves([is_scored])
+    if all(each.op == "column" for each in inputs):
+        flags = compute([is_scored], {each: kernel.column(each) for each in inputs})[0]
+        return np.add.reduceat(flags, trials.starts)
+    subjects = np.arange(len(trials.counts))
+    flags = kernel.over_trials([is_scored], subjects, np.zeros((layout.size, len(subjects))))[0]
+    return np.where(np.arange(len(flags))[:, None] < trials.counts, flags, 0).sum(axis=0)
+
+
+def _run(layout: Layout, settings: Settings, work: Work, finished: Sequence[Fit]) -> Fit:
+    if layout.size == 0:
+        return _nothing_free(layout, settings)
+    if settings.method in ("mle", "map"):
+        return fit_points(layout, settings, work)
+    if settings.method == "em":
+        from dmpy_core.inference.em import fit_em
+
+        return fit_em(layout, settings, work)
+    if settings.method == "vi":
+        from dmpy_core.inference.variational import fit_variational
+
+        return fit_variational(layout, settings, work)
+    first = None
+    if settings.sampler != "nuts":
+        if settings.hierarchical:
+            first = hierarchical_fit.sample_hierarchy(layout, settings, work, finished)
+        else:
+            first = sample_individuals(layout, settings, work)
+        if settings.sampler == "sweeps" or not len(_badly_mixed(first)):
+            return first
+    from dmpy_core.inference.nuts import better_of, sample_nuts
+
+    if first is None:
+        return sample_nuts(layout, settings, work)
+    stuck = _badly_mixed(first)
+    return better_of(first, sample_nuts(layout.select(stuck), settings, work), stuck)
+
+
+def _badly_mixed(fit: Fit) -> np.ndarray:
+    """The subjects to hand over to NUTS: all of a hierarchy's, or none."""
+    if fit.settings.hierarchical:
+        return np.arange(0 if hierarchical_fit.is_finished(fit) else len(fit.subjects))
+    has_draws = np.isfinite(fit.extras["checks"][:, 0, 1])
+    return np.flatnonzero(has_draws & (fit.subjects.status == "failed"))
+
+
+def _nothing_free(layout: Layout, settings: Settings) -> Fit:
+    count = len(layout.subjects)
+    shape = (1, 1) if settings.method in POINT_METHODS else (settings.chains, settings.draws)
+    log_lik = layout.kernel.log_lik(layout.kernel.blocks(np.arange(count)), np.empty((0, count)))
+    for subject in np.flatnonzero(~np.isfinite(log_lik)):
+        raise explain(layout.kernel, subject, np.empty(0))
+    hypers = np.empty((0, *shape)) if settings.hierarchical else None
+    extras = {"covariance": np.empty((count, 0, 0))}
+    return Fit(layout, settings, np.empty((0, count, *shape)), hypers, extras=extras)
+
+
+def _without_evidence(result: Fit) -> Fit:
+    """A subject with no scored trial has only the prior, or the group, to go on."""
+    status = "flagged" if result.settings.hierarchical else "failed"
+    empty = np.flatnonzero(scored_counts(result.layout) == 0)
+    if not len(empty):
+        return result
+    problem = status, "No trial could be scored, so these values say nothing about the subject."
+    return replace(result, problems={**result.problems, **dict.fromkeys(empty.tolist(), problem)})
+
+
+def _check_predictions(result: Fit) -> None:
+    usable = result.usable
+    layout = result.layout if len(usable) == len(result.subjects) else result.layout.select(usable)
+    check_faults(layout.kernel, result.draws[:, usable, -1])

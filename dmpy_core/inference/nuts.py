@@ -1,0 +1,251 @@
+"""The same models in PyMC, sampled by nutpie's NUTS, with the kernel as their likelihood."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import nutpie
+import pandas as pd
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+
+from dmpy_core.engine.op import LogLikelihood, call_table
+from dmpy_core.engine.scan import tensors
+from dmpy_core.inference import hierarchical_fit
+from dmpy_core.inference.algebra import lane, shared
+from dmpy_core.inference.diagnostics import STATUSES, diagnose, is_enough, verdict
+from dmpy_core.inference.fitting import prepare
+from dmpy_core.inference.hierarchical_sampler import Chain
+from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
+from dmpy_core.inference.individual_sampler import warmed_batches
+from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.results import Fit
+from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.work import Work, generator
+from dmpy_core.language.graph import ZERO, leaf
+from dmpy_core.language.model import Model
+from dmpy_core.language.parameters import Distribution
+from dmpy_core.language.traced import TracedModel
+
+_TUNE = 600
+_SWEEPS_PER_DRAW = 8  # what a NUTS draw is charged against `max_sweeps`
+_X = leaf("parameter", "x")
+
+
+def pymc_model(
+    model: Model | TracedModel,
+    data: pd.DataFrame,
+    hierarchical: bool = False,
+    effects: Mapping[str, str] | None = None,
+) -> Any:
+    """The model as a `pymc.Model`, to sample or extend in this process."""
+    settings = Settings(hierarchical=hierarchical, effects=dict(effects or {}))
+    layout = prepare(model, data, settings)
+    if hierarchical:
+        return _hierarchical_model(layout, Hierarchy.of(layout), np.zeros(layout.size, dtype=bool))
+    return _individual_model(layout)
+
+
+def _variable(name: str, distribution: Distribution, **options: Any) -> Any:
+    """A transform onto the bounds truncates the prior, up to a constant."""
+    prior, bounds = distribution.prior, distribution.bounds
+    arguments = {key: value for key, value in prior.arguments if math.isfinite(value)}
+    ends = [end if math.isfinite(end) else None for end in (bounds.lower, bounds.upper)]
+    transform = pm.distributions.transforms.Interval(*ends) if ends != [None, None] else None
+    start = float(bounds.to_natural(distribution.centre_and_width[0]))
+    start = np.full(options.get("shape", ()), start)
+    return getattr(pm, prior.name)(
+        name, **arguments, default_transform=transform, initval=start, **options
+    )
+
+
+def _add_likelihood(model: Any, layout: Layout, rows: list[Any]) -> None:
+    subjects = np.arange(len(layout.subjects))
+    # The table holds addresses, so the model has to keep what they point to.
+    model.dmpy_memory = blocks, _ = layout.kernel.blocks(subjects), layout.kernel
+    table = pytensor.shared(call_table(layout.kernel, blocks), name="call_table")
+    points = pm.Deterministic("positions", pt.stack(rows))
+    pm.Potential("log_lik", LogLikelihood()(points, table)[0].sum())
+
+
+def _name(layout: Layout, row: int) -> str:
+    return "_".join(filter(None, layout.coordinates[row][:2])).replace("/", "|").replace(":", "_")
+
+
+def _individual_model(layout: Layout) -> Any:
+    with pm.Model() as model:
+        rows = []
+        for row, prior in enumerate(layout.priors):
+            natural = _variable(_name(layout, row), prior, shape=(len(layout.subjects),))
+            rows += tensors([prior.bounds.free(_X)], {_X: natural}, natural)
+        _add_likelihood(model, layout, rows)
+    return model
+
+
+def _hierarchical_model(layout: Layout, hierarchy: Hierarchy, is_centred: np.ndarray) -> Any:
+    count, covariates = len(layout.subjects), covariate_matrix(layout)
+    unknowns, columns = shared("hyper", len(hierarchy.hypers)), lane("covariates", len(covariates))
+    mean, root = hierarchy.moments(unknowns, columns)
+    with pm.Model() as model:
+        values = [
+            _variable(
+                f"{_name(layout, row)}_{role}" + f"_{other}" * (role in ("effect", "partial")),
+                prior,
+            )
+            for role, row, other, prior in hierarchy.hypers
+        ]
+        known = dict(
+            zip([*unknowns, *columns], [*values, *map(pt.constant, covariates)], strict=True)
+        )
+        free = [h.prior.bounds.free(x) for h, x in zip(hierarchy.hypers, unknowns, strict=True)]
+        pm.Deterministic("hypers", pt.stack(tensors(free, known, pt.zeros(()))))
+        rows, scores = tensors(list(mean), known, pt.zeros(count)), []
+        for row in range(hierarchy.varying):
+            *links, spread = tensors(list(root[row, : row + 1]), known, pt.zeros(()))
+            centre = rows[row] + sum(
+                links[j] * scores[j] for j in range(row) if root[row, j] is not ZERO
+            )
+            if is_centred[row]:
+                rows[row] = pm.Normal(f"{_name(layout, row)}_free", centre, spread, shape=count)
+                scores.append((rows[row] - centre) / spread)
+            else:
+                scores.append(pm.Normal(f"{_name(layout, row)}_score", shape=count))
+                rows[row] = centre + spread * scores[-1]
+        for row, coordinate in enumerate(layout.coordinates):
+            if not coordinate.slope:
+                graph = layout.bounds(coordinate.parameter).natural(_X)
+                pm.Deterministic(
+                    coordinate.parameter, tensors([graph], {_X: rows[row]}, rows[row])[0]
+                )
+        _add_likelihood(model, layout, rows)
+    return model
+
+
+class _Sampler:
+    """A compiled PyMC model, started from given points."""
+
+    def __init__(self, model: Any, kept: list[str], settings: Settings, work: Work) -> None:
+        self.settings, self.kept, self.work = settings, kept, work
+        self.compiled = nutpie.compile_pymc_model(model, var_names=kept, freeze_model=False)
+
+    def draws(self, start: np.ndarray, seed: int, thinning: int) -> list[np.ndarray]:
+        """Each kept variable as (..., chains, draws), then the divergences before thinning."""
+        compiled = replace(
+            self.compiled, initial_point_func=lambda seed: start[seed % len(start)].copy()
+        )
+        trace = nutpie.sample(
+            compiled,
+            draws=self.settings.draws * thinning,
+            tune=self.settings.tune or _TUNE,
+            chains=self.settings.chains,
+            cores=self.work.cores,
+            seed=seed,
+            target_accept=0.85 if thinning == 1 else 0.95,
+            save_warmup=False,
+            progress_bar=False,
+        )
+        self.work.advance(1)
+        arrays = [trace["posterior"][name].values[:, ::thinning] for name in self.kept]
+        moved = [np.ascontiguousarray(np.moveaxis(array, (0, 1), (-2, -1))) for array in arrays]
+        return [*moved, trace["sample_stats"]["diverging"].values]
+
+    @property
+    def thinnings(self) -> list[int]:
+        most = self.settings.max_sweeps / (_SWEEPS_PER_DRAW * self.settings.draws)
+        return [1, *(thinning for thinning in (3, 8, 20, 50) if thinning <= most)]
+
+
+def _start(chain: Chain, is_centred: np.ndarray) -> np.ndarray:
+    """A warmed-up chain's state, in the order of the PyMC model's variables."""
+    varying = chain.hierarchy.varying
+    means, roots = chain.hierarchy.moments_at(chain.hyper[:, None], chain.covariates)
+    position = chain.lanes.state["position"][:varying, : chain.lanes.count]
+    scores = np.linalg.solve(roots[0], position - means[:varying, :, 0])
+    return np.concatenate([chain.hyper, np.where(is_centred[:, None], position, scores).ravel()])
+
+
+def _sample_hierarchy(layout: Layout, settings: Settings, work: Work) -> Fit:
+    chains = hierarchical_fit.new_chains(layout, settings, range(settings.chains), work)
+    work.map(Chain.warm_up, chains)
+    hierarchy, varying = chains[0].hierarchy, chains[0].hierarchy.varying
+    hypers = np.stack([chain.hyper for chain in chains], axis=1)
+    spreads = hierarchy.moments_at(hypers, chains[0].covariates)[1].diagonal(axis1=1, axis2=2)
+    # Centre a coordinate where a subject's data say clearly more about it than the group does.
+    prior = np.diag(np.append(spreads.min(axis=0) ** -2.0, np.full(layout.size - varying, 1e12)))
+    left = np.linalg.inv(chains[0].precision + prior).diagonal(axis1=1, axis2=2) * prior.diagonal()
+    is_centred = left.mean(axis=0)[:varying] < 0.45
+    model = _hierarchical_model(layout, hierarchy, is_centred)
+    sampler = _Sampler(model, ["positions", "hypers"], settings, work)
+    starts = np.array([_start(chain, is_centred) for chain in chains])
+    for thinning in sampler.thinnings:
+        work.expect(1)
+        positions, hypers, diverging = sampler.draws(starts, settings.seed, thinning)
+        extras = {"group_diverging": diverging[:, ::thinning] * 1.0}
+        fit = Fit(layout, settings, positions, hypers, extras=extras, notes={"sampler": "nuts"})
+        fit = hierarchical_fit.judged(fit, work, diverging.mean())
+        if hierarchical_fit.is_finished(fit) and fit.status != "failed":
+            break
+    return fit
+
+
+def _sample_individuals(layout: Layout, settings: Settings, work: Work) -> Fit:
+    batches, failures = warmed_batches(layout, settings, work)
+    model = _individual_model(layout.select(np.arange(1)))
+    sampler, count = _Sampler(model, ["positions"], settings, work), len(layout.subjects)
+    positions = np.full((layout.size, count, settings.chains, settings.draws), np.nan)
+    checks = np.full((count, len(layout.quantities), 2), np.nan)
+    problems = {subject: ("failed", why) for subject, why in failures.items()}
+    for batch in batches:
+        for i, subject in enumerate(batch.subjects.tolist()):
+            blocks = layout.kernel.blocks(np.array([subject]))
+            sampler.compiled = sampler.compiled.with_data(
+                call_table=call_table(layout.kernel, blocks)
+            )
+            starts = batch.lanes.state["position"].T[i * settings.chains :][: settings.chains]
+            seed = int(generator(settings.seed, "nuts", layout.subjects[subject]).integers(2**32))
+            for thinning in sampler.thinnings:
+                draws, diverging = sampler.draws(starts, seed, thinning)
+                positions[:, subject] = draws[:, 0]
+                r_hat, ess = checks[subject].T[...] = diagnose(layout.natural(draws[:, 0]))
+                problems[subject] = verdict(r_hat.max(), ess.min(), diverging.mean())
+                if (
+                    is_enough(r_hat.max(), ess.min(), draws[0].size)
+                    and problems[subject][0] != "failed"
+                ):
+                    break
+    return Fit(layout, settings, positions, None, problems, {"checks": checks}, {"sampler": "nuts"})
+
+
+def sample_nuts(layout: Layout, settings: Settings, work: Work) -> Fit:
+    """NUTS alone makes the draws. A search and a short warm-up choose where it starts."""
+    return (_sample_hierarchy if settings.hierarchical else _sample_individuals)(
+        layout, settings, work
+    )
+
+
+def better_of(first: Fit, second: Fit, subjects: np.ndarray) -> Fit:
+    """`second` refits `subjects` by NUTS, and is taken where its verdict is better.
+
+    Chains that disagreed may have found modes that NUTS cannot reach, so NUTS has to cover the
+    range that they saw.
+    """
+    low, high = np.quantile(second.draws, [0.001, 0.999], axis=2)
+    middles = np.median(first.positions[:, subjects], axis=3)
+    is_covered = ((middles >= low[..., None]) & (middles <= high[..., None])).all(axis=(0, 2))
+    ranks = [fit.subjects.status.map(STATUSES.index).to_numpy() for fit in (first, second)]
+    is_better = is_covered & (ranks[1] < ranks[0][subjects])
+    if first.settings.hierarchical:
+        return second if is_better.all() else first
+    positions, checks, problems = (
+        first.positions.copy(),
+        first.extras["checks"].copy(),
+        dict(first.problems),
+    )
+    for i in np.flatnonzero(is_better).tolist():
+        subject = int(subjects[i])
+        positions[:, subject], checks[subject] = second.positions[:, i], second.extras["checks"][i]
+        problems[subject] = second.problems[i]
+    return replace(first, positions=positions, problems=problems, extras={"checks": checks})

@@ -1,0 +1,135 @@
+"""Each subject's optima from many starts, and the point fits that they give."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dmpy_core.engine.evaluation import explain
+from dmpy_core.engine.kernel import point_leaves
+from dmpy_core.engine.program import WIDTH
+from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.results import Fit
+from dmpy_core.inference.search import Objective, Optima, climb, stratified
+from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.work import Work, generator
+from dmpy_core.language.functions import add_up
+from dmpy_core.language.graph import ZERO, Node
+from dmpy_core.language.parameters import Distribution
+
+POINT_STARTS, CHAIN_STARTS = 32, 16
+_SPARE_STARTS = 20
+_SUBJECTS_AT_ONCE = 64
+
+
+def prior_moments(priors: Sequence[Distribution]) -> tuple[np.ndarray, np.ndarray]:
+    centres, widths = np.reshape([prior.centre_and_width for prior in priors], (-1, 2)).T
+    return centres, widths
+
+
+def individual_objective(layout: Layout, method: str) -> Objective:
+    """The likelihood ("mle"), or the posterior on the natural ("map") or unbounded scale."""
+
+    def term(prior: Distribution, x: Node) -> Node:
+        if method == "map":
+            return prior.prior.log_density(prior.bounds.natural(x))
+        return ZERO if method == "mle" else prior.log_density(x)
+
+    penalty = add_up(map(term, layout.priors, point_leaves(layout.size)))
+    widths = prior_moments(layout.priors)[1]
+    if method == "mle":
+        # A narrow prior must not narrow the search for the likelihood's maximum.
+        links = [layout.bounds(each.parameter).link for each in layout.coordinates]
+        widths = np.where(np.equal(links, "identity"), widths, widths.clip(1.5))
+    return Objective(layout.kernel, penalty, widths)
+
+
+def level_sets(size: int, starts: int, seed: int) -> list[np.ndarray]:
+    """Quantile levels for the starts, and spare sets. Every subject gets the same."""
+    rng, count = generator(seed, "starts"), starts + -starts % WIDTH
+    return list(stratified(size * _SPARE_STARTS, count, rng).reshape(_SPARE_STARTS, size, count))
+
+
+def individual_starts(layout: Layout, objective: Objective, starts: int, seed: int) -> np.ndarray:
+    """(sets, coordinates, starts): draws from the priors, every other one spread twice as wide."""
+    levels = np.array(level_sets(layout.size, starts, seed))
+    for row, (each, prior) in enumerate(zip(layout.coordinates, layout.priors, strict=True)):
+        free, (centre, width) = prior.quantile(levels[:, row]), prior.centre_and_width
+        bounds = prior.bounds if each.slope else layout.bounds(each.parameter)
+        if bounds != prior.bounds:
+            free, centre = (bounds.to_free(prior.bounds.to_natural(x)) for x in (free, centre))
+        spread = np.resize([1, 2 * objective.widths[row] / width], free.shape[1])
+        reach = 6 * objective.widths[row]
+        levels[:, row] = centre + ((free - centre) * spread).clip(-reach, reach)
+    return levels
+
+
+def search(
+    objective: Objective, starts: np.ndarray, work: Work, tolerance: float, most_steps: int
+) -> Optima:
+    """`climb` for every subject, in pieces that share the cores."""
+    count = len(objective.kernel.trials.subjects)
+    pieces = np.array_split(
+        np.arange(count), min(count, max(work.cores, count // _SUBJECTS_AT_ONCE))
+    )
+    work.expect(count)
+
+    def one(subjects: np.ndarray) -> Optima:
+        found = climb(objective, subjects, list(starts), tolerance, most_steps)
+        work.advance(len(subjects))
+        return found
+
+    parts = work.map(one, pieces)
+    return Optima(np.hstack([p.points for p in parts]), np.vstack([p.values for p in parts]))
+
+
+def impossible(layout: Layout, optima: Optima, start: np.ndarray) -> dict[int, str]:
+    """Why, for each subject that has no finite likelihood from any start."""
+    return {
+        int(subject): str(explain(layout.kernel, subject, start))
+        for subject in np.flatnonzero(~np.isfinite(optima.values[:, 0]))
+    }
+
+
+def fit_points(layout: Layout, settings: Settings, work: Work) -> Fit:
+    objective = individual_objective(layout, settings.method)
+    starts = individual_starts(layout, objective, settings.starts or POINT_STARTS, settings.seed)
+    optima = search(objective, starts, work, tolerance=1e-8, most_steps=400)
+    best, subjects = optima.points[:, :, 0], np.arange(len(layout.subjects))
+    at_bound = _at_bound(objective, subjects, best)
+    covariance = _covariance(objective.curvature(subjects, best), at_bound, objective.widths)
+    problems = {}
+    for subject in np.flatnonzero(np.isnan(covariance).any(axis=(1, 2))):
+        is_lost = np.isnan(covariance[subject].diagonal())
+        names = ", ".join(
+            c.parameter for c, x in zip(layout.coordinates, is_lost, strict=True) if x
+        )
+        problems[int(subject)] = "flagged", f"At a bound, or not identified: {names}."
+    problems |= {
+        s: ("failed", why) for s, why in impossible(layout, optima, starts[0, :, 0]).items()
+    }
+    best = np.where(np.isfinite(optima.values[:, 0]), best, np.nan)
+    extras = {"covariance": covariance, "at_bound": at_bound.T * 1.0}
+    return Fit(layout, settings, best[:, :, None, None], problems=problems, extras=extras)
+
+
+def _at_bound(objective: Objective, subjects: np.ndarray, best: np.ndarray) -> np.ndarray:
+    """Whether going far further in a coordinate costs nothing, as (coordinates, subjects)."""
+    blocks = objective.kernel.blocks(subjects)
+    floor = objective.at(blocks, best)[0] - 1e-4
+    return np.array(
+        [
+            np.fmax(*(objective.at(blocks, best + s * far[:, None])[0] for s in (-1, 1))) > floor
+            for far in np.diag(3 * objective.widths)
+        ]
+    )
+
+
+def _covariance(curvature: np.ndarray, at_bound: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """The inverse curvature of the interior coordinates; NaN for the others and for ridges."""
+    units, is_fixed = np.outer(widths, widths), at_bound.T
+    is_pair_fixed = is_fixed[:, :, None] | is_fixed[:, None, :]
+    scaled = np.where(is_pair_fixed, np.eye(len(widths)), np.nan_to_num(curvature * units))
+    values, vectors = np.linalg.eigh(scaled)
+    covariance = (vectors / values.clip(1e-12)[:, None]) @ vectors.mT
+    is_lost = is_fixed | (covariance.diagonal(axis1=1, axis2=2) > 1e4)
+    return np.where(is_lost[:, :, None] | is_lost[:, None, :], np.nan, covariance * units)

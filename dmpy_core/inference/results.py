@@ -1,0 +1,275 @@
+"""The result of a fit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.engine.evaluation import trial_table
+from dmpy_core.errors import ConfigError, FitError, listing
+from dmpy_core.inference import summaries
+from dmpy_core.inference.diagnostics import STATUSES, diagnose
+from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
+from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.settings import POINT_METHODS, Settings
+from dmpy_core.inference.summaries import ESTIMATES, GroupQuantity
+from dmpy_core.language.traced import TracedModel
+
+if TYPE_CHECKING:
+    import xarray
+
+_TRIAL_DRAWS = 1000
+_CHECKS = ("r_hat", "ess_bulk")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Estimates or draws of a model's parameters, with the model and the data.
+
+    `positions` is (coordinates, subjects, chains, draws) and `hypers` is (hypers, chains, draws),
+    both on unbounded scales; a point fit has one chain of one draw. `problems` gives a status and
+    its reason by subject position, and under -1 for a hierarchy as a whole.
+    """
+
+    layout: Layout
+    settings: Settings
+    positions: np.ndarray
+    hypers: np.ndarray | None = None
+    problems: Mapping[int, tuple[str, str]] = field(default_factory=dict)
+    # Arrays that the method adds. Their first axis is the subjects, unless named "group_...".
+    extras: Mapping[str, np.ndarray] = field(default_factory=dict)
+    notes: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def traced(self) -> TracedModel:
+        return self.layout.traced
+
+    @property
+    def data(self) -> pd.DataFrame:
+        return self.layout.trials.frame
+
+    @property
+    def method(self) -> str:
+        return self.settings.method
+
+    @property
+    def level(self) -> str:
+        return self.settings.level
+
+    @property
+    def is_point(self) -> bool:
+        return self.positions.shape[2:] == (1, 1) and self.method in POINT_METHODS
+
+    @cached_property
+    def hierarchy(self) -> Hierarchy:
+        return Hierarchy.of(self.layout, self.settings.correlated)
+
+    @property
+    def draws(self) -> np.ndarray:
+        """(coordinates, subjects, draws), with the chains end to end."""
+        size, subjects, chains, draws = self.positions.shape
+        return self.positions.reshape(size, subjects, chains * draws)
+
+    @cached_property
+    def subjects(self) -> pd.DataFrame:
+        """A row per subject: `status` ("ok", "flagged" or "failed") and `message`."""
+        whole = self.problems.get(-1, ("ok", ""))
+        rows = [
+            max(self.problems.get(i, whole), whole, key=lambda each: STATUSES.index(each[0]))
+            for i in range(len(self.layout.subjects))
+        ]
+        return pd.DataFrame(rows, self.layout.subjects, ["status", "message"]).reset_index()
+
+    @property
+    def usable(self) -> np.ndarray:
+        """The positions of the subjects whose fit has not failed."""
+        return np.flatnonzero(self.subjects.status != "failed")
+
+    @property
+    def status(self) -> str:
+        """ "failed" if no subject is usable, "ok" if all are beyond doubt, else "flagged"."""
+        if not len(self.usable):
+            return "failed"
+        return "ok" if (self.subjects.status == "ok").all() else "flagged"
+
+    @property
+    def message(self) -> str:
+        """What is wrong, or nothing."""
+        troubled = self.subjects[self.subjects.status != "ok"].sort_values("status", kind="stable")
+        if troubled.empty or self.problems.get(-1, ("ok",))[0] != "ok":
+            return self.problems.get(-1, ("ok", ""))[1]
+        counts = [
+            f"{status}: {listing(rows.subject, 6)}" for status, rows in troubled.groupby("status")
+        ]
+        return (
+            f"Subjects {'; '.join(counts)}. {troubled.subject.iloc[0]}: {troubled.message.iloc[0]}"
+        )
+
+    @cached_property
+    def parameters(self) -> pd.DataFrame:
+        """A row per subject, parameter and condition, on the natural scale, with 95% intervals."""
+        layout, count = self.layout, len(self.layout.quantities)
+        numbers = np.full((6, count, len(layout.subjects)), np.nan)
+        if self.is_point:
+            covariance = self.extras["covariance"]
+            numbers[:4] = summaries.summarise_points(layout, self.draws[..., 0], covariance)
+        else:
+            for first in range(0, len(layout.subjects), 64):
+                part = np.s_[:, first : first + 64]
+                numbers[:4, *part] = summaries.summarise(layout.natural(self.draws[part]))
+        if "checks" in self.extras:
+            numbers[4:] = self.extras["checks"].T
+        table = pd.DataFrame(
+            {
+                "model": self.traced.name,
+                "level": self.level,
+                "subject": layout.subjects.repeat(count),
+                "condition": [q.condition for q in layout.quantities] * len(layout.subjects),
+                "parameter": [q.parameter for q in layout.quantities] * len(layout.subjects),
+                **dict(zip(ESTIMATES + _CHECKS, numbers.mT.reshape(6, -1), strict=True)),
+                "status": self.subjects.status.to_numpy().repeat(count),
+            }
+        )
+        if "at_bound" in self.extras:
+            rows = [next(iter(quantity.weights)) for quantity in layout.quantities]
+            table["at_bound"] = self.extras["at_bound"][:, rows].ravel() > 0
+        return table
+
+    @cached_property
+    def group_quantities(self) -> list[GroupQuantity]:
+        if self.hypers is None or not len(self.hypers):
+            return []
+        flat = self.hypers.reshape(len(self.hypers), -1)
+        return list(summaries.group_quantities(self.layout, self.hierarchy, flat))
+
+    @cached_property
+    def group_checks(self) -> np.ndarray:
+        """R-hat and bulk ESS of the rows of `group`."""
+        draws = np.array([quantity.draws for quantity in self.group_quantities])
+        if self.method != "mcmc" or not len(draws):
+            return np.full((2, len(draws)), np.nan)
+        return diagnose(draws.reshape(len(draws), *self.positions.shape[2:]))
+
+    @cached_property
+    def group(self) -> pd.DataFrame:
+        """Group means, spreads, effects and correlations. Empty for individual fits."""
+        rows = [
+            (
+                self.traced.name,
+                *quantity[:3],
+                *summaries.summarise(quantity.draws),
+                *checks,
+                self.status,
+            )
+            for quantity, checks in zip(self.group_quantities, self.group_checks.T, strict=True)
+        ]
+        columns = ["model", "parameter", "term", "scale", *ESTIMATES, *_CHECKS, "status"]
+        return pd.DataFrame(rows, columns=columns)
+
+    @cached_property
+    def idata(self) -> "xarray.DataTree":
+        """ArviZ's DataTree, with a variable per parameter and subjects as coordinates."""
+        from dmpy_core.inference.storage import to_datatree
+
+        return to_datatree(self)
+
+    def spaced_draws(self, count: int) -> np.ndarray:
+        """The positions of at most `count` draws, evenly spaced through the chains."""
+        total = self.draws.shape[2]
+        return np.linspace(0, total, min(count, total), endpoint=False).astype(int)
+
+    def require_usable(self) -> None:
+        if self.status == "failed":
+            raise FitError(f"The fit of {self.traced.name} failed. {self.message}")
+
+    def trials(self, parameters: str = "subject") -> pd.DataFrame:
+        """The trial table, averaged over the posterior, without subjects whose fit failed.
+
+        With `parameters="group"`, every subject gets the group's typical values: the mean on the
+        unbounded scale of a hierarchy, or else the median of the subjects' estimates.
+        """
+        if parameters not in ("subject", "group"):
+            raise ConfigError(f"parameters is {parameters!r}. Use 'subject' or 'group'.")
+        self.require_usable()
+        usable, kept = self.usable, self.spaced_draws(_TRIAL_DRAWS)
+        layout = self.layout if len(usable) == len(self.subjects) else self.layout.select(usable)
+        draws = self.draws[:, :, kept][:, usable]
+        if parameters == "group":
+            typical = np.median(draws.mean(axis=2), axis=1)[:, None, None]
+            if self.hypers is not None:
+                hypers = self.hypers.reshape(len(self.hypers), self.draws.shape[2])[:, kept]
+                average = covariate_matrix(layout).mean(axis=1, keepdims=True)
+                typical = self.hierarchy.moments_at(hypers, average)[0]
+            draws = np.repeat(typical, len(usable), axis=1)
+        return trial_table(layout.kernel, draws, layout.trials.frame)
+
+    def parameter_values(self, draw: int | None = None) -> pd.DataFrame | dict[str, np.ndarray]:
+        """The estimates, or one posterior draw, in the form that `simulate` takes.
+
+        That is a row per subject, or with effects within subjects a value per row of the data.
+        """
+        layout = self.layout
+        if any(effects.within for effects in layout.effects.values()):
+            positions = self.draws.mean(axis=2) if draw is None else self.draws[:, :, draw]
+            return layout.row_values(positions)
+        values = layout.natural(self.draws if draw is None else self.draws[:, :, [draw]]).mean(
+            axis=2
+        )
+        return pd.DataFrame(values.T, layout.subjects, list(self.traced.parameters))
+
+    @classmethod
+    def join(cls, fits: Sequence["Fit"]) -> "Fit":
+        """Individual fits of one model to different subjects, as one."""
+        first = fits[0]
+        if len(fits) == 1:
+            return first
+        kinds = {(repr(each.settings), each.traced.fingerprint()) for each in fits}
+        subjects = pd.Index([subject for each in fits for subject in each.layout.subjects])
+        if len(kinds) > 1 or first.settings.hierarchical or subjects.has_duplicates:
+            raise FitError(
+                "Only individual fits of one model, with the same settings and different "
+                "subjects, can be joined. Fit each batch with fit(model, data, subjects=[...])."
+            )
+        offsets = np.cumsum([0, *(len(each.layout.subjects) for each in fits)]).tolist()
+        return cls(
+            Layout.join([each.layout for each in fits]),
+            first.settings,
+            np.concatenate([each.positions for each in fits], axis=1),
+            problems={
+                offset + subject: problem
+                for each, offset in zip(fits, offsets, strict=False)
+                for subject, problem in each.problems.items()
+            },
+            extras={
+                name: np.concatenate([each.extras[name] for each in fits]) for name in first.extras
+            },
+            notes=first.notes,
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write a netCDF file that ArviZ opens and `dm.load` reads back whole."""
+        from dmpy_core.inference.storage import save
+
+        save(self, Path(path))
+
+    def __repr__(self) -> str:
+        head = (
+            f"Fit of {self.traced.name}: {self.level} {self.method}, {len(self.subjects)} subjects"
+        )
+        if self.hypers is not None:
+            body = self.group.drop(columns=["model", "status"]).to_string(
+                index=False, float_format="{:.4g}".format
+            )
+        elif len(self.parameters):
+            usable = self.parameters[self.parameters.status != "failed"]
+            spread = usable.groupby(["parameter", "condition"], sort=False).estimate.describe()
+            body = spread[["min", "25%", "50%", "75%", "max"]].to_string(
+                float_format="{:.4g}".format
+            )
+        else:
+            body = "No free parameters."
+        return f"{head}\nStatus: {self.status}. {self.message}\n{body}"

@@ -1,0 +1,96 @@
+"""The numbers behind `Fit.parameters` and `Fit.group`."""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+
+from dmpy_core.inference.effects import Predictor
+from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix, covariate_predictors
+from dmpy_core.inference.layout import Layout, combine
+
+ESTIMATES = ("estimate", "sd", "lower", "upper")
+_Z_95 = 1.959963984540054
+
+
+class GroupQuantity(NamedTuple):
+    parameter: str
+    term: str
+    scale: str
+    draws: np.ndarray
+
+
+def summarise(draws: np.ndarray) -> np.ndarray:
+    """Means, SDs and equal-tailed 95% intervals over the last axis, as (4, ...)."""
+    spread = draws.std(axis=-1, ddof=1)
+    return np.stack(
+        [draws.mean(axis=-1), spread, *np.quantile(np.sort(draws), [0.025, 0.975], axis=-1)]
+    )
+
+
+def summarise_points(layout: Layout, best: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """As `summarise`, (4, quantities, subjects), from a normal on the unbounded scale."""
+    rows = np.empty((4, len(layout.quantities), best.shape[1]))
+    for i, (_, _, weights, bounds) in enumerate(layout.quantities):
+        free = combine(weights, best)
+        error = np.sqrt(combine(weights, combine(weights, covariance.T)))
+        near, ends = (
+            np.sort([bounds.to_natural(free + side * z * error) for side in (-1, 1)], axis=0)
+            for z in (1e-4, _Z_95)
+        )
+        rows[:, i] = bounds.to_natural(free), (near[1] - near[0]) / 2e-4, *ends
+    return rows
+
+
+def group_quantities(
+    layout: Layout, hierarchy: Hierarchy, free: np.ndarray
+) -> Iterator[GroupQuantity]:
+    """Means, effects, spreads and correlations, for draws (hypers, draws) of the group level."""
+    values = [h.prior.bounds.to_natural(x) for h, x in zip(hierarchy.hypers, free, strict=True)]
+    covariates = covariate_predictors(layout)
+    roots = hierarchy.moments_at(free, covariate_matrix(layout)[:, :1])[1]
+    covariance = roots @ roots.mT
+    spreads = np.sqrt(covariance.diagonal(axis1=1, axis2=2))
+    within = [
+        next((p for p in layout.effects[c.parameter].within if p.name == c.slope), None)
+        for c in layout.coordinates
+    ]
+
+    def factors(i: int) -> list[Predictor]:
+        role, row, other, _ = hierarchy.hypers[i]
+        both = [within[row], covariates[other] if role == "effect" else None]
+        return [predictor for predictor in both if predictor is not None]
+
+    def contrast(name: str, own: list[Predictor]) -> np.ndarray:
+        """On the natural scale, for the typical subject; of two predictors, a double difference."""
+        linear = [
+            i for i, h in enumerate(hierarchy.hypers)
+            if h.role in ("mean", "effect") and h.coordinate in layout.rows(name)
+        ]  # fmt: skip
+        result = np.zeros(free.shape[1])
+        for signs in product((-1, 1), repeat=len(own)):
+            at = {
+                p.name: p.low for i in linear for p in factors(i) if p.term in [q.term for q in own]
+            }
+            at |= {p.name: p.high for p, sign in zip(own, signs, strict=True) if sign > 0}
+            level = sum(
+                values[i] * np.prod([at.get(p.name, 0) for p in factors(i)]) for i in linear
+            )
+            result += np.prod(signs) * layout.bounds(name).to_natural(level)
+        return result
+
+    for i, (role, row, other, _) in enumerate(hierarchy.hypers):
+        name, slope, _ = layout.coordinates[row]
+        link, own = layout.bounds(name).link, factors(i)
+        per_unit = values[i] / np.prod([predictor.unit for predictor in own])
+        if role == "sd":
+            yield GroupQuantity(name, f"sd({slope})" if slope else "sd", link, per_unit)
+        elif role == "partial":
+            pair = [":".join(filter(None, layout.coordinates[j][:2])) for j in (row, other)]
+            correlation = covariance[:, row, other] / (spreads[:, row] * spreads[:, other])
+            yield GroupQuantity(name, f"cor({pair[0]}, {pair[1]})", link, correlation)
+        else:
+            term = ":".join(predictor.name for predictor in own) or "mean"
+            yield GroupQuantity(name, term, link, per_unit)
+            yield GroupQuantity(name, term, "natural", contrast(name, own))
