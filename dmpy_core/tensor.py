@@ -17,12 +17,12 @@ def _ufunc(name: str) -> Callable[..., Any]:
     return partial(elementwise, name)
 
 
-def _numpy(function: Callable[..., Any]) -> Callable[..., Any]:
+def _numpy(function: Any) -> Callable[..., Any]:
     function = array_functions.ARRAY_FUNCTIONS.get(function, function)
     return lambda x, *args, **options: wrap(function(wrap(x), *args, **options))
 
 
-def _new(function: Callable[..., Any]) -> Callable[..., Any]:
+def _new(function: Any) -> Callable[..., Any]:
     return lambda *args, **options: wrap(function(*args, **options))
 
 
@@ -61,11 +61,11 @@ def cast(x: Any, dtype: str) -> Any:
     return wrap(x).astype("float64" if dtype == "floatX" else dtype)
 
 
-def stack(*tensors: Any, axis: int = 0) -> Any:
-    """Takes a list, or the tensors one by one."""
-    if isinstance(tensors[0], list | tuple) and len(tensors) == 2 and type(tensors[1]) is int:
-        tensors, axis = tensors[:1], tensors[1]
-    parts = tensors[0] if len(tensors) == 1 else tensors
+def stack(tensors: Any, *others: Any, axis: int = 0) -> Any:
+    """Takes a list and an axis, or the tensors one by one."""
+    parts = [tensors, *others]
+    if isinstance(tensors, list | tuple):
+        parts, axis = list(tensors), others[0] if others else axis
     return wrap(np.stack([np.array(part, dtype=object) for part in parts], axis))
 
 

@@ -111,7 +111,7 @@ def by_subject(
         subjects = np.arange(first, min(first + together, len(counts)))
         points = draws[:, subjects].reshape(len(draws), len(subjects) * per_subject)
         values = kernel.over_trials(roots, np.repeat(subjects, per_subject), points)
-        for i, subject in enumerate(subjects):
+        for i, subject in enumerate(subjects.tolist()):
             yield subject, values[:, : counts[subject], i * per_subject : (i + 1) * per_subject]
 
 

@@ -169,10 +169,12 @@ class _Vectors:
 
     def power(self, base: str, exponent: str) -> str:
         size = self.exp(self.op("fmul", exponent, self.log(self.call("fabs", base))))
+        size = self.select(self.op("fcmp oeq", self.call("fabs", base), 1.0), 1.0, size)
         half = self.op("fmul", exponent, 0.5)
         is_whole = self.op("fcmp oeq", exponent, self.call("floor", exponent))
         is_even = self.op("fcmp oeq", half, self.call("floor", half))
-        signed = self.select(is_whole, self.select(is_even, size, self.op("fneg", size)), math.nan)
+        root = self.select(self.op("fcmp oeq", base, -math.inf), size, math.nan)
+        signed = self.select(is_whole, self.select(is_even, size, self.op("fneg", size)), root)
         result = self.select(self.op("fcmp olt", base, 0.0), signed, size)
         return self.select(self.op("fcmp oeq", exponent, 0.0), 1.0, result)
 

@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from dmpy_core.language.values import ARRAY_FUNCTIONS, elementwise, is_boolean, reduction, wrap
+from dmpy_core.language.values import (
+    ARRAY_FUNCTIONS,
+    Value,
+    elementwise,
+    is_boolean,
+    reduction,
+    wrap,
+)
 
 _LARGEST = float(np.finfo(float).max)
 
@@ -17,8 +24,24 @@ def where(condition: Any, *sides: Any) -> Any:
     return elementwise("where", condition, *sides)
 
 
-def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
-    return wrap(a).clip(min if a_min is None else a_min, max if a_max is None else a_max)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, **options: Any) -> Any:
+    return wrap(a).clip(**{"min": a_min, "max": a_max} | options)
+
+
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
+        default = where(condition, choice, default)
+    return default
+
+
+def take(a: Any, indices: Any, axis: int | None = None) -> Any:
+    elements = wrap(a).ravel() if axis is None else wrap(a)
+    return elements[(slice(None),) * ((axis or 0) % elements.ndim) + (indices,)].copy()
+
+
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    position = obj.__index__() if np.ndim(obj) == 0 and not isinstance(obj, slice) else obj
+    return wrap(np.delete(np.array(arr, dtype=object), position, axis))
 
 
 def mean(a: Any, axis: int | None = None, keepdims: bool = False) -> Any:
@@ -31,6 +54,25 @@ def var(a: Any, axis: int | None = None, ddof: int = 0) -> Any:
     squares = (wrap(a) - mean(a, axis, keepdims=True)) ** 2
     count = squares.size if axis is None else squares.shape[axis]
     return reduction("add", squares, axis) / (count - ddof)
+
+
+def sort(a: Any, axis: int = -1) -> Any:
+    """By exchanges, which a fixed sequence of minima and maxima can do."""
+    rows = list(wrap(np.moveaxis(np.array(a, dtype=object), axis, 0)))
+    for end in range(1, len(rows)):
+        for i in range(end, 0, -1):
+            swap = rows[i] < rows[i - 1]
+            rows[i - 1], rows[i] = (
+                where(swap, rows[i], rows[i - 1]),
+                where(swap, rows[i - 1], rows[i]),
+            )
+    return wrap(np.moveaxis(np.array(rows, dtype=object), 0, axis))
+
+
+def median(a: Any, axis: int | None = None) -> Any:
+    elements = np.array(a, dtype=object)
+    rows = sort(elements.ravel() if axis is None else np.moveaxis(elements, axis, 0), 0)
+    return (rows[len(rows) // 2] + rows[(len(rows) - 1) // 2]) / 2
 
 
 def _position_of_best(beats: str, a: Any, axis: int | None = None) -> Any:
@@ -47,7 +89,7 @@ def softmax(x: Any, axis: int | None = None) -> Any:
     """exp(x) as shares of their sum."""
     x = wrap(x)
     # The tracer finds the stable form by itself; plain numbers need the shift.
-    is_plain = all(isinstance(each, float | int) for each in np.array(x, dtype=object).flat)
+    is_plain = not any(isinstance(each, Value) for each in np.array(x, dtype=object).flat)
     weights = (x - reduction("maximum", x, axis, keepdims=True) if is_plain else x).exp()
     return weights / reduction("add", weights, axis, keepdims=True)
 
@@ -75,7 +117,9 @@ def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     return filled if dtype is None else filled.astype(dtype)
 
 
-def nan_to_num(x: Any, nan: float = 0.0, posinf: float = _LARGEST, neginf: float = -_LARGEST) -> Any:
+def nan_to_num(
+    x: Any, nan: float = 0.0, posinf: float = _LARGEST, neginf: float = -_LARGEST
+) -> Any:
     finite = where(wrap(x) == np.inf, posinf, where(wrap(x) == -np.inf, neginf, x))
     return where(elementwise("isnan", x), nan, finite)
 
@@ -110,6 +154,11 @@ ARRAY_FUNCTIONS.update(
         np.where: where,
         np.clip: clip,
         np.mean: mean,
+        np.median: median,
+        np.sort: sort,
+        np.select: select,
+        np.take: take,
+        np.delete: delete,
         np.var: var,
         np.std: lambda a, axis=None, ddof=0: var(a, axis, ddof).sqrt(),
         np.sum: _reducing("add"),
@@ -127,6 +176,7 @@ ARRAY_FUNCTIONS.update(
         np.round: lambda a, decimals=0: wrap(a).round(decimals),
         np.around: lambda a, decimals=0: wrap(a).round(decimals),
         np.isclose: isclose,
+        np.allclose: lambda *args, **options: reduction("logical_and", isclose(*args, **options)),
         np.nan_to_num: nan_to_num,
         np.isin: isin,
         np.count_nonzero: lambda a, axis=None: reduction("add", (wrap(a) != 0) * 1, axis),

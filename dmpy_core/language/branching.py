@@ -23,7 +23,14 @@ MAX_DECISIONS = 400
 _PACKAGE = str(Path(__file__).parents[1])
 _LANGUAGE = (str(Path(__file__).parent), str(Path(_PACKAGE, "tensor.py")))
 _LIBRARIES = (_PACKAGE, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<frozen")
-_FAULTS = (ArithmeticError, AssertionError, LookupError, RuntimeError, UnboundLocalError, ValueError)
+_FAULTS = (
+    ArithmeticError,
+    AssertionError,
+    LookupError,
+    RuntimeError,
+    UnboundLocalError,
+    ValueError,
+)
 
 # A fault is a condition under which plain Python would have raised, filed under its message.
 type Faults = dict[str, Node]

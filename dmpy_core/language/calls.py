@@ -55,7 +55,9 @@ def result_names(function: Callable[..., Any], leading: int, count: int = 0) -> 
         if count and len(items) != count:
             continue
         names |= {position: item for position, item in enumerate(items) if isinstance(item, str)}
-    return [names.get(position) for position in range(max([count, leading, *(p + 1 for p in names)]))]
+    return [
+        names.get(position) for position in range(max([count, leading, *(p + 1 for p in names)]))
+    ]
 
 
 def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -> Callable:

@@ -19,7 +19,7 @@ from dmpy_core.language.replay import replay, typical_values
 from dmpy_core.language.returns import function_name
 from dmpy_core.language.rewriting import rewritten
 from dmpy_core.language.traced import TracedModel
-from dmpy_core.language.values import Truth, wrap
+from dmpy_core.language.values import Whole, is_boolean, wrap
 
 _HOOK = "__log__"
 
@@ -87,9 +87,10 @@ def _shown(value: Any) -> str:
         return _shown(value.tolist())
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_shown, value))}]"
-    if isinstance(value, Truth | bool | np.bool_):
+    if is_boolean(value):
         return str(bool(value))
-    return f"{float(value):.6g}" if isinstance(value, int | float | np.number) else repr(value)
+    is_number = isinstance(value, int | float | np.number | Whole)
+    return f"{float(value):.6g}" if is_number else repr(value)
 
 
 def _is_impossible(value: Any) -> bool:

@@ -79,7 +79,11 @@ def tangents(roots: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
     A choice picks the tangent of the side taken, so a NaN on the other side never reaches it.
     """
     change = dict(seeds)
+    may_be_infinite: set[Node] = set()
     for each in ordered(roots, seeds):
+        is_infinite = each.is_constant and math.isinf(each.key)
+        if is_infinite or (not each.is_truth and may_be_infinite.intersection(each.args)):
+            may_be_infinite.add(each)
         moved = [change[arg] for arg in each.args]
         if each.op in _FLAT or all(one is ZERO for one in moved):
             change[each] = ZERO
@@ -90,6 +94,9 @@ def tangents(roots: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
         else:
             slopes = _SLOPES[each.op](each, *each.args)
             change[each] = add_up(_scaled(each, *pair) for pair in zip(slopes, moved, strict=True))
+            if each.op in ("exp", "expit", "softplus") and each in may_be_infinite:
+                # An option ruled out with -inf has no weight, however fast -inf changes.
+                change[each] = where(equal(slopes[0], 0), 0, change[each])
     return [change[root] for root in roots]
 
 

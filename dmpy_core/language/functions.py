@@ -94,6 +94,23 @@ def power(base: Node, exponent: Node) -> Node:
     return apply("power", base, exponent)
 
 
+def floor_divide(a: Node, b: Node) -> Node:
+    """Python's, in which 1 // 0.1 is 9: the quotient may have been rounded up to a whole number."""
+    whole = floor(a / b)
+    if b.is_constant and b.key.is_integer():
+        return whole
+    (high, low), (b_high, b_low), product = _halves(whole), _halves(b), whole * b
+    lost = high * b_high - product + high * b_low + low * b_high + low * b_low
+    return whole - ((a - product - lost) * b < 0)
+
+
+def _halves(x: Node) -> tuple[Node, Node]:
+    """Dekker's split into two parts whose products are exact."""
+    scaled = x * (2.0**27 + 1)
+    high = scaled - (scaled - x)
+    return high, x - high
+
+
 def divide(top: Node, bottom: Node) -> Node:
     """A quotient. A softmax or logistic written out with `exp` becomes its stable form."""
     exponents = [_exponent(term) for term in _terms(bottom)]
@@ -233,8 +250,8 @@ COMPOSITES: dict[str, Callable[..., Node]] = {
     "divide": divide,
     "power": power,
     "float_power": power,
-    "floor_divide": lambda a, b: floor(a / b),
-    "remainder": lambda a, b: a - b * floor(a / b),
+    "floor_divide": floor_divide,
+    "remainder": lambda a, b: a - b * floor_divide(a, b),
     "maximum": maximum,
     "minimum": minimum,
     "fmax": lambda a, b: where((a < b) | ~is_present(a), b, a),
@@ -252,6 +269,7 @@ COMPOSITES: dict[str, Callable[..., Node]] = {
     "hypot": lambda a, b: sqrt(a * a + b * b),
     "sinh": lambda x: (apply("expm1", x) - apply("expm1", -x)) / 2,
     "cosh": lambda x: (exp(x) + exp(-x)) / 2,
+    "arcsinh": lambda x: where(x < 0, -log(sqrt(x * x + 1) - x), log(sqrt(x * x + 1) + x)),
     "arctanh": lambda x: (log1p(x) - log1p(-x)) / 2,
     "deg2rad": lambda x: x * (math.pi / 180),
     "rad2deg": lambda x: x * (180 / math.pi),

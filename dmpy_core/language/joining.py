@@ -15,7 +15,7 @@ from dmpy_core.language import branching
 from dmpy_core.language.functions import blend
 from dmpy_core.language.graph import Node
 from dmpy_core.language.labels import Label
-from dmpy_core.language.values import Value, choose
+from dmpy_core.language.values import Scalar, choose
 
 HOOK = "__joined__"
 _UNBOUND = object()
@@ -30,7 +30,7 @@ class _CannotJoinError(BaseException):
 
 
 def is_number(value: Any) -> bool:
-    return isinstance(value, Value | int | float) and not isinstance(value, Label)
+    return isinstance(value, Scalar | int | float) and not isinstance(value, Label)
 
 
 def _join(condition: Node, yes: Any, no: Any) -> Any:
@@ -91,7 +91,7 @@ def _places(thing: Any, seen: set[int]) -> Iterator[Any]:
     elif isinstance(thing, FunctionType):
         if HOOK in thing.__globals__:
             inside = (*(thing.__closure__ or ()), *(thing.__defaults__ or ()))
-    elif not isinstance(thing, Value | int | float | str | range | Constant):
+    elif not isinstance(thing, Scalar | int | float | str | range | Constant):
         raise _CannotJoinError
     for each in inside:
         yield from _places(each, seen)

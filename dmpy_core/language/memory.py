@@ -128,8 +128,8 @@ class Memory:
                 f"The lag {name!r} is of {lag.source!r}, a vector that is no state. Lag one "
                 f"element, such as {element_name(lag.source, (0,) * now.ndim)!r}."
             )
-        if lag.fill is not None:
-            now = map_nodes(lambda value: where(is_present(value), value, lag.fill), now)
+        if (fill := lag.fill) is not None:
+            now = map_nodes(lambda value: where(is_present(value), value, fill), now)
         for step, following in enumerate([now, *steps[:-1]]):
             self.close(f"{name}-{step}", following)
 

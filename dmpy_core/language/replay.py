@@ -27,6 +27,7 @@ class Replayed:
     call: Call
     arguments: dict[str, Any]
     results: list[np.ndarray]
+    has_fault: bool
 
 
 def typical_values(traced: TracedModel) -> dict[str, float]:
@@ -54,7 +55,8 @@ def replay(
             if compute([runs], values)[0]:
                 arguments = {name: _plain(each, values) for name, each in call.arguments.items()}
                 results = [np.reshape(compute(_nodes(r), values), r.shape) for r in call.results]
-                yield Replayed(position, role, call, arguments, results)
+                has_fault = any(compute(list(call.faults.values()), values))
+                yield Replayed(position, role, call, arguments, results, has_fault)
         carried = compute([carry.next for carry in traced.carries], values)
 
 
@@ -81,6 +83,8 @@ def check_against_python(traced: TracedModel, trials: Trials) -> None:
         if each.role not in splitters:
             is_vector = call.leading == 1 and call.results[0].ndim > 0
             splitters[each.role] = split_results(call.function, call.leading, is_vector)
+        if each.has_fault:
+            continue
         try:
             with np.errstate(all="ignore"):
                 returned = splitters[each.role](run(call.function, each.arguments))
@@ -96,5 +100,6 @@ def check_against_python(traced: TracedModel, trials: Trials) -> None:
                     f"{function_name(call.function)} gives {name} = {plain} at "
                     f"{trials.place(each.position)} as plain Python, but {ours} when compiled. It "
                     "must depend on its arguments alone: no random numbers, no tests of type or "
-                    "identity, and no variable outside it that it changes. Keep memory in a state."
+                    "identity, and no variable outside it that it changes. Keep memory in a state. "
+                    "An array of integers, like np.array([0, 0]), also rounds what is put in it."
                 )

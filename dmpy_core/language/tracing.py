@@ -317,8 +317,8 @@ class _Tracer:
             call, runs = self.calls[role]
             for i, (named, result) in enumerate(zip(call.names, call.results, strict=False)):
                 if role == "learning" and i < len(states):
-                    state = list(states)[i]
-                    name = f"{state}_next" if named in (None, state) else str(named)
+                    own = list(states)[i]
+                    name = f"{own}_next" if named in (None, own) else str(named)
                     add(name, role, self.following[i], ONE)
                 elif named is not None or i >= call.leading:
                     is_known = runs if role == "learning" else None

@@ -1,6 +1,6 @@
 """What a model's functions compute with: numbers and arrays that also have tensor methods.
 
-`Real`, `Whole` and `Truth` are Python numbers, for running a function as it stands. `Value` stands
+`Real`, `Whole` and `Truth` are plain numbers, for running a function as it stands. `Value` stands
 for a number not yet known, and records what is done to it. `Array` holds either kind.
 """
 
@@ -37,6 +37,10 @@ _BITWISE: dict[str, tuple[str, Callable[..., int]]] = {
     "bitwise_and": ("logical_and", operator.and_), "bitwise_or": ("logical_or", operator.or_),
     "bitwise_xor": ("logical_xor", operator.xor), "invert": ("logical_not", operator.invert),
 }  # fmt: skip
+_ON_MASKS = {
+    "add": "logical_or", "maximum": "logical_or",
+    "multiply": "logical_and", "minimum": "logical_and",
+}  # fmt: skip
 _TESTS = graph.COMPARISONS | graph.LOGIC
 _TESTS |= {"greater", "greater_equal", "logical_xor", "isnan", "isinf", "isfinite"}
 
@@ -49,7 +53,7 @@ def as_node(value: Any) -> Node:
         return value.number()
     if isinstance(value, np.ndarray) and value.size == 1:
         return as_node(value.item())
-    if not isinstance(value, int | float | np.number | np.bool_):
+    if not isinstance(value, int | float | np.number | np.bool_ | Whole):
         raise TypeError(f"expected a number, found {value!r}")
     return graph.node(float(value))
 
@@ -83,14 +87,14 @@ def is_boolean(value: Any) -> bool:
     return isinstance(value, Condition | Truth | bool | np.bool_)
 
 
-def _as_boolean(built: Node) -> Any:
+def as_boolean(built: Node) -> Any:
     return Truth(built.key) if built.is_constant else Condition(built)
 
 
 def choose(condition: Node, yes: Any, no: Any, build: Callable[..., Node] = graph.where) -> Any:
     """One of two numbers, which is a truth value if both are."""
     chosen = build(condition, as_node(yes), as_node(no))
-    return _as_boolean(chosen) if is_boolean(yes) and is_boolean(no) else wrap(chosen)
+    return as_boolean(chosen) if is_boolean(yes) and is_boolean(no) else wrap(chosen)
 
 
 def _bitwise(op: str, operands: tuple) -> Any:
@@ -111,6 +115,8 @@ def elementwise(op: str, *operands: Any) -> Any:
     """A ufunc, by name, of numbers, traced values or arrays of them."""
     if any(isinstance(operand, np.ndarray | list | tuple | range) for operand in operands):
         arrays = [np.array(operand, dtype=object) for operand in operands]
+        if op in _ON_MASKS and all(is_boolean(each) for array in arrays for each in array.flat):
+            op = _ON_MASKS[op]
         return wrap(np.frompyfunc(partial(elementwise, op), len(arrays), 1)(*arrays))
     if op in _BITWISE:
         return _bitwise(op, operands)
@@ -124,12 +130,12 @@ def elementwise(op: str, *operands: Any) -> Any:
             raise UntraceableError(f"{op} is not among the functions that a model can use")
         build = functions.COMPOSITES.get(op) or partial(graph.apply, op)
         built = build(*map(as_node, operands))
-        return _as_boolean(built) if op in _TESTS else wrap(built)
+        return as_boolean(built) if op in _TESTS else wrap(built)
     with np.errstate(all="ignore"):
         result = graph.numeric(op)(*map(float, operands))
     if result.dtype == bool:
         return Truth(result)
-    stays_whole = op != "divide" and all(isinstance(operand, int) for operand in operands)
+    stays_whole = op != "divide" and all(isinstance(operand, int | Whole) for operand in operands)
     return Whole(result) if stays_whole and float(result).is_integer() else Real(result)
 
 
@@ -157,7 +163,7 @@ class _TensorMethods:
         elif method == "reduce":
             axis, keepdims = options.get("axis", 0), options.get("keepdims", False)
             result = reduction(ufunc.__name__, inputs[0], axis, keepdims)
-            if isinstance(initial := options.get("initial"), Value | int | float):
+            if isinstance(initial := options.get("initial"), Scalar | int | float):
                 result = elementwise(ufunc.__name__, initial, result)
         elif method == "at":
             raise UntraceableError(f"write {ufunc.__name__}.at as a loop")
@@ -184,9 +190,13 @@ class _TensorMethods:
     def round(self, decimals: int = 0, out: None = None) -> Any:
         return elementwise("rint", elementwise("multiply", self, 10.0**decimals)) / 10.0**decimals
 
-    def clip(self, min: Any = None, max: Any = None, out: None = None) -> Any:
-        raised = self if min is None else elementwise("maximum", self, min)
-        return raised if max is None else elementwise("minimum", raised, max)
+    def clip(self, min: Any = None, max: Any = None, out: Any = None) -> Any:
+        raised = elementwise("positive", self) if min is None else elementwise("maximum", self, min)
+        clipped = raised if max is None else elementwise("minimum", raised, max)
+        if out is None:
+            return clipped
+        out[...] = clipped
+        return out
 
     def astype(self, dtype: Any, **options: Any) -> Any:
         dtype = getattr(dtype, "__wrapped__", dtype)
@@ -201,6 +211,12 @@ def _method(op: str, reflected: bool = False) -> Callable[..., Any]:
             if isinstance(self, Value) and others[0] is not None:
                 raise UntraceableError(f"a number is compared or combined with {others[0]!r}")
             return NotImplemented
+        if op == "multiply" and isinstance(others[0], list | tuple) and self.ndim == 0:
+            if isinstance(self, Whole):
+                return NotImplemented
+            raise TypeError(
+                "a list is multiplied. Scale it as np.array(...), or repeat it int(n) times"
+            )
         return elementwise(op, *others, self) if reflected else elementwise(op, self, *others)
 
     return method
@@ -213,13 +229,13 @@ for _name, _op in _OPERATORS.items():
     setattr(_TensorMethods, f"__r{_name}__", _method(_op, reflected=True))
 
 
-class _Scalar(_TensorMethods):
+class Scalar(_TensorMethods):
     ndim, shape = 0, ()
 
     def _itself(self, *args: Any, **options: Any) -> Any:
         return self
 
-    def _twin(self) -> Any:
+    def twin(self) -> Any:
         twin = object.__new__(type(self)) if isinstance(self, Value) else type(self)(self)  # type: ignore[call-arg]
         vars(twin).update(vars(self))
         return twin
@@ -227,7 +243,7 @@ class _Scalar(_TensorMethods):
     copy = item = sum = mean = max = min = __copy__ = __deepcopy__ = _itself
 
 
-class Real(_Scalar, float):  # type: ignore[misc]
+class Real(Scalar, float):  # type: ignore[misc]
     __hash__ = float.__hash__
 
     def __index__(self) -> int:
@@ -236,16 +252,43 @@ class Real(_Scalar, float):  # type: ignore[misc]
         return int(float(self))
 
 
-class Whole(_Scalar, int):  # type: ignore[misc]
-    __hash__ = int.__hash__
+class Whole(Scalar):
+    """No `int`, or `0.5 * whole` would lose its methods, and truths would not make a mask."""
+
+    _kind: type = int
+
+    def __init__(self, value: Any) -> None:
+        self._value = self._kind(value)
+
+    def __bool__(self) -> bool:
+        return bool(self._value)
+
+    def __index__(self) -> int:
+        return int(self._value)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._value, dtype)
+
+    def __format__(self, spec: str = "") -> str:
+        return format(self._value, spec)
+
+    __hash__, __repr__ = __index__, __format__
 
 
 class Truth(Whole):
-    def __repr__(self) -> str:
-        return repr(bool(self))
+    _kind = bool
 
 
-class Value(_Scalar):
+class _Placeholder(str):
+    """A traced value's text, which serves for messages alone."""
+
+    def _refuse(self, *others: object) -> NoReturn:
+        raise UntraceableError("a number is turned into text and compared. Compare the number")
+
+    __eq__ = __ne__ = __hash__ = __contains__ = _refuse
+
+
+class Value(Scalar):
     """A number that is known only when the compiled model runs."""
 
     def __init__(self, node: Node) -> None:
@@ -269,13 +312,13 @@ class Value(_Scalar):
     def __hash__(self) -> NoReturn:
         raise UntraceableError(
             "a value that changes from trial to trial cannot be looked up in this set or "
-            "dictionary. Use a list, if/elif, or a dictionary defined outside the function"
+            "dictionary. Use a list, if/elif, or a plain dictionary defined outside the function"
         )
 
     __int__ = __float__
 
     def __repr__(self) -> str:
-        return "<traced value>"
+        return _Placeholder("<traced value>")
 
     def __format__(self, spec: str) -> str:
         return repr(self)
@@ -286,89 +329,19 @@ class Condition(Value):
 
 
 class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
-    """A NumPy array of the numbers above, which a traced value can index."""
+    """A NumPy array of the numbers above, which a traced value can index (`indexing`)."""
 
     __hash__ = None  # type: ignore[assignment]
 
     def __getitem__(self, key: Any) -> Any:
-        parts = key if isinstance(key, tuple) else (key,)
-        if (picks := self._picks(parts)) is None:
-            part = wrap(super().__getitem__(self._settled(parts)))
-        else:
-            part = wrap(np.frompyfunc(self._element, self.ndim, 1)(*picks))
-        if isinstance(part, _TensorMethods):
-            part = part._twin() if isinstance(part, _Scalar) else part
-            part.origin = self, key
-        return part
+        from dmpy_core.language.indexing import get_item
+
+        return get_item(self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        parts = key if isinstance(key, tuple) else (key,)
-        elements, value = self.view(np.ndarray), wrap(value)
-        is_whole_mask = isinstance(key, Array) and key.shape == self.shape and _is_mask(key)
-        if is_whole_mask and isinstance(value, _Scalar):
-            elements[...] = elementwise("where", key, value, self)
-        elif (picks := self._picks(parts)) is None:
-            elements[self._settled(parts)] = value
-        else:
-            for *indices, new in np.broadcast(*picks, np.array(value, dtype=object)):
-                masks = [self._matches(index, axis) for axis, index in enumerate(indices)]
-                for position in np.ndindex(self.shape):
-                    chosen = functions.all_of(m[i] for m, i in zip(masks, position, strict=True))
-                    elements[position] = choose(chosen, new, elements[position])
+        from dmpy_core.language.indexing import set_item
 
-    def _picks(self, parts: tuple) -> list[np.ndarray] | None:
-        """The indices, where they pick single elements and some are traced."""
-        if len(parts) != self.ndim:
-            return None
-        if any(isinstance(part, slice) or part is None or part is Ellipsis for part in parts):
-            return None
-        picks = [np.array(part, dtype=object) for part in parts]
-        is_traced = any(isinstance(index, Value) for pick in picks for index in pick.flat)
-        return picks if is_traced and not any(map(_is_mask, picks)) else None
-
-    def _settled(self, parts: tuple) -> tuple:
-        """Plain indices. Branching on a traced one keeps a row a view, as it is in NumPy."""
-        settled: list[Any] = []
-        for axis, part in enumerate(parts):
-            spans = any(other is None or other is Ellipsis for other in parts)
-            length = max(self.shape) if spans or axis >= self.ndim else self.shape[axis]
-            if isinstance(part, Value):
-                part = branching.decide_index(as_node(part), length)
-            elif isinstance(part, slice):
-                ends = (part.start, part.stop, part.step)
-                part = slice(*[_settled_end(end, length) for end in ends])
-            elif isinstance(part, Real):
-                part = part.__index__()
-            elif isinstance(part, list | np.ndarray):
-                indices = np.array(part, dtype=object)
-                kind = bool if _is_mask(indices) else int
-                plain = [bool(i) if kind is bool else wrap(i).__index__() for i in indices.flat]
-                part = np.array(plain, dtype=kind).reshape(indices.shape)
-            settled.append(part)
-        return tuple(settled)
-
-    def _matches(self, index: Any, axis: int) -> list[Node]:
-        length = self.shape[axis]
-        if not isinstance(index, Value):
-            index = range(length)[wrap(index).__index__()]
-        matches = [graph.equal(as_node(index), position) for position in range(length)]
-        message = f"an index is not a whole number from 0 to {length - 1}"
-        branching.add_faults(
-            {f"IndexError: {message}\n  at {branching.current_place()}": ~functions.any_of(matches)}
-        )
-        return matches
-
-    def _element(self, *indices: Any) -> Any:
-        elements: Any = nodes_of(self)
-        for axis, index in reversed(list(enumerate(indices))):
-            self._matches(index, axis)
-            if isinstance(index, Value):
-                rows = elements.reshape(-1, self.shape[axis])
-                taken = [functions.take(list(row), as_node(index)) for row in rows]
-                elements = np.array(taken, dtype=object).reshape(self.shape[:axis])
-            else:
-                elements = elements[..., wrap(index).__index__()]
-        return _as_boolean(elements.item()) if _is_mask(self) else elements.item()
+        set_item(self, key, value)
 
     def __iter__(self) -> Any:
         return (self[position] for position in range(len(self)))
@@ -378,19 +351,11 @@ class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
 
     __str__ = __repr__
 
-    def argmax(self, axis: int | None = None) -> Any:  # type: ignore[override]
-        return np.argmax(self, axis)
 
-    def argmin(self, axis: int | None = None) -> Any:  # type: ignore[override]
-        return np.argmin(self, axis)
-
-    def mean(self, axis: int | None = None, keepdims: bool = False) -> Any:  # type: ignore[override]
-        return np.mean(self, axis, keepdims=keepdims)
+def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *args, **options: function(self, *args, **options)
 
 
-def _settled_end(end: Any, length: int) -> Any:
-    return branching.decide_index(as_node(end), length + 1) if isinstance(end, Value) else end
-
-
-def _is_mask(indices: np.ndarray) -> bool:
-    return indices.ndim > 0 and indices.size > 0 and all(map(is_boolean, indices.flat))
+# NumPy's own methods would branch on every element, or need plain numbers.
+for _name in ("argmax", "argmin", "mean", "var", "std", "any", "all", "dot"):
+    setattr(Array, _name, _as_function(getattr(np, _name)))
