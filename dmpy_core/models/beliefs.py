@@ -142,6 +142,12 @@ def filter_three_levels(
     return value, mu2, mu3, pi2, pi3, pe, weighted_pe, volatility_pe, uncertainty
 
 
+def choose_while_defined(v: float, pi3: float, beta: float) -> float:
+    # A failure at the third level takes a trial to reach v. Near the end of a run no choice would
+    # rule such parameter values out, and they would leave gaps in the regressors.
+    return softmax(v, beta)[0] if pi3 > 0 else np.nan
+
+
 OMEGA2 = dm.Parameter(prior="Normal(-3, 2)", group_mean="Normal(-3, 2)", group_sd="HalfNormal(1.5)")
 OMEGA3 = dm.Parameter(prior="Normal(-6, 2)", group_mean="Normal(-6, 2)", group_sd="HalfNormal(1)")
 
@@ -163,10 +169,9 @@ hgf_two_level = dm.Model(
 
 hgf_three_level = dm.Model(
     filter_three_levels,
-    softmax,
+    choose_while_defined,
     states={"v": 0.5, "mu2": 0, "mu3": 1, "pi2": 1, "pi3": 1},
     parameters={"omega2": OMEGA2, "omega3": OMEGA3, "kappa": 1, "beta": dm.Parameter(0)},
-    bind={"b": "beta"},
     coding={"outcome": {0, 1}},
     name="hgf_three_level",
     description=cleandoc("""

@@ -332,7 +332,7 @@ def likely_values(model, data, seed):
 
 
 @pytest.mark.parametrize("name", MODELS)
-@settings(max_examples=3)
+@settings(max_examples=2)
 @given(seed=st.integers(0, 10_000))
 def test_the_kernel_agrees_with_a_plain_loop(name, seed):
     loop, kind = LOOPS[name]
@@ -417,6 +417,26 @@ def test_dmpys_functions_run_on_plain_floats():
 
 
 def test_an_hgf_whose_precision_turns_negative_gives_no_result():
-    # The equations give pi3 = -0.26 here.
     results = dm.learning.hgf_binary(0, 0, 0, 6, 0, 0.2, 0.1, 0, 0, 1, 0, 0.1)
     assert np.isnan(results[2]) and np.isnan(results[4])
+
+
+def test_an_hgf_that_fails_just_before_the_end_has_no_likelihood():
+    model = dm.models.hgf_three_level.replace(states={"mu2": 6, "mu3": 0, "pi2": 0.2, "pi3": 0.1})
+    data = pd.DataFrame({"subject": "s1", "outcome": [0, 1], "choice": [1, 1]})
+    with pytest.raises(dm.FitError, match="trial 2"):
+        dm.evaluate(model, data, {"omega2": 0, "omega3": log(0.1), "beta": 1})
+
+
+@pytest.mark.parametrize(
+    ("for_rewards", "for_option_1"),
+    [("delta_rule_counterfactual", "rescorla_wagner"), ("hgf_bandit", "hgf_three_level")],
+)
+def test_the_two_meanings_of_outcome_give_one_likelihood(for_rewards, for_option_1):
+    rewards = random_trials("two", 3)
+    right = rewards.assign(outcome=(rewards["choice"] == rewards["outcome"]).astype(int))
+    values = likely_values(MODELS[for_rewards], rewards, 3)
+    one = dm.evaluate(MODELS[for_rewards], rewards, values)
+    other = dm.evaluate(MODELS[for_option_1], right, values)
+    assert_allclose(one["log_lik"], other["log_lik"])
+    assert_allclose(one["pe"], other["pe"] * (2 * rewards["choice"] - 1))

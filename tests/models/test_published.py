@@ -120,7 +120,7 @@ def test_hbayesdm_files_are_fitted_well_above_chance(reference, task):
 def test_hbayesdms_go_nogo_result(reference):
     data = read_hbayesdm(reference, "gng")
     fits = {
-        label: dm.fit(dm.models.catalogue()[name], data, hierarchical=True, seed=0)
+        label: dm.fit(dm.models.catalogue()[name], data, hierarchical=True, seed=0, cores=1)
         for label, name in HBAYESDM["gng"]["models"].items()
     }
     assert dm.compare(fits).set_index("model")["elpd_loo"].idxmax() == "m4"
@@ -152,3 +152,11 @@ def test_a_continuous_response_fits_ds003772(reference):
         best = minimize_scalar(squared_error, bounds=(0, 1), args=(trials,))
         assert found.loc[subject, "alpha"] == pytest.approx(best.x, abs=1e-3)
         assert found.loc[subject, "estimate_sd"] == pytest.approx(np.sqrt(best.fun), rel=1e-3)
+
+
+def test_a_sampled_hgf_leaves_no_gaps_in_its_regressors(reference):
+    recode = {"choice": {1: 0, 2: 1}, "outcome": {-1: 0, 1: 1}}
+    data = dm.read_data(reference / "data/hbayesdm/prl_exampleData.txt", recode=recode)
+    table = dm.fit(dm.models.hgf_bandit, data, seed=0, cores=1).trials()
+    outputs = ["pe", "weighted_pe", "volatility_pe", "uncertainty", "mu2", "mu3"]
+    assert np.isfinite(table[outputs]).all(axis=None)

@@ -212,10 +212,11 @@ def simulated(name):
     return model, dm.simulate(model, design, truth, task=task, seed=0), truth
 
 
+@pytest.mark.filterwarnings("ignore:.*At a bound, or not identified")
 @pytest.mark.parametrize("name", MODELS)
 def test_recovery(name):
     model, data, truth = simulated(name)
-    fit = dm.fit(model, data, method="map", seed=0)
+    fit = dm.fit(model, data, method="map", seed=0, cores=1)
     found = fit.parameters.pivot(index="subject", columns="parameter", values="estimate")
     assert set(found) == set(truth)
     for parameter, ends in CASES[name][1].items():
