@@ -1,0 +1,133 @@
+"""Prior times likelihood over one subject's parameters, in coordinates that suit sampling.
+
+An integrand has one prior or, in a hierarchy, one for each of `priors` draws of the group. Its
+points are (dimensions, priors, points).
+"""
+
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from dmpy_core.engine.kernel import point_leaves
+from dmpy_core.inference.hierarchy import covariate_matrix
+from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.optima import prior_moments
+from dmpy_core.inference.results import Fit
+from dmpy_core.language.functions import HALF_LOG_TAU, add_up
+from dmpy_core.language.graph import compute
+
+_CLOUD = 400
+
+
+class Integrand(Protocol):
+    layout: Layout
+    subject: int
+    priors: int
+    prior_moments: tuple[np.ndarray, np.ndarray]  # roughly, the prior's mean and covariance
+    start: np.ndarray  # (dimensions, points), roughly from the posterior
+
+    def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The layout's coordinates, and the normalised log prior density of the points."""
+
+
+def _cloud(centre: np.ndarray, moments: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
+    """Stands in for draws around an estimate, which may be at a bound."""
+    mean, widths = moments[0], np.sqrt(moments[1].diagonal())
+    centre = np.where(np.isnan(centre), mean, centre).clip(mean - 4 * widths, mean + 4 * widths)
+    noise = np.random.default_rng(0).standard_normal((len(centre), _CLOUD))
+    return centre[:, None] + 0.2 * widths[:, None] * noise
+
+
+def with_priors(layout: Layout) -> Layout:
+    """Maximum likelihood ranges beyond the priors' support; an integral keeps to it."""
+    return layout if layout.uses_priors else replace(layout, uses_priors=True)
+
+
+class UnderOwnPrior:
+    """For an individual fit. `layout` is `with_priors(fit.layout)`."""
+
+    def __init__(self, fit: Fit, layout: Layout, subject: int) -> None:
+        self.layout, self.subject, self.priors = layout, subject, 1
+        centres, widths = prior_moments(layout.priors)
+        self.prior_moments = centres, np.diag(widths**2)
+        self.start = fit.draws[:, subject]
+        if fit.is_point:
+            centre = self.start[:, 0].copy()
+            for row, (name, slope, _) in enumerate(layout.coordinates):
+                if not slope and layout.bounds(name) != fit.layout.bounds(name):
+                    natural = fit.layout.bounds(name).to_natural(centre[row])
+                    centre[row] = layout.bounds(name).to_free(natural)
+            self.start = _cloud(centre, self.prior_moments)
+
+    def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        unknowns = point_leaves(len(points))
+        pairs = zip(self.layout.priors, unknowns, strict=True)
+        density = add_up(prior.log_density(x) - prior.log_mass for prior, x in pairs)
+        heights = compute([density], dict(zip(unknowns, points, strict=True)))[0]
+        return points, np.broadcast_to(heights, points.shape[1:])
+
+
+class UnderGroup:
+    """For a hierarchical fit, under at most `count` draws of its group, or of `other`'s.
+
+    A subject's posterior moves and narrows with the group's mean and spread. So the points are
+    standardised by a normal approximation to it under each draw, and one proposal serves all.
+    """
+
+    def __init__(self, fit: Fit, subject: int, count: int, other: Fit | None = None) -> None:
+        self.layout, self.subject = fit.layout, subject
+        self._size = size = fit.hierarchy.varying
+        self._use_group(fit, count)
+        draws = fit.draws[:size, subject, fit.spaced_draws(count)]
+        mean = self._means[:size].mean(axis=1)
+        deviations = self._means[:size] - mean[:, None]
+        covariance = (self._roots @ self._roots.mT).mean(axis=0)
+        covariance += deviations @ deviations.T / self.priors
+        self._precision, self._pull = np.zeros((size, size)), np.zeros(size)
+        if size and not fit.is_point:
+            self._approximate_likelihood(draws, mean, covariance)
+        self._standardise()
+        inverse = np.linalg.inv(self._scales)
+        self.start = np.matvec(inverse, draws.T - self._centres).T
+        offsets = np.matvec(inverse, self._means[:size].T - self._centres)
+        spreads = inverse @ self._roots
+        self.prior_moments = offsets.mean(axis=0), (spreads @ spreads.mT).mean(axis=0)
+        if fit.is_point:
+            self.start = _cloud(self.start[:, 0], self.prior_moments)
+        if other is not None:
+            self._use_group(other, count)
+            self._standardise()
+
+    def _use_group(self, fit: Fit, count: int) -> None:
+        assert fit.hypers is not None
+        hypers = fit.hypers.reshape(len(fit.hypers), fit.draws.shape[2])[:, fit.spaced_draws(count)]
+        covariates = covariate_matrix(self.layout)[:, [self.subject]]
+        means, self._roots = fit.hierarchy.moments_at(hypers, covariates)
+        self._means, self.priors = means[:, 0], hypers.shape[1]
+
+    def _approximate_likelihood(
+        self, draws: np.ndarray, mean: np.ndarray, covariance: np.ndarray
+    ) -> None:
+        """As the normal density that takes the average prior to the draws' moments."""
+        whiten = np.linalg.inv(np.linalg.cholesky(covariance))
+        spread = np.cov(whiten @ draws).reshape(covariance.shape)
+        variances, axes = np.linalg.eigh(spread)
+        gained = (axes * (1 / variances.clip(1e-12, 1) - 1)) @ axes.T
+        self._precision, centre = whiten.T @ gained @ whiten, draws.mean(axis=1)
+        self._pull = self._precision @ centre + whiten.T @ whiten @ (centre - mean)
+
+    def _standardise(self) -> None:
+        # Worked in the group's standard scores, which stay finite as a spread goes to 0.
+        roots, means = self._roots, self._means[: self._size].T
+        covariance = np.linalg.inv(np.eye(self._size) + roots.mT @ self._precision @ roots)
+        self._shifts = np.matvec(covariance @ roots.mT, self._pull - means @ self._precision)
+        self._factors = np.linalg.cholesky(covariance)
+        self._centres, self._scales = means + np.matvec(roots, self._shifts), roots @ self._factors
+
+    def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        scores = self._shifts[:, :, None] + self._factors @ points.swapaxes(0, 1)
+        positions = np.repeat(self._means[:, :, None], points.shape[2], axis=2)
+        positions[: self._size] += (self._roots @ scores).swapaxes(0, 1)
+        constants = np.linalg.slogdet(self._factors)[1] - self._size * HALF_LOG_TAU
+        return positions, constants[:, None] - 0.5 * (scores**2).sum(axis=1)

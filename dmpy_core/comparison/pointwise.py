@@ -1,0 +1,66 @@
+"""One subject's trial-by-trial log-likelihood, and LOO and WAIC from it."""
+
+import numpy as np
+
+from dmpy_core.inference.importance import smooth_tails, tail_length
+from dmpy_core.inference.layout import Layout
+from dmpy_core.language.graph import NAN, Node, where
+
+LOO_COLUMNS = ("elpd_loo", "p_loo", "pareto_k", "elpd_waic", "p_waic")
+# Passes over this many numbers at a time stay in the processor's cache.
+_CHUNK = 2**15
+
+
+def trial_values(layout: Layout, roots: list[Node], subject: int, points: np.ndarray) -> np.ndarray:
+    """(roots, trials, points), for points (coordinates, points)."""
+    return layout.kernel.over_trials(roots, np.full(points.shape[1], subject), points)
+
+
+def trial_log_lik(layout: Layout, subject: int, points: np.ndarray) -> np.ndarray:
+    """(trials, points); 0 where nothing is scored."""
+    return trial_values(layout, [layout.traced.log_lik], subject, points)[0]
+
+
+def scored_responses(
+    layout: Layout, subject: int, point: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The positions of the scored trials, and on them (responses, trials), NaN if not scored."""
+    roots = [where(each.is_scored, each.value, NAN) for each in layout.traced.responses]
+    values = trial_values(layout, roots, subject, point[:, None])[..., 0]
+    scored = np.flatnonzero(~np.isnan(values).all(axis=0))
+    return scored, values[:, scored]
+
+
+def loo_and_waic(log_lik: np.ndarray, trials: np.ndarray, r_eff: float) -> dict[str, np.ndarray]:
+    """`LOO_COLUMNS` for the rows `trials` of `log_lik` (trials, draws).
+
+    Outside the smoothed tail, weight times likelihood is the same for every draw. So the tail's
+    values are all that is needed: no draw's place, and no full sort.
+    """
+    draws = log_lik.shape[1]
+    if draws == 1:
+        exact, none = log_lik[trials, 0], np.zeros(len(trials))
+        return dict(zip(LOO_COLUMNS, (exact, none, none, exact, none), strict=True))
+    tail = tail_length(draws, r_eff)
+    lowest = np.empty((len(trials), tail + 1))
+    body, lppd, variance = np.empty((3, len(trials)))
+    step = max(1, _CHUNK // draws)
+    with np.errstate(all="ignore"):
+        for first in range(0, len(trials), step):
+            part = np.s_[first : first + step]
+            rows = log_lik[trials[part]]
+            rows.partition(tail)
+            lowest[part] = np.sort(rows[:, : tail + 1])
+            top = rows.max(axis=1, keepdims=True)
+            ratios = lowest[part, :1] - rows[:, tail:]
+            body[part] = np.exp(ratios, out=ratios).sum(axis=1)
+            rows -= top
+            variance[part] = (np.vecdot(rows, rows) - rows.sum(axis=1) ** 2 / draws) / (draws - 1)
+            lppd[part] = top[:, 0] + np.log(np.exp(rows, out=rows).mean(axis=1))
+        raw = np.exp(lowest[:, :1] - lowest[:, ::-1])
+        smoothed, shape = smooth_tails(raw)
+        changes = np.where(smoothed == raw[:, 1:], 1, smoothed / raw[:, 1:]).sum(axis=1)
+        loo = lowest[:, 0] + np.log((draws - tail + changes) / (body + smoothed.sum(axis=1)))
+        return dict(
+            zip(LOO_COLUMNS, (loo, lppd - loo, shape, lppd - variance, variance), strict=True)
+        )

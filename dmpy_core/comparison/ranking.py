@@ -1,0 +1,150 @@
+"""`compare`: the table of models, ranked within each level, and `best_model`."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.comparison.matching import BIC_LIKE, Candidates, Lineup, line_up
+from dmpy_core.comparison.results import Score
+from dmpy_core.errors import FitError, listing
+
+SMALLEST_DIFFERENCE, STANDARD_ERRORS = 4, 2
+_TOTALS = (
+    *("elpd_loo", "p_loo", "elpd_waic", "p_waic", "elpd_future", "elpd_subjects"),
+    *("log_lik", "aic", "bic", "log_marginal", "ibic", "pareto_k_high", "pareto_k_remedied"),
+)
+_COLUMNS = (
+    *("model", "level", "elpd_loo", "elpd_future", "elpd_subjects", "log_lik", "aic", "bic"),
+    *("log_marginal", "ibic", "se", "elpd_diff", "bic_diff", "dse", "p_loo", "elpd_waic", "p_waic"),
+    *("weight", "rank", "distinguishable", "criterion", "method", "n_parameters"),
+    *("n_group_parameters", "n_subjects", "n_trials", "pareto_k_high", "pareto_k_remedied"),
+    *("pareto_k_max", "status", "message"),
+)
+_COUNTS = ("rank", "n_subjects", "n_trials", "pareto_k_high", "pareto_k_remedied")
+
+
+def compare(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd.DataFrame:
+    """A row per model and level, best first, as results/comparison.tsv.
+
+    Parameters
+    ----------
+    fits
+        By name: a fit, its `Score`, or a list of those (one per level, or batches of subjects).
+    options
+        Those of `score`, such as `holdout="future"` or `holdout="subjects"`.
+
+    `se`, `dse` and `weight` (stacking) take subjects as the independent units; with one subject,
+    trials. `distinguishable` says whether a model can be told from the first of its level.
+    """
+    table = pd.DataFrame([row for each in line_up(fits, cores, options) for row in _rows(each)])
+    table = table[[name for name in _COLUMNS if name in table]]
+    kinds = {name: "Int64" for name in _COUNTS if name in table}
+    return table.astype(kinds | {"distinguishable": "boolean"})
+
+
+def _rows(lineup: Lineup) -> list[dict[str, Any]]:
+    rows = {name: _described(name, each) for name, each in lineup.given.items()}
+    for name, why in lineup.failures.items():
+        rows[name] |= {"status": "failed", "message": why}
+    if not lineup.ranked:
+        return list(rows.values())
+    scores = list(lineup.ranked.values())
+    criterion = scores[0].criterion
+    units = _independent_units(lineup, criterion)
+    totals, weights = units.sum(axis=0), stacking_weights(units)
+    # Totals equal but for rounding are ties, which go to the simpler model.
+    sizes = [(each.n_parameters, each.n_group_parameters) for each in scores]
+    order = sorted(range(len(scores)), key=lambda i: (-round(totals[i], 8), sizes[i]))
+    scale, difference = (-2, "bic_diff") if criterion in BIC_LIKE else (1, "elpd_diff")
+    for i, (name, each) in enumerate(lineup.ranked.items()):
+        gap = totals[i] - totals[order[0]]
+        error = 0.0 if i == order[0] else _standard_error(units[:, i] - units[:, order[0]])
+        rows[name] |= _totals(each, lineup.left_out) | {
+            "se": abs(scale) * _standard_error(units[:, i]),
+            difference: scale * gap + 0.0,
+            "dse": abs(scale) * error,
+            "weight": weights[i],
+            "rank": order.index(i) + 1,
+            "distinguishable": -gap >= np.fmax(SMALLEST_DIFFERENCE, STANDARD_ERRORS * error),
+        }
+    return sorted(rows.values(), key=lambda row: row["rank"] or math.inf)
+
+
+def _described(name: str, each: Score) -> dict[str, Any]:
+    difference = "bic_diff" if each.criterion in BIC_LIKE else "elpd_diff"
+    return dict.fromkeys((each.criterion, "se", difference, "dse", "weight"), np.nan) | {
+        "model": name,
+        "level": each.level,
+        "rank": None,
+        "distinguishable": None,
+        "criterion": each.criterion,
+        "method": each.method,
+        "n_parameters": each.n_parameters,
+        "n_group_parameters": each.n_group_parameters,
+    }
+
+
+def _totals(each: Score, left_out: list[str]) -> dict[str, Any]:
+    subjects, messages = each.subjects, [each.message]
+    row: dict[str, Any] = {n: subjects[n].sum(skipna=False) for n in _TOTALS if n in subjects}
+    if "pareto_k_max" in subjects:
+        row["pareto_k_max"] = subjects.pareto_k_max.max()
+    if each.criterion == "elpd_loo" and row["pareto_k_high"]:
+        messages.append(
+            f"Pareto k is above {each.good_k:.2g} on {row['pareto_k_high']:.0f} trials, so "
+            "elpd_loo may be too high. Check the ranking with `holdout: future`."
+        )
+    if left_out:
+        messages.append(f"Left out of every model, since a fit failed: {listing(left_out, 6)}.")
+    return row | {
+        "n_subjects": len(subjects),
+        "n_trials": subjects.n_trials.sum(),
+        "status": "flagged" if any(messages) else "ok",
+        "message": " ".join(filter(None, messages)),
+    }
+
+
+def _independent_units(lineup: Lineup, criterion: str) -> np.ndarray:
+    """(units, models): log scores of subjects or, if there is only one, of its trials."""
+    subjects = lineup.by_subject(criterion)
+    column = "log_lik" if criterion == "bic" else criterion
+    tables = [each.trials for each in lineup.ranked.values()]
+    if len(subjects) > 1 or column not in tables[0] or tables[0][column].isna().all():
+        return subjects
+    trials = np.column_stack([table[column].dropna() for table in tables])
+    return trials + (subjects - trials.sum(axis=0)) / len(trials)  # BIC's penalty, spread evenly
+
+
+def _standard_error(units: np.ndarray) -> float:
+    """Of the sum."""
+    return math.sqrt(len(units) * units.var(ddof=1)) if len(units) > 1 else math.nan
+
+
+def stacking_weights(units: np.ndarray) -> np.ndarray:
+    """The mixture of models that best predicts the units (Yao et al. 2018); equals share alike."""
+    densities = np.exp(units - units.max(axis=1, keepdims=True))
+    weights = np.full(units.shape[1], 1 / units.shape[1])
+    for _ in range(20_000):
+        slopes = (1 / (densities @ weights)) @ densities / len(units)
+        weights *= slopes
+        if slopes.max() < 1 + 1e-9:  # bounds how far the mean log score is from its best
+            break
+    return weights.round(10)
+
+
+def best_model(comparison: pd.DataFrame) -> str:
+    """Of the models that cannot be told from the first, the one with fewest parameters.
+
+    It goes by hierarchical elpd, else individual elpd, else BIC. `comparison` is the result of
+    `compare`, or comparison.tsv as pandas reads it.
+    """
+    ranked = comparison[comparison["rank"].notna()]
+    if ranked.empty:
+        reasons = " ".join(f"{r.model} ({r.level}): {r.message}" for r in comparison.itertuples())
+        raise FitError(f"There is no best model, since every fit failed. {reasons}")
+    preference = 2 * ranked.criterion.isin(BIC_LIKE) + (ranked.level != "hierarchical")
+    level = ranked[preference == preference.min()]
+    tied = level[level.distinguishable.astype(str).str.lower().isin(["false", "0", "0.0"])]
+    return str(tied.sort_values(["n_parameters", "n_group_parameters", "rank"]).model.iloc[0])

@@ -1,0 +1,145 @@
+"""What a comparison needs of a fit: a few numbers per trial and per subject."""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from zipfile import BadZipFile
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.errors import FitError, listing
+
+FORMAT_VERSION = 1
+RESPONSE = "response_"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Score:
+    """A fit's scores, small enough to store and to compare without the fit.
+
+    `subjects` has a row per subject: `subject`, `status`, `message`, `n_trials` and its totals.
+    `trials` has a row per scored trial of the subjects that did not fail, in the same order:
+    `subject`, `trial` (from 1), `response_<name>` and the trial's scores.
+    """
+
+    model: str
+    level: str
+    method: str
+    criterion: str  # the column of `subjects` that ranks models
+    responses: dict[str, str]  # each one's likelihood
+    n_parameters: int  # of one subject
+    n_group_parameters: int
+    good_k: float
+    fingerprint: str  # of the model and the settings
+    subjects: pd.DataFrame
+    trials: pd.DataFrame
+
+    @property
+    def status(self) -> str:
+        found = set(self.subjects.status)
+        return found.pop() if len(found) == 1 else "flagged"
+
+    @property
+    def message(self) -> str:
+        """What is wrong, or nothing."""
+        troubled = self.subjects[self.subjects.status != "ok"].sort_values("status", kind="stable")
+        if troubled.empty:
+            return ""
+        first = troubled.iloc[0]
+        if len(troubled) == len(self.subjects) and troubled.message.nunique() == 1:
+            return first.message
+        counts = [
+            f"{kind}: {listing(rows.subject, 6)}" for kind, rows in troubled.groupby("status")
+        ]
+        return f"Subjects {'; '.join(counts)}. {first.subject}: {first.message}"
+
+    def select(self, names: Sequence[str]) -> "Score":
+        """Only these subjects (IDs as text), in this order."""
+        counts = self.subjects.n_trials.to_numpy()
+        places = pd.Index(self.subjects.subject.astype(str)).get_indexer(list(names))
+        rows = np.split(np.arange(counts.sum()), np.cumsum(counts)[:-1])
+        kept = np.concatenate([np.empty(0, int), *(rows[place] for place in places)])
+        return replace(
+            self,
+            subjects=self.subjects.iloc[places].reset_index(drop=True),
+            trials=self.trials.iloc[kept].reset_index(drop=True),
+        )
+
+    @classmethod
+    def join(cls, scores: Sequence["Score"]) -> "Score":
+        """The scores of individual fits of one model to different subjects, as one."""
+        if len(scores) == 1:
+            return scores[0]
+        kinds = {(each.level, each.criterion, each.fingerprint) for each in scores}
+        names = pd.Index([str(name) for each in scores for name in each.subjects.subject])
+        if len(kinds) != 1 or scores[0].level != "individual" or names.has_duplicates:
+            raise FitError(
+                "Only scores of individual fits of one model, with the same settings and "
+                "different subjects, can be joined. Give other fits names of their own."
+            )
+        # A batch whose subjects all failed has no numbers, so it must not set the columns.
+        fullest = max(scores, key=lambda each: len(each.subjects.columns))
+        subjects = pd.concat([each.subjects for each in scores], ignore_index=True)
+        trials = pd.concat([s.trials for s in scores if len(s.trials)] or [fullest.trials])
+        return replace(
+            fullest,
+            subjects=subjects[fullest.subjects.columns],
+            trials=trials.reset_index(drop=True),
+        )
+
+    def save(self, path: str | Path) -> None:
+        """Write a NumPy archive that holds numbers and JSON only."""
+        record = {each.name: getattr(self, each.name) for each in fields(self)[:-2]}
+        numbers = self.trials.drop(columns="subject")
+        record |= {
+            "version": FORMAT_VERSION,
+            "subjects": self.subjects.to_dict("list"),
+            "columns": list(numbers),
+        }
+        text = np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
+        path = Path(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+        try:
+            with partial.open("wb") as file:
+                np.savez(file, *(numbers[name].to_numpy() for name in numbers), record=text)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    @classmethod
+    def load(cls, path: str | Path) -> "Score":
+        try:
+            with Path(path).open("rb") as file:
+                stored = dict(np.lib.npyio.NpzFile(file))
+            record = json.loads(stored["record"].tobytes())
+            version = record.pop("version")
+        except FileNotFoundError:
+            raise FitError(f"There is no file {path}.") from None
+        except (BadZipFile, KeyError, ValueError) as error:
+            raise FitError(
+                f"{path} is not a whole score saved by dmpy-core ({error}). Score the fit again."
+            ) from None
+        if version > FORMAT_VERSION:
+            raise FitError(
+                f"{path} is in format {version}, and this dmpy-core reads up to "
+                f"{FORMAT_VERSION}. Upgrade dmpy-core."
+            )
+        subjects = pd.DataFrame(record.pop("subjects"))
+        columns = {name: stored[f"arr_{i}"] for i, name in enumerate(record.pop("columns"))}
+        return cls(**record, subjects=subjects, trials=trial_frame(subjects, columns))
+
+    def __repr__(self) -> str:
+        total = self.subjects[self.criterion].sum(min_count=1)
+        return (
+            f"Score of {self.model}: {self.level} {self.method}, {len(self.subjects)} subjects, "
+            f"{self.criterion} {total:.1f}\nStatus: {self.status}. {self.message}"
+        )
+
+
+def trial_frame(subjects: pd.DataFrame, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    owners = subjects.subject.repeat(subjects.n_trials).reset_index(drop=True)
+    return pd.DataFrame({"subject": owners, **columns})

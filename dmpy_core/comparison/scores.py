@@ -1,0 +1,173 @@
+"""`score`: from a fit to the numbers that compare it, a subject at a time."""
+
+import hashlib
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.comparison import holdout
+from dmpy_core.comparison.chance import chance_log_lik
+from dmpy_core.comparison.holdout import Findings
+from dmpy_core.comparison.integrands import UnderGroup, UnderOwnPrior
+from dmpy_core.comparison.marginal import leave_trials_out
+from dmpy_core.comparison.pointwise import loo_and_waic, scored_responses, trial_log_lik
+from dmpy_core.comparison.results import RESPONSE, Score, trial_frame
+from dmpy_core.comparison.settings import CompareSettings
+from dmpy_core.errors import ConfigError
+from dmpy_core.inference.diagnostics import plain_ess
+from dmpy_core.inference.importance import good_k
+from dmpy_core.inference.results import Fit
+from dmpy_core.inference.work import Work, generator
+
+__all__ = ["Score", "score"]
+
+_REMEDY_GROUP_DRAWS = 400
+
+
+def score(fit: Fit, cores: int | None = None, *, progress: bool = True, **options: Any) -> Score:
+    """LOO and WAIC for a fit with draws; log-likelihood, AIC and BIC for a point fit.
+
+    `options` are the keys of `CompareSettings`: `holdout`, `future_share`, `folds`, `remedy` and
+    `evidence`. A subject's numbers depend neither on `cores` nor on who else is in an individual
+    fit. A failed fit gives a failed score, not an error.
+    """
+    if not isinstance(fit, Fit):
+        raise ConfigError(f"Expected the result of dm.fit, found {type(fit).__name__}.")
+    settings = CompareSettings.of(options)
+    everyone = [Findings(row.status, row.message) for row in fit.subjects.itertuples()]
+    with Work(f"Scoring {fit.traced.name}", cores, progress) as work:
+
+        def one(subject: int) -> None:
+            _score_subject(fit, subject, everyone[subject], settings.remedy)
+            work.advance(1)
+
+        work.expect(len(fit.usable))
+        work.map(one, fit.usable.tolist())
+        found = {subject: own for subject, own in enumerate(everyone) if len(own.scored)}
+        if found:
+            _add_the_rest(fit, found, settings, work)
+    return _assemble(fit, everyone, settings)
+
+
+def _score_subject(fit: Fit, subject: int, own: Findings, remedy: bool) -> None:
+    layout = fit.layout
+    draws = fit.draws[:, subject] if layout.size else np.empty((0, 1))
+    own.scored, responses = scored_responses(layout, subject, draws[:, 0])
+    if not len(own.scored):
+        return
+    own.trials["trial"] = own.scored + 1
+    for response, values in zip(fit.traced.responses, responses, strict=True):
+        own.trials[RESPONSE + response.name] = values
+    log_lik = trial_log_lik(layout, subject, draws)
+    if fit.is_point:
+        own.trials["log_lik"] = log_lik[own.scored, 0]
+        own.totals["log_lik"] = total = own.trials["log_lik"].sum()
+        if not fit.settings.hierarchical:
+            own.totals["aic"] = 2 * layout.size - 2 * total
+            own.totals["bic"] = layout.size * math.log(len(own.scored)) - 2 * total
+    else:
+        own.trials |= loo_and_waic(log_lik, own.scored, relative_efficiency(fit, subject))
+        _deal_with_high_k(fit, subject, own, remedy)
+        for name in ("elpd_loo", "p_loo", "elpd_waic", "p_waic"):
+            own.totals[name] = own.trials[name].sum()
+    own.totals["chance"] = chance_log_lik(layout, subject, draws[:, 0], own.scored, responses)
+
+
+def relative_efficiency(fit: Fit, subject: int) -> float:
+    """The effective share of a subject's draws, as ArviZ reckons it for that subject alone."""
+    if fit.method != "mcmc" or not fit.layout.size or fit.positions.shape[2] == 1:
+        return 1
+    share = plain_ess(fit.layout.natural(fit.positions[:, subject])).mean() / fit.draws.shape[2]
+    return float(share) if share > 0 else 1
+
+
+def _deal_with_high_k(fit: Fit, subject: int, own: Findings, remedy: bool) -> None:
+    limit, trials = good_k(fit.draws.shape[2]), own.trials
+    high = np.flatnonzero((trials["pareto_k"] > limit) & np.isfinite(trials["elpd_loo"]))
+    trials["remedied"] = np.zeros(len(own.scored), bool)
+    is_group = fit.settings.hierarchical
+    if remedy and len(high) and (not is_group or fit.hierarchy.varying):
+        integrand = (
+            UnderGroup(fit, subject, _REMEDY_GROUP_DRAWS)
+            if is_group
+            else UnderOwnPrior(fit, fit.layout, subject)
+        )
+        rng = generator(fit.settings.seed, "remedy", fit.layout.subjects[subject])
+        estimates = leave_trials_out(integrand, own.scored[high], limit, rng)
+        for row, (value, _, shape) in zip(high, estimates, strict=True):
+            if shape < trials["pareto_k"][row]:
+                trials["p_loo"][row] += trials["elpd_loo"][row] - value
+                trials["elpd_loo"][row], trials["pareto_k"][row] = value, shape
+                trials["remedied"][row] = True
+    own.totals |= {
+        "pareto_k_high": int((trials["pareto_k"] > limit).sum()),
+        "pareto_k_remedied": int(trials["remedied"].sum()),
+        "pareto_k_max": trials["pareto_k"].max(),
+    }
+
+
+def _add_the_rest(
+    fit: Fit, found: dict[int, Findings], settings: CompareSettings, work: Work
+) -> None:
+    is_group = fit.settings.hierarchical
+    if is_group and fit.is_point:
+        _add_integrated_bic(fit, found)
+    if not is_group and (settings.evidence or settings.holdout == "subjects"):
+        holdout.add_evidence(fit, found, work)
+    if settings.holdout == "future":
+        holdout.add_future(fit, found, settings.future_share, work)
+    elif settings.holdout == "subjects" and is_group:
+        holdout.add_new_subjects(fit, found, settings.folds, work)
+    elif settings.holdout == "subjects":
+        # An individual fit learns nothing from other subjects: it predicts from its prior.
+        for own in found.values():
+            own.totals["elpd_subjects"] = own.totals["log_evidence"]
+            own.totals["elpd_subjects_error"] = own.totals["log_evidence_error"]
+
+
+def _add_integrated_bic(fit: Fit, found: dict[int, Findings]) -> None:
+    """Each subject bears an equal share of the penalty for the group's parameters."""
+    is_free = fit.layout.size > 0
+    penalty = fit.notes["ibic"] + 2 * fit.notes["log_marginal"] if is_free else 0
+    for subject, own in found.items():
+        marginal = fit.extras["log_marginal"][subject] if is_free else own.totals["log_lik"]
+        own.totals |= {"log_marginal": marginal, "ibic": penalty / len(found) - 2 * marginal}
+
+
+def _criterion(fit: Fit, settings: CompareSettings) -> str:
+    if settings.holdout:
+        return f"elpd_{settings.holdout}"
+    if fit.is_point:
+        return "ibic" if fit.settings.hierarchical else "bic"
+    return "elpd_loo"
+
+
+def _assemble(fit: Fit, everyone: list[Findings], settings: CompareSettings) -> Score:
+    criterion = _criterion(fit, settings)
+    rows, parts = [], []
+    for name, own in zip(fit.layout.subjects.tolist(), everyone, strict=True):
+        is_kept = own.status != "failed" and len(own.scored) > 0
+        head = {"subject": name, "status": own.status, "message": own.message}
+        rows.append(
+            head | {"n_trials": len(own.scored) * is_kept} | (own.totals if is_kept else {})
+        )
+        parts += [own.trials] * is_kept
+    subjects = pd.DataFrame(rows)
+    subjects[criterion] = subjects.get(criterion, np.nan)
+    columns = {name: np.concatenate([p[name] for p in parts]) for name in (parts or [{}])[0]}
+    identity = repr((fit.traced.fingerprint(), fit.settings, settings))
+    return Score(
+        model=fit.traced.name,
+        level=fit.level,
+        method=fit.method,
+        criterion=criterion,
+        responses={each.name: each.likelihood for each in fit.traced.responses},
+        n_parameters=fit.layout.size,
+        n_group_parameters=len(fit.hierarchy.hypers) if fit.settings.hierarchical else 0,
+        good_k=good_k(fit.draws.shape[2]),
+        fingerprint=hashlib.sha256(identity.encode()).hexdigest(),
+        subjects=subjects,
+        trials=trial_frame(subjects, columns),
+    )

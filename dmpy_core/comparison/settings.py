@@ -1,0 +1,53 @@
+"""The `compare:` section of the config. Its keys are the options of `score` and `compare`."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from dmpy_core.errors import ConfigError, did_you_mean
+
+
+class CompareSettings(BaseModel):
+    """How models are scored and ranked."""
+
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+
+    holdout: Literal["future", "subjects"] | None = Field(
+        default=None,
+        description="Rank by prediction of each subject's later trials (`future`) or of a new "
+        "subject (`subjects`), instead of by LOO or BIC.",
+    )
+    future_share: float = Field(
+        default=0.25,
+        gt=0,
+        lt=1,
+        description="The share of each subject's scored trials that `holdout: future` holds out.",
+    )
+    folds: int = Field(
+        default=10,
+        ge=2,
+        le=1000,
+        description="The most refits of a hierarchy that `holdout: subjects` may make.",
+    )
+    remedy: bool = Field(
+        default=True,
+        description="Compute LOO afresh for trials with a high Pareto k.",
+    )
+    evidence: bool = Field(
+        default=True,
+        description="Compute each subject's log evidence from individual fits, for "
+        "random-effects model selection.",
+    )
+
+    @classmethod
+    def of(cls, options: dict[str, Any]) -> Self:
+        """From a function's keyword arguments."""
+        for name in options.keys() - cls.model_fields.keys():
+            raise ConfigError(
+                f"{name!r} is no option of a comparison.{did_you_mean(name, cls.model_fields)}"
+            )
+        try:
+            return cls(**options)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ConfigError(f"{first['loc'][0]} is {first['input']!r}. {first['msg']}.") from None

@@ -1,0 +1,77 @@
+"""The comparison subject by subject, with each subject's fit against chance."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.comparison.matching import Candidates, Lineup, line_up
+from dmpy_core.comparison.results import Score
+
+# A guesser's data are 20 times likelier under some other forecast at most 1 time in 20.
+ABOVE_CHANCE = math.log(20)
+
+
+def compare_subjects(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd.DataFrame:
+    """A row per model, level and subject, for the arguments that `compare` takes.
+
+    `difference` is the log score less that of the subject's best model, and `over_chance` the
+    penalised log-likelihood less `chance`. Subjects left out of the comparison have no `rank`.
+    """
+    parts = [part for each in line_up(fits, cores, options, True) for part in _tables(each)]
+    table = pd.concat(parts, ignore_index=True)
+    last = ["status", "message"]
+    table = table[[*table.columns.drop(last), *last]]
+    counts = ("rank", "pareto_k_high", "pareto_k_remedied", "n_held_out")
+    flags = ("above_chance", "refitted")
+    kinds = dict.fromkeys(counts, "Int64") | dict.fromkeys(flags, "boolean")
+    return table.astype({name: kind for name, kind in kinds.items() if name in table})
+
+
+def _tables(lineup: Lineup) -> list[pd.DataFrame]:
+    shared: dict[str, pd.DataFrame] = {}
+    if lineup.ranked:
+        first = next(iter(lineup.ranked.values()))
+        scores = pd.DataFrame(
+            lineup.by_subject(first.criterion),
+            first.subjects.subject.astype(str),
+            list(lineup.ranked),
+        )
+        # A model that ignores which options were on offer must not lower its own bar.
+        chance = np.fmax.reduce(lineup.by_subject("chance"), axis=1)
+        gaps = scores.sub(scores.max(axis=1), axis=0)
+        ranks = gaps.round(8).rank(axis=1, method="min", ascending=False)
+        for name in scores:
+            shared[name] = pd.DataFrame(
+                {"difference": gaps[name], "rank": ranks[name], "chance": chance}
+            )
+    tables = []
+    for name, each in lineup.given.items():
+        table = each.subjects.set_index(each.subjects.subject.astype(str).rename(None))
+        added = shared.get(
+            name, pd.DataFrame(columns=["difference", "rank", "chance"], dtype=float)
+        )
+        added = added.reindex(table.index)
+        added["chance"] = added.chance.fillna(table.get("chance", np.nan))
+        table = table.assign(**added)
+        table.insert(0, "level", lineup.level)
+        table.insert(0, "model", name)
+        tables.append(table.assign(**_against_chance(table, each)))
+    return tables
+
+
+def _against_chance(table: pd.DataFrame, each: Score) -> dict[str, pd.Series]:
+    if "elpd_loo" in table:
+        fitted = table.elpd_loo
+    elif "log_marginal" in table:
+        fitted = table.log_marginal
+    else:
+        fitted = -table.get("aic", pd.Series(np.nan, table.index)) / 2
+    gain = fitted - table.chance
+    is_choice = set(each.responses.values()) <= {"bernoulli", "categorical"}
+    return {
+        "over_chance": gain,
+        "pseudo_r2": (-gain / table.chance).where(is_choice & (table.chance < 0)),
+        "above_chance": (gain > ABOVE_CHANCE).astype("boolean").mask(gain.isna()),
+    }
