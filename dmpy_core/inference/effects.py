@@ -1,31 +1,41 @@
 """Effect formulas, split into what varies within subjects and what varies between them."""
 
+import math
 from dataclasses import dataclass, replace
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError, DataError, listing
+from dmpy_core.inference.formulas import Factor, first_line, read_terms
 from dmpy_core.language.inputs import Trials
 
 MAX_COLUMNS = 30
 _MOST_CONDITIONS = 12
 
 
+class Contrast(NamedTuple):
+    """A column of one factor, from `low` to `high`: reference level to this one, or up a unit."""
+
+    name: str
+    factor: str
+    low: float
+    high: float
+
+
 @dataclass(frozen=True)
 class Predictor:
-    """A column of a design matrix, centred, and divided by `unit`.
+    """A column of a factor, centred and divided by `unit`; or a product of such columns.
 
     `values` has one number per row of the data (within subjects) or per subject (between).
-    Its contrast goes from `low` to `high`: reference level to this level, or up by one unit.
     """
 
     name: str
-    term: str
     values: np.ndarray
     unit: float
-    low: float
-    high: float
+    contrasts: tuple[Contrast, ...]
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,11 @@ class Effects:
     @property
     def covariates(self) -> list[Predictor]:
         return [predictor for predictors in self.between.values() for predictor in predictors]
+
+    @property
+    def coding(self) -> str:
+        """Equal for fits whose slopes mean the same."""
+        return repr(([(p.name, p.unit) for p in self.within], self.conditions))
 
     def with_values(self, within: list[np.ndarray], covariates: list[np.ndarray]) -> "Effects":
         """The same coding for other subjects."""
@@ -55,41 +70,44 @@ NO_EFFECTS = Effects([], {"": []}, {"": []})
 
 
 def parse_effects(parameter: str, formula: str, trials: Trials) -> Effects:
-    from formulaic import Formula
-    from formulaic.errors import FormulaicError
-
-    try:
-        terms = [term for term in Formula(formula.strip().removeprefix("~")) if term.degree]
-        factors = {str(f): sorted(f.required_variables) for term in terms for f in term.factors}
-    except (FormulaicError, AttributeError, SyntaxError, TypeError) as error:
-        raise ConfigError(
-            f"The effects of {parameter!r}, {formula!r}, cannot be read: {_first_line(error)} "
-            "Write column names joined by + or *, such as 'drug + group'."
-        ) from None
-    table = pd.DataFrame({str(n): _column(trials, str(n)) for ns in factors.values() for n in ns})
+    terms = read_terms(parameter, formula)
+    if not terms:
+        return NO_EFFECTS
+    factors = [term[0] for term in terms if len(term) == 1]
+    table = pd.DataFrame({name: _column(trials, name) for f in factors for name in f.columns})
     varies = table.groupby(np.repeat(trials.starts, trials.counts)).nunique().max() > 1
-    parts: dict[str, list[str]] = {"": []}
-    for term in terms:
-        is_within = {_quoted(f): varies[factors[str(f)]].any() for f in term.factors}
-        within, between = (
-            ":".join(f for f in is_within if is_within[f] == side) for side in (True, False)
-        )
-        parts.setdefault(within, []).extend([between] if between else [])
-    slopes = _predictors(parameter, [term for term in parts if term], table, is_within=True)
-    subjects = table.iloc[trials.starts]
-    covariates = {"": _predictors(parameter, parts[""], subjects)}
-    for slope in slopes:
-        covariates[slope.name] = _predictors(parameter, parts[slope.term], subjects)
+    is_within = {factor: bool(varies[list(factor.columns)].any()) for factor in factors}
+    coded = {
+        factor: _coded(parameter, factor, table, trials, is_within[factor]) for factor in factors
+    }
+
+    def predictors(term: tuple[Factor, ...]) -> list[Predictor]:
+        # Products of centred columns, so that a main effect holds at the centre of the others.
+        _check_count(parameter, math.prod(len(coded[factor]) for factor in term))
+        return [
+            Predictor(
+                ":".join(p.name for p in parts),
+                np.prod([p.values for p in parts], axis=0),
+                math.prod(p.unit for p in parts),
+                tuple(p.contrasts[0] for p in parts),
+            )
+            for parts in product(*(coded[factor] for factor in term))
+        ]
+
+    def moderators(inner: tuple[Factor, ...]) -> list[Predictor]:
+        """The between-subject columns that go with these within-subject factors."""
+        found = [
+            predictor
+            for term in terms
+            if {f for f in term if is_within[f]} == set(inner) and len(term) > len(inner)
+            for predictor in predictors(tuple(f for f in term if not is_within[f]))
+        ]
+        return _distinguishable(parameter, found)
+
+    inner = [(p, term) for term in terms if all(map(is_within.get, term)) for p in predictors(term)]
+    slopes = _distinguishable(parameter, [slope for slope, _ in inner])
+    covariates = {"": moderators(())} | {slope.name: moderators(term) for slope, term in inner}
     return Effects(slopes, covariates, _conditions(table.loc[:, varies], slopes))
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]
-
-
-def _quoted(factor: object) -> str:
-    is_name = getattr(factor, "eval_method").value == "lookup"  # noqa: B009
-    return f"`{getattr(factor, 'expr')}`" if is_name else str(factor)  # noqa: B009
 
 
 def _column(trials: Trials, name: str) -> pd.Series:
@@ -102,55 +120,80 @@ def _column(trials: Trials, name: str) -> pd.Series:
     if column.nunique() < 2:
         raise DataError(f"{name!r} is {column[0]} on every row, so it can have no effect.")
     if isinstance(column.dtype, pd.CategoricalDtype):
-        return column.cat.remove_unused_categories()
-    return column.astype(float if pd.api.types.is_numeric_dtype(column) else object)
+        return column.cat.remove_unused_categories().cat.rename_categories(str)
+    column = column.infer_objects()
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype(float)
+    return column.astype(str).astype(object)
 
 
-def _predictors(
-    parameter: str, terms: list[str], table: pd.DataFrame, is_within: bool = False
+def _coded(
+    parameter: str, factor: Factor, table: pd.DataFrame, trials: Trials, is_within: bool
 ) -> list[Predictor]:
-    if not terms:
-        return []
-    from formulaic import Formula, model_matrix
+    """One factor's columns: a number, or each level against the first."""
+    from formulaic import model_matrix
     from formulaic.errors import FormulaicError
 
+    rows = (table if is_within else table.iloc[trials.starts])[list(factor.columns)]
+    is_number = all(map(pd.api.types.is_float_dtype, rows.dtypes))
+    if not is_number or factor.text.startswith("{C("):
+        _check_count(parameter, rows.nunique().min() - 1)
     try:
-        matrix = model_matrix(" + ".join(terms), table, na_action="raise", context={})
-    except (FormulaicError, ValueError) as error:
-        raise ConfigError(f"The effects of {parameter!r} fail: {_first_line(error)}") from None
-    values = matrix.to_numpy(float)
-    if values.shape[1] > MAX_COLUMNS:
-        raise ConfigError(
-            f"The effects of {parameter!r} make {values.shape[1]} columns, over the limit of "
-            f"{MAX_COLUMNS}. Is a column of numbers held as text?"
-        )
-    if np.linalg.matrix_rank(values / np.abs(values).max(axis=0).clip(1e-300)) < values.shape[1]:
-        raise DataError(
-            f"The effects of {parameter!r} ({listing(matrix.columns[1:])}) cannot be told apart in "
-            "these data: one is a combination of the others. Drop a term."
-        )
-    as_written = {list(Formula(term))[-1]: term for term in terms}
+        with np.errstate(all="ignore"):
+            matrix = model_matrix(factor.text, rows, na_action="ignore", context={}).iloc[:, 1:]
+        values = matrix.to_numpy(float)
+    except (FormulaicError, ValueError, TypeError) as error:
+        raise ConfigError(f"The effects of {parameter!r} fail: {first_line(error)}") from None
+    text = factor.text[1:-1]
+    is_wrong = ~np.isfinite(values).all(axis=1)
+    trials.refuse(
+        factor.columns[0],
+        is_wrong if is_within else np.repeat(is_wrong, trials.counts),
+        f"The effect of {text} needs a finite number on every row.",
+    )
+    if not values.size or not np.ptp(values, axis=0).all():
+        raise DataError(f"{text} is the same on every row, so it can have no effect.")
+    names = [name.replace(".0]", "]") if is_number else name for name in matrix.columns]
     return [
-        _standardised(matrix.columns[i], as_written[term], values[:, i], len(indices), is_within)
-        for term, indices in matrix.model_spec.term_indices.items()
-        if term.degree
-        for i in indices
+        _standardised(name, text, column, len(names), is_within)
+        for name, column in zip(names, values.T, strict=True)
     ]
 
 
+def _check_count(parameter: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise ConfigError(
+            f"The effects of {parameter!r} make {columns} columns, over the limit of "
+            f"{MAX_COLUMNS}. Is a column of numbers held as text?"
+        )
+
+
+def _distinguishable(parameter: str, predictors: list[Predictor]) -> list[Predictor]:
+    _check_count(parameter, len(predictors))
+    values = np.array([p.values - p.values.mean() for p in predictors])
+    if predictors and np.linalg.matrix_rank(values, rtol=1e-8) < len(predictors):
+        raise DataError(
+            f"The effects of {parameter!r} ({listing(p.name for p in predictors)}) cannot be told "
+            "apart in these data: one is a combination of the others. Drop a term."
+        )
+    return predictors
+
+
 def _standardised(
-    name: str, term: str, values: np.ndarray, siblings: int, is_within: bool
+    name: str, factor: str, values: np.ndarray, siblings: int, is_within: bool
 ) -> Predictor:
     if np.isin(values, (0, 1)).all():
         # Centred between the levels, so that no level has a tighter prior than another.
         centre = 1 / (1 + siblings)
-        return Predictor(name, term, values - centre, 1, -centre, 1 - centre)
-    centre, unit = values.mean(), values.std()
+        return Predictor(name, values - centre, 1, (Contrast(name, factor, -centre, 1 - centre),))
+    centre, unit = float(values.mean()), float(values.std())
     if is_within:
         # Rounded, so that a subject's own fit does not move with who else is in the study.
         unit = float(f"{unit:.1g}")
         centre = round(centre / unit * 2) * unit / 2
-    return Predictor(name, term, (values - centre) / unit, unit, -0.5 / unit, 0.5 / unit)
+    # Columns of one numeric factor, such as a polynomial's, move one at a time.
+    contrast = Contrast(name, name, -0.5 / unit, 0.5 / unit)
+    return Predictor(name, (values - centre) / unit, unit, (contrast,))
 
 
 def _conditions(varying: pd.DataFrame, slopes: list[Predictor]) -> dict[str, list[float]]:
@@ -163,4 +206,6 @@ def _conditions(varying: pd.DataFrame, slopes: list[Predictor]) -> dict[str, lis
             return row.iloc[0]
         return ", ".join(f"{k}={v}" if isinstance(v, str) else f"{k}={v:g}" for k, v in row.items())
 
-    return {label(row): [slope.values[i] for slope in slopes] for i, row in distinct.iterrows()}
+    return {
+        label(row): [float(slope.values[i]) for slope in slopes] for i, row in distinct.iterrows()
+    }

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,13 @@ from dmpy_core.engine.evaluation import check_faults, explain
 from dmpy_core.engine.kernel import Kernel
 from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
 from dmpy_core.inference import hierarchical_fit
+from dmpy_core.inference.hierarchy import covariate_matrix
 from dmpy_core.inference.individual_sampler import sample_individuals
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.optima import fit_points
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.settings import POINT_METHODS, Settings
 from dmpy_core.inference.work import Work
-from dmpy_core.language.graph import compute, leaves
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.replay import typical_values
@@ -71,15 +72,22 @@ def fit(
     for name in options.keys() - known.keys():
         raise ConfigError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
     given = {name: value for name, value in options.items() if value is not None}
+    if not isinstance(effects, Mapping | None):
+        raise ConfigError(f"effects is {effects!r}. Name the parameter: {{'alpha': 'group'}}.")
+    if not (cores is None or (isinstance(cores, Integral) and cores >= 1)):
+        raise ConfigError(f"cores is {cores!r}. Give a whole number from 1, or None for all.")
     settings = Settings(
         method, hierarchical or method == "em", seed, effects=dict(effects or {}), **given
     )
     layout = prepare(model, data, settings, subjects, engine)
+    finished_chains = _checked_chains(layout, settings, chain, finished_chains)
     with Work(f"Fitting {layout.traced.name}", cores, progress) as work:
-        if chain is not None:
-            return hierarchical_fit.sample_one_chain(layout, settings, chain, work)
+        if chain is not None and layout.size:
+            alone = hierarchical_fit.sample_one_chain(layout, settings, chain, work)
+            return replace(alone, notes={**alone.notes, "chain": int(chain)})
         result = _without_evidence(_run(layout, settings, work, finished_chains))
-    if subjects is None and not np.isfinite(result.positions[:, :, 0, 0]).all(axis=0).any():
+    is_estimated = np.isfinite(result.positions[:, :, 0, 0]).all(axis=0)
+    if subjects is None and not (is_estimated.any() if layout.size else len(result.usable)):
         raise FitError(result.subjects.message[0])
     if len(result.usable):
         _check_predictions(result)
@@ -101,13 +109,14 @@ def prepare(
     uses_priors = not settings.hierarchical and settings.method != "mle"
     layout = Layout.of(traced, trials, settings.effects, uses_priors, engine)
     if subjects is not None:
-        positions = trials.subjects.get_indexer(list(subjects))
+        subjects = [subjects] if isinstance(subjects, str) else list(subjects)
+        positions = trials.subjects.get_indexer(subjects)
         if not len(positions) or positions.min() < 0:
             unknown = [name for name in subjects if name not in trials.subjects]
             raise DataError(f"`subjects` names {listing(unknown) or 'nobody'}, not in the data.")
         layout = layout.select(np.unique(positions))
     _check_level(layout, settings)
-    if subjects is None and not scored_counts(layout).any():
+    if subjects is None and not layout.scored_counts.any():
         raise DataError(
             f"No trial can be scored: on every row {listing(r.name for r in traced.responses)} "
             "or a column that its prediction reads is missing, or `scored` is 0."
@@ -117,6 +126,41 @@ def prepare(
         Kernel(traced, layout.trials, engine=engine), typical.repeat(len(layout.subjects), 1)
     )
     return layout
+
+
+def _checked_chains(
+    layout: Layout, settings: Settings, chain: int | None, finished: Sequence[Fit]
+) -> list[Fit]:
+    """The finished chains in their own order. A repeated one would pass for agreement."""
+    if chain is None and not finished:
+        return []
+    if not (settings.hierarchical and settings.method == "mcmc"):
+        raise ConfigError("`chain` and `finished_chains` are for hierarchical mcmc only.")
+    numbers = list(range(settings.chains))
+    if chain is not None and chain not in numbers:
+        raise ConfigError(f"chain is {chain!r}. Give a number from 0 to {settings.chains - 1}.")
+    if chain is not None or not layout.size:
+        return []
+    ordered = sorted(finished, key=lambda each: each.notes.get("chain", -1))
+    if [each.notes.get("chain") for each in ordered] != numbers:
+        raise ConfigError(f"`finished_chains` needs each of the chains {listing(numbers)} once.")
+    blank = Fit(layout, settings, np.empty(0))
+    for each in ordered:
+        if each.kind != blank.kind or not _has_same_data(each, layout):
+            raise ConfigError(
+                f"Chain {each.notes['chain']} was run with another model, other data or other "
+                "settings. Run it again with this call's arguments."
+            )
+    return ordered
+
+
+def _has_same_data(fit: Fit, layout: Layout) -> bool:
+    """By what the fit reads, since a stored fit may hold the same data in other types."""
+    if len(fit.subjects) != len(layout.subjects):
+        return False
+    subjects, both = np.arange(len(layout.subjects)), (fit.layout, layout)
+    heights = [x.kernel.log_lik(x.kernel.blocks(subjects), fit.draws[..., 0]) for x in both]
+    return np.allclose(*heights, rtol=1e-12) and np.array_equal(*map(covariate_matrix, both))
 
 
 def _check_level(layout: Layout, settings: Settings) -> None:
@@ -138,18 +182,6 @@ def _check_level(layout: Layout, settings: Settings) -> None:
                 f"The effect of {listing(between)} on {name!r} is between subjects, so it needs "
                 "hierarchical=True. (A test on individual estimates ignores their uncertainty.)"
             )
-
-
-def scored_counts(layout: Layout) -> np.ndarray:
-    """How many of each subject's trials have a response that is scored."""
-    kernel, is_scored = layout.kernel, layout.traced.is_scored
-    trials, inputs = layout.trials, leaves([is_scored])
-    if all(each.op == "column" for each in inputs):
-        flags = compute([is_scored], {each: kernel.column(each) for each in inputs})[0]
-        return np.add.reduceat(flags, trials.starts)
-    subjects = np.arange(len(trials.counts))
-    flags = kernel.over_trials([is_scored], subjects, np.zeros((layout.size, len(subjects))))[0]
-    return np.where(np.arange(len(flags))[:, None] < trials.counts, flags, 0).sum(axis=0)
 
 
 def _run(layout: Layout, settings: Settings, work: Work, finished: Sequence[Fit]) -> Fit:
@@ -193,17 +225,24 @@ def _nothing_free(layout: Layout, settings: Settings) -> Fit:
     count = len(layout.subjects)
     shape = (1, 1) if settings.method in POINT_METHODS else (settings.chains, settings.draws)
     log_lik = layout.kernel.log_lik(layout.kernel.blocks(np.arange(count)), np.empty((0, count)))
-    for subject in np.flatnonzero(~np.isfinite(log_lik)):
-        raise explain(layout.kernel, subject, np.empty(0))
+    problems = {}
+    for subject in np.flatnonzero(~np.isfinite(log_lik)).tolist():
+        error = explain(layout.kernel, subject, np.empty(0))
+        if settings.hierarchical:
+            raise error
+        problems[subject] = "failed", str(error)
     hypers = np.empty((0, *shape)) if settings.hierarchical else None
-    extras = {"covariance": np.empty((count, 0, 0))}
-    return Fit(layout, settings, np.empty((0, count, *shape)), hypers, extras=extras)
+    extras, notes = {"covariance": np.empty((count, 0, 0))}, {}
+    if settings.method == "em":
+        extras["log_marginal"], total = log_lik, float(log_lik.sum())
+        notes = {"log_marginal": total, "log_marginal_se": 0.0, "ibic": -2 * total}
+    return Fit(layout, settings, np.empty((0, count, *shape)), hypers, problems, extras, notes)
 
 
 def _without_evidence(result: Fit) -> Fit:
     """A subject with no scored trial has only the prior, or the group, to go on."""
     status = "flagged" if result.settings.hierarchical else "failed"
-    empty = np.flatnonzero(scored_counts(result.layout) == 0)
+    empty = np.flatnonzero(result.layout.scored_counts == 0)
     if not len(empty):
         return result
     problem = status, "No trial could be scored, so these values say nothing about the subject."

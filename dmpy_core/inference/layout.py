@@ -12,7 +12,7 @@ from dmpy_core.engine.kernel import Kernel, point_leaves
 from dmpy_core.errors import ConfigError, did_you_mean, listing
 from dmpy_core.inference.effects import NO_EFFECTS, Effects, parse_effects
 from dmpy_core.language.functions import add_up
-from dmpy_core.language.graph import leaf
+from dmpy_core.language.graph import compute, leaf, leaves
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.parameters import Bounds, Distribution, Parameter, truncated
 from dmpy_core.language.traced import TracedModel
@@ -151,6 +151,18 @@ class Layout:
         return Kernel(self.traced, self.trials, graphs, self.size, columns, self.engine)
 
     @cached_property
+    def scored_counts(self) -> np.ndarray:
+        """How many of each subject's trials have a response that is scored."""
+        kernel, trials, is_scored = self.kernel, self.trials, self.traced.is_scored
+        inputs = leaves([is_scored])
+        if all(each.op == "column" for each in inputs):
+            flags = compute([is_scored], {each: kernel.column(each) for each in inputs})[0]
+            return np.add.reduceat(np.broadcast_to(flags, trials.rows.shape), trials.starts)
+        subjects = np.arange(len(trials.counts))
+        flags = kernel.over_trials([is_scored], subjects, np.zeros((self.size, len(subjects))))[0]
+        return np.where(np.arange(len(flags))[:, None] < trials.counts, flags, 0).sum(axis=0)
+
+    @cached_property
     def quantities(self) -> list[Quantity]:
         found = []
         for name, effects in self.effects.items():
@@ -172,13 +184,21 @@ class Layout:
         return values
 
     def row_values(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        """Each parameter on every row of the data, for positions (coordinates, subjects)."""
-        values = {}
+        """Each parameter on every row of the data, for positions (coordinates, subjects).
+
+        With a further axis of draws, it is their mean on the natural scale.
+        """
+        trials, values = self.trials, {}
+        draws = positions if positions.ndim == 3 else positions[..., None]
         for name, effects in self.effects.items():
-            level, *slopes = np.repeat(positions[self.rows(name)], self.trials.counts, axis=1)
-            free = level + sum(s * p.values for s, p in zip(slopes, effects.within, strict=True))
-            values[name] = np.empty(len(free))
-            values[name][self.trials.rows] = self.bounds(name).to_natural(free)
+            design = np.column_stack(
+                [np.ones(len(trials.rows)), *(p.values for p in effects.within)]
+            )
+            own, values[name] = draws[self.rows(name)], np.empty(len(design))
+            for subject, rows in enumerate(np.split(np.arange(len(design)), trials.starts[1:])):
+                conditions, which = np.unique(design[rows], axis=0, return_inverse=True)
+                means = self.bounds(name).to_natural(conditions @ own[:, subject]).mean(axis=1)
+                values[name][trials.rows[rows]] = means[which]
         return values
 
 

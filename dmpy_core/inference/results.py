@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,6 +64,12 @@ class Fit:
     @property
     def is_point(self) -> bool:
         return self.positions.shape[2:] == (1, 1) and self.method in POINT_METHODS
+
+    @cached_property
+    def kind(self) -> tuple:
+        """Equal for fits of one model, with the same settings and the same coding of effects."""
+        codings = [effects.coding for effects in self.layout.effects.values()]
+        return self.settings, self.traced.fingerprint(), codings
 
     @cached_property
     def hierarchy(self) -> Hierarchy:
@@ -141,9 +148,12 @@ class Fit:
 
     @cached_property
     def group_quantities(self) -> list[GroupQuantity]:
+        """For a point fit, the first draw is the estimate and the rest show its error."""
         if self.hypers is None or not len(self.hypers):
             return []
         flat = self.hypers.reshape(len(self.hypers), -1)
+        if self.is_point:
+            flat = summaries.around(flat[:, 0], self.extras["group_covariance"])
         return list(summaries.group_quantities(self.layout, self.hierarchy, flat))
 
     @cached_property
@@ -157,14 +167,11 @@ class Fit:
     @cached_property
     def group(self) -> pd.DataFrame:
         """Group means, spreads, effects and correlations. Empty for individual fits."""
+        summarise = summaries.summarise_around if self.is_point else summaries.summarise
+        # A doubt about one subject's own approximation is not one about the group.
+        status = self.problems.get(-1, ("ok",))[0]
         rows = [
-            (
-                self.traced.name,
-                *quantity[:3],
-                *summaries.summarise(quantity.draws),
-                *checks,
-                self.status,
-            )
+            (self.traced.name, *quantity[:3], *summarise(quantity.draws), *checks, status)
             for quantity, checks in zip(self.group_quantities, self.group_checks.T, strict=True)
         ]
         columns = ["model", "parameter", "term", "scale", *ESTIMATES, *_CHECKS, "status"]
@@ -212,24 +219,46 @@ class Fit:
 
         That is a row per subject, or with effects within subjects a value per row of the data.
         """
-        layout = self.layout
+        layout, total = self.layout, self.draws.shape[2]
+        if not (draw is None or (isinstance(draw, Integral) and -total <= int(draw) < total)):
+            raise ConfigError(f"draw is {draw!r}. Give a whole number from 0 to {total - 1}.")
+        draws = self.draws if draw is None else self.draws[:, :, [draw]]
         if any(effects.within for effects in layout.effects.values()):
-            positions = self.draws.mean(axis=2) if draw is None else self.draws[:, :, draw]
-            return layout.row_values(positions)
-        values = layout.natural(self.draws if draw is None else self.draws[:, :, [draw]]).mean(
-            axis=2
-        )
+            return layout.row_values(draws)
+        values = layout.natural(draws).mean(axis=2)
         return pd.DataFrame(values.T, layout.subjects, list(self.traced.parameters))
+
+    def simulate(
+        self,
+        design: pd.DataFrame | None = None,
+        task: Any = None,
+        seed: int = 0,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """New responses from each subject's estimates, without subjects whose fit failed.
+
+        The design is the fitted data unless given. `options` are `dm.simulate`'s, such as `draw`.
+        """
+        from dmpy_core.simulation.simulate import simulate
+
+        self.require_usable()
+        usable, fit = self.usable, self
+        if len(usable) < len(self.subjects):
+            fit = Fit(self.layout.select(usable), self.settings, self.positions[:, usable])
+        design = fit.data if design is None else design
+        return simulate(self.traced, design, fit, task, seed, **options)
 
     @classmethod
     def join(cls, fits: Sequence["Fit"]) -> "Fit":
         """Individual fits of one model to different subjects, as one."""
+        if not fits:
+            raise FitError("There are no fits to join.")
         first = fits[0]
         if len(fits) == 1:
             return first
-        kinds = {(repr(each.settings), each.traced.fingerprint()) for each in fits}
+        is_mixed = any(each.kind != first.kind for each in fits[1:])
         subjects = pd.Index([subject for each in fits for subject in each.layout.subjects])
-        if len(kinds) > 1 or first.settings.hierarchical or subjects.has_duplicates:
+        if is_mixed or first.settings.hierarchical or subjects.has_duplicates:
             raise FitError(
                 "Only individual fits of one model, with the same settings and different "
                 "subjects, can be joined. Fit each batch with fit(model, data, subjects=[...])."
@@ -257,19 +286,29 @@ class Fit:
         save(self, Path(path))
 
     def __repr__(self) -> str:
-        head = (
-            f"Fit of {self.traced.name}: {self.level} {self.method}, {len(self.subjects)} subjects"
-        )
+        count, trials = len(self.subjects), int(self.layout.scored_counts.sum())
+        lines = [
+            f"Fit of {self.traced.name}: {self.level} {self.method}, "
+            f"{count} subject{'s' * (count != 1)}, {trials:,} scored trials",
+            f"Status: {self.status}. {self.message}".strip(),
+        ]
+        if "ibic" in self.notes:
+            lines.append(f"Integrated BIC: {self.notes['ibic']:.1f}")
+        if not self.layout.size:
+            lines.append("No free parameters.")
+        elif self.hypers is not None or len(self.usable):
+            table = self._overview().replace("", np.nan).dropna(axis=1, how="all")
+            if "ess_bulk" in table:
+                table["ess_bulk"] = table.ess_bulk.map("{:.0f}".format)
+            lines.append(table.to_string(index=False, na_rep="", float_format="{:.4g}".format))
+        return "\n".join(lines)
+
+    def _overview(self) -> pd.DataFrame:
+        """The group level, one subject's estimates, or the spread of several subjects'."""
         if self.hypers is not None:
-            body = self.group.drop(columns=["model", "status"]).to_string(
-                index=False, float_format="{:.4g}".format
-            )
-        elif len(self.parameters):
-            usable = self.parameters[self.parameters.status != "failed"]
-            spread = usable.groupby(["parameter", "condition"], sort=False).estimate.describe()
-            body = spread[["min", "25%", "50%", "75%", "max"]].to_string(
-                float_format="{:.4g}".format
-            )
-        else:
-            body = "No free parameters."
-        return f"{head}\nStatus: {self.status}. {self.message}\n{body}"
+            return self.group.drop(columns=["model", "status"])
+        usable = self.parameters[self.parameters.status != "failed"]
+        if len(self.usable) == 1:
+            return usable[["parameter", "condition", *ESTIMATES, *_CHECKS]]
+        spread = usable.groupby(["parameter", "condition"], sort=False).estimate.describe()
+        return spread.rename(columns={"50%": "median"}).loc[:, "min":"max"].reset_index()

@@ -34,6 +34,10 @@ class Settings:
     effects: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        for name in ("hierarchical", "correlated"):
+            if getattr(self, name) not in (True, False):
+                raise ConfigError(f"{name} is {getattr(self, name)!r}. Give True or False.")
+            object.__setattr__(self, name, bool(getattr(self, name)))
         allowed = METHODS[self.hierarchical]
         if self.method not in allowed:
             raise ConfigError(

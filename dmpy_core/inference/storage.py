@@ -16,7 +16,7 @@ import pandas as pd
 
 import dmpy_core
 from dmpy_core.errors import FitError
-from dmpy_core.inference.effects import Effects, Predictor
+from dmpy_core.inference.effects import Contrast, Effects, Predictor
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.settings import Settings
@@ -34,17 +34,18 @@ type Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 def _arviz_groups(fit: Fit) -> dict[str, Variables]:
     """Each group's variables with their dimensions, coordinates among them."""
     layout, (chains, draws) = fit.layout, fit.positions.shape[2:]
-    subjects = layout.subjects.to_numpy()
+    subjects = np.array(layout.subjects.tolist())
     samples: Variables = {
         "chain": (("chain",), np.arange(chains)),
         "draw": (("draw",), np.arange(draws)),
     }
     posterior = samples | {
-        "subject": (("subject",), subjects.astype(str) if subjects.dtype == object else subjects)
+        "subject": (("subject",), subjects if subjects.dtype.kind in "if" else subjects.astype(str))
     }
     values = layout.natural(fit.positions).transpose(2, 3, 1, 0)
-    for name in layout.traced.parameters:
-        rows = [i for i, quantity in enumerate(layout.quantities) if quantity.parameter == name]
+    for parameter in layout.traced.parameters:
+        rows = [i for i, each in enumerate(layout.quantities) if each.parameter == parameter]
+        name = parameter + "_parameter" * (parameter in posterior)
         if len(rows) == 1:
             posterior[name] = ("chain", "draw", "subject"), values[..., rows[0]]
         else:
@@ -54,8 +55,7 @@ def _arviz_groups(fit: Fit) -> dict[str, Variables]:
     for parameter, term, scale, numbers in fit.group_quantities:
         name = f"{parameter}_{term}" + "_natural" * (scale == "natural")
         name = name.replace("/", "|") + "_of_group" * (name in posterior)
-        if not fit.is_point:
-            posterior[name] = ("chain", "draw"), numbers.reshape(chains, draws)
+        posterior[name] = ("chain", "draw"), numbers[: chains * draws].reshape(chains, draws)
     groups = {"posterior": posterior}
     if "group_diverging" in fit.extras:
         diverging = ("chain", "draw"), fit.extras["group_diverging"].astype(np.int8)
@@ -74,6 +74,7 @@ def to_datatree(fit: Fit) -> "xarray.DataTree":
 
 def _parquet(frame: pd.DataFrame) -> bytes:
     frame = frame.rename(columns=str)
+    frame.attrs = {}
     for name in frame.columns[frame.dtypes == "object"]:
         typed = frame[name].convert_dtypes()
         frame[name] = typed.astype("str") if typed.dtype == object else typed
@@ -170,6 +171,14 @@ def load(path: str | Path) -> Fit:
 
 def _effects(within: list, between: dict, conditions: dict) -> Effects:
     def predictors(stored: list[dict[str, Any]]) -> list[Predictor]:
-        return [Predictor(**each | {"values": np.array(each["values"])}) for each in stored]
+        return [
+            Predictor(
+                each["name"],
+                np.array(each["values"]),
+                each["unit"],
+                tuple(Contrast(*contrast) for contrast in each["contrasts"]),
+            )
+            for each in stored
+        ]
 
     return Effects(predictors(within), {k: predictors(v) for k, v in between.items()}, conditions)

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmpy_core.inference.effects import Predictor
+from dmpy_core.inference.effects import Contrast, Predictor
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix, covariate_predictors
 from dmpy_core.inference.layout import Layout, combine
+from dmpy_core.inference.normals import balanced
+from dmpy_core.inference.work import generator
 
 ESTIMATES = ("estimate", "sd", "lower", "upper")
+_ERROR_DRAWS = 40_000
 _Z_95 = 1.959963984540054
 
 
@@ -27,6 +30,19 @@ def summarise(draws: np.ndarray) -> np.ndarray:
     return np.stack(
         [draws.mean(axis=-1), spread, *np.quantile(np.sort(draws), [0.025, 0.975], axis=-1)]
     )
+
+
+def around(best: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """`best`, then fixed draws from its normal error, as (coordinates, 1 + draws)."""
+    scores = balanced([generator(0, "errors")], len(best), _ERROR_DRAWS)[0]
+    values, vectors = np.linalg.eigh(covariance)
+    offsets = (vectors * np.sqrt(values.clip(0))) @ scores
+    return np.column_stack([best, best[:, None] + offsets])
+
+
+def summarise_around(draws: np.ndarray) -> np.ndarray:
+    """As `summarise`, for a function of the draws of `around`."""
+    return np.append(draws[0], summarise(draws[1:])[1:])
 
 
 def summarise_points(layout: Layout, best: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -62,20 +78,22 @@ def group_quantities(
         both = [within[row], covariates[other] if role == "effect" else None]
         return [predictor for predictor in both if predictor is not None]
 
-    def contrast(name: str, own: list[Predictor]) -> np.ndarray:
-        """On the natural scale, for the typical subject; of two predictors, a double difference."""
+    def contrasts(i: int) -> list[Contrast]:
+        return [each for predictor in factors(i) for each in predictor.contrasts]
+
+    def natural(name: str, own: list[Contrast]) -> np.ndarray:
+        """For the typical subject: a value, a difference, or a difference of differences."""
         linear = [
             i for i, h in enumerate(hierarchy.hypers)
             if h.role in ("mean", "effect") and h.coordinate in layout.rows(name)
         ]  # fmt: skip
+        moved = {each.factor for each in own}
+        references = {c.name: c.low for i in linear for c in contrasts(i) if c.factor in moved}
         result = np.zeros(free.shape[1])
         for signs in product((-1, 1), repeat=len(own)):
-            at = {
-                p.name: p.low for i in linear for p in factors(i) if p.term in [q.term for q in own]
-            }
-            at |= {p.name: p.high for p, sign in zip(own, signs, strict=True) if sign > 0}
+            at = references | {c.name: c.high for c, s in zip(own, signs, strict=True) if s > 0}
             level = sum(
-                values[i] * np.prod([at.get(p.name, 0) for p in factors(i)]) for i in linear
+                values[i] * np.prod([at.get(c.name, 0) for c in contrasts(i)]) for i in linear
             )
             result += np.prod(signs) * layout.bounds(name).to_natural(level)
         return result
@@ -93,4 +111,4 @@ def group_quantities(
         else:
             term = ":".join(predictor.name for predictor in own) or "mean"
             yield GroupQuantity(name, term, link, per_unit)
-            yield GroupQuantity(name, term, "natural", contrast(name, own))
+            yield GroupQuantity(name, term, "natural", natural(name, contrasts(i)))
