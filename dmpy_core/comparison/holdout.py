@@ -1,17 +1,27 @@
 """Scores on data that a fit has not seen: each subject's later trials, or whole subjects."""
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from dmpy_core.comparison.integrands import UnderGroup, UnderOwnPrior, with_priors
-from dmpy_core.comparison.marginal import GOOD_ERROR, Estimate, log_marginal, log_marginal_left_out
+from dmpy_core.comparison.marginal import (
+    GOOD_ERROR,
+    Estimate,
+    integrals,
+    left_out_by_bridge,
+    left_out_by_psis,
+    log_marginal,
+)
 from dmpy_core.comparison.pointwise import trial_log_lik
+from dmpy_core.comparison.results import Findings
 from dmpy_core.data.columns import find_column
 from dmpy_core.errors import DataError
 from dmpy_core.inference import fitting
-from dmpy_core.inference.diagnostics import STATUSES, plain_ess
+from dmpy_core.inference.diagnostics import plain_ess
 from dmpy_core.inference.importance import good_k, log_mean_exp
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.results import Fit
@@ -21,24 +31,10 @@ from dmpy_core.language.inputs import Trials
 _GROUP_DRAWS = 1000
 
 
-@dataclass
-class Findings:
-    """One subject's numbers so far: per scored trial, and in total."""
-
-    status: str
-    message: str
-    scored: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    trials: dict[str, np.ndarray] = field(default_factory=dict)
-    totals: dict[str, float] = field(default_factory=dict)
-
-    def doubt(self, status: str, message: str) -> None:
-        if STATUSES.index(status) > STATUSES.index(self.status):
-            self.status, self.message = status, message
-
-    def note(self, name: str, estimate: Estimate) -> None:
-        self.totals |= {name: estimate.value, f"{name}_error": estimate.error}
-        if not estimate.error <= GOOD_ERROR:
-            self.doubt("flagged", f"{name} has a Monte Carlo error of {estimate.error:.2f}.")
+def _note(own: Findings, name: str, estimate: Estimate) -> None:
+    own.totals |= {name: estimate.value, f"{name}_error": estimate.error}
+    if not estimate.error <= GOOD_ERROR:
+        own.doubt("flagged", f"{name} has a Monte Carlo error of {estimate.error:.2f}.")
 
 
 def _refit(fit: Fit, layout: Layout, work: Work) -> Fit:
@@ -52,7 +48,9 @@ def add_evidence(fit: Fit, found: dict[int, Findings], work: Work) -> None:
 
     def one(subject: int) -> None:
         rng = generator(fit.settings.seed, "evidence", layout.subjects[subject])
-        found[subject].note("log_evidence", log_marginal(UnderOwnPrior(fit, layout, subject), rng))
+        _note(
+            found[subject], "log_evidence", log_marginal(UnderOwnPrior(fit, layout, subject), rng)
+        )
         work.advance(1)
 
     work.expect(len(found))
@@ -60,7 +58,7 @@ def add_evidence(fit: Fit, found: dict[int, Findings], work: Work) -> None:
 
 
 def add_future(fit: Fit, found: dict[int, Findings], share: float, work: Work) -> None:
-    """`elpd_future`: refit without the last `share` of each subject's scored trials; score those."""
+    """`elpd_future`: refit without the last `share` of each subject's trials; score those."""
     trials = fit.layout.trials
     is_early, late = np.zeros(len(trials.rows), int), {}
     for subject, own in found.items():
@@ -88,7 +86,8 @@ def add_future(fit: Fit, found: dict[int, Findings], share: float, work: Work) -
 def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Work) -> None:
     """`elpd_subjects`: the probability of each subject's data, given only the other subjects.
 
-    PSIS takes a subject out of the group's draws. Where it cannot, the group is fitted again.
+    PSIS takes a subject out of the group's draws. Where it cannot, and for `vi` and `em`, the
+    group is fitted again.
     """
     if len(found) < 2:
         raise DataError(
@@ -99,35 +98,46 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
     # With nothing to integrate, a draw costs so little that all are used.
     count = _GROUP_DRAWS if fit.hierarchy.varying else fit.draws.shape[2]
 
-    def estimate(subject: int, without: Fit | None) -> Estimate:
-        rng = generator(fit.settings.seed, "new subject", names[subject])
-        method = log_marginal_left_out if without is None else log_marginal
-        result = method(UnderGroup(fit, subject, count, without), rng, efficiency)
-        work.advance(1)
-        return result
+    def under(group: Fit | None, method: Callable[..., Any], subjects: Iterable[int]) -> list[Any]:
+        def one(subject: int) -> Any:
+            rng = generator(fit.settings.seed, "new subject", names[subject], group is None)
+            result = method(UnderGroup(fit, subject, count, group), rng)
+            work.advance(1)
+            return result
 
-    efficiency, pending = _efficiency(fit, count), list(found)
+        return work.map(one, subjects)
+
+    def note(subject: int, result: Estimate, is_refitted: bool) -> None:
+        _note(found[subject], "elpd_subjects", result)
+        found[subject].totals["refitted"] = int(is_refitted)
+
     work.expect(len(found))
+    pending, within = list(found), {}
     if fit.method == "mcmc" or not fit.layout.size:
-        limit, pending = good_k(min(count, fit.draws.shape[2])), []
-        for subject, result in zip(
-            found, work.map(lambda s: estimate(s, None), found), strict=True
-        ):
-            if result.pareto_k > limit and fit.layout.size:
+        within = dict(zip(found, under(None, integrals, found), strict=True))
+        limit, r_eff, pending = good_k(min(count, fit.draws.shape[2])), _efficiency(fit, count), []
+        for subject in found:
+            result = left_out_by_psis(within[subject], r_eff)
+            if result.pareto_k > limit or result.error > GOOD_ERROR:
                 pending.append(subject)
             else:
-                found[subject].note("elpd_subjects", result)
-                found[subject].totals["refitted"] = 0
+                note(subject, result, False)
+        work.expect(len(pending))
     pending.sort(key=lambda subject: str(names[subject]))
     for first in range(min(folds, len(pending))):
         fold = pending[first::folds]
         without = _refit(fit, fit.layout.select(np.setdiff1d(np.arange(len(names)), fold)), work)
-        efficiency = _efficiency(without, count)
-        results = work.map(lambda s, group=without: estimate(s, group), fold)  # type: ignore[misc]
-        for subject, result in zip(fold, results, strict=True):
+        for subject in fold:
             found[subject].doubt(without.status, f"Without this subject: {without.message}")
-            found[subject].note("elpd_subjects", result)
-            found[subject].totals["refitted"] = 1
+        if without.status == "failed":
+            continue
+        if within:
+            sides = under(without, integrals, fold), [within[subject] for subject in fold]
+            results = left_out_by_bridge(*sides, min(r_eff, _efficiency(without, count)))
+        else:
+            results = under(without, log_marginal, fold)
+        for subject, result in zip(fold, results, strict=True):
+            note(subject, result, True)
 
 
 def _efficiency(fit: Fit, count: int) -> float:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from dmpy_core.comparison.results import RESPONSE, Score
 from dmpy_core.comparison.scores import score
+from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.inference.results import Fit
 
@@ -41,14 +42,15 @@ def line_up(
     """Scores whatever is a fit, with evidence by default if `evidence`."""
     if not isinstance(fits, Mapping) or not fits:
         raise ConfigError('Give the fits by name, as in dm.compare({"first": fit, "other": fit2}).')
+    holdout = CompareSettings.of(options).holdout
     levels: dict[str, dict[str, list[Score]]] = {level: {} for level in LEVELS}
     for name, given in fits.items():
         for each in given if isinstance(given, list | tuple) else [given]:
             if not isinstance(each, Score):
                 each = score(each, cores, **({"evidence": evidence} | options))
-            elif options.get("holdout") and each.criterion != f"elpd_{options['holdout']}":
+            elif holdout and each.criterion != f"elpd_{holdout}":
                 raise ConfigError(
-                    f"The score of {name} was made without holdout={options['holdout']!r}. Give "
+                    f"The score of {name} was made without holdout={holdout!r}. Give "
                     "the fit itself, or score it again with that option."
                 )
             levels[each.level].setdefault(name, []).append(each)
@@ -77,8 +79,9 @@ def _line_up(level: str, given: dict[str, Score]) -> Lineup:
         # Leaving these subjects out would hide the very thing that counts against the model.
         is_impossible = ~np.isfinite(each.subjects[each.criterion])
         if is_impossible.any():
+            names_at_fault = listing(each.subjects.subject[is_impossible])
             failures[name] = (
-                f"{each.criterion} is not finite for {listing(each.subjects.subject[is_impossible])}"
+                f"{each.criterion} is not finite for {names_at_fault}"
                 ": the model gives a response no probability. Add a lapse rate, or use priors."
             )
             del ranked[name]
@@ -143,5 +146,5 @@ def _check_same_trials(name: str, one: Score, other_name: str, other: Score) -> 
         other.subjects.n_held_out.astype(one.subjects.n_held_out.dtype)
     ):
         raise ConfigError(
-            f"{name} and {other_name} hold out different trials. Score both with one `future_share`."
+            f"{name} and {other_name} hold out different trials. Give both one `future_share`."
         )

@@ -29,7 +29,7 @@ class Mixture:
         overall = np.cov(points).reshape(size, size) + 1e-12 * prior[1]
         distinct = len(np.unique(points[0]))
         components = int(np.clip(distinct // (10 * size + size**2), 1, _MOST_COMPONENTS))
-        # Start from slices along the direction in which the points, in the prior's units, vary most.
+        # Start from slices along the points' longest axis, in the prior's units.
         scaled = points / np.sqrt(prior[1].diagonal())[:, None]
         longest = np.linalg.eigh(np.cov(scaled).reshape(size, size))[1][:, -1]
         slices = (longest @ scaled).argsort().argsort() * components // count

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -11,9 +11,25 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import FitError, listing
+from dmpy_core.inference.diagnostics import STATUSES
 
 FORMAT_VERSION = 1
 RESPONSE = "response_"
+
+
+@dataclass
+class Findings:
+    """One subject's numbers so far: per scored trial, and in total."""
+
+    status: str
+    message: str
+    scored: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    trials: dict[str, np.ndarray] = field(default_factory=dict)
+    totals: dict[str, float] = field(default_factory=dict)
+
+    def doubt(self, status: str, message: str) -> None:
+        if STATUSES.index(status) > STATUSES.index(self.status):
+            self.status, self.message = status, message
 
 
 @dataclass(frozen=True, eq=False, repr=False)

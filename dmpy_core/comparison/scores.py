@@ -9,11 +9,10 @@ import pandas as pd
 
 from dmpy_core.comparison import holdout
 from dmpy_core.comparison.chance import chance_log_lik
-from dmpy_core.comparison.holdout import Findings
 from dmpy_core.comparison.integrands import UnderGroup, UnderOwnPrior
-from dmpy_core.comparison.marginal import leave_trials_out
+from dmpy_core.comparison.marginal import GOOD_ERROR, UNKNOWN, Estimate, leave_trials_out
 from dmpy_core.comparison.pointwise import loo_and_waic, scored_responses, trial_log_lik
-from dmpy_core.comparison.results import RESPONSE, Score, trial_frame
+from dmpy_core.comparison.results import RESPONSE, Findings, Score, trial_frame
 from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.errors import ConfigError
 from dmpy_core.inference.diagnostics import plain_ess
@@ -23,15 +22,14 @@ from dmpy_core.inference.work import Work, generator
 
 __all__ = ["Score", "score"]
 
-_REMEDY_GROUP_DRAWS = 400
+_REMEDY_GROUP_DRAWS = (400, 4000)
 
 
 def score(fit: Fit, cores: int | None = None, *, progress: bool = True, **options: Any) -> Score:
     """LOO and WAIC for a fit with draws; log-likelihood, AIC and BIC for a point fit.
 
-    `options` are the keys of `CompareSettings`: `holdout`, `future_share`, `folds`, `remedy` and
-    `evidence`. A subject's numbers depend neither on `cores` nor on who else is in an individual
-    fit. A failed fit gives a failed score, not an error.
+    `options` are the keys of `CompareSettings`, such as `holdout`. A subject's numbers depend
+    neither on `cores` nor on who else is in an individual fit. A failed fit gives a failed score.
     """
     if not isinstance(fit, Fit):
         raise ConfigError(f"Expected the result of dm.fit, found {type(fit).__name__}.")
@@ -87,16 +85,10 @@ def _deal_with_high_k(fit: Fit, subject: int, own: Findings, remedy: bool) -> No
     limit, trials = good_k(fit.draws.shape[2]), own.trials
     high = np.flatnonzero((trials["pareto_k"] > limit) & np.isfinite(trials["elpd_loo"]))
     trials["remedied"] = np.zeros(len(own.scored), bool)
-    is_group = fit.settings.hierarchical
-    if remedy and len(high) and (not is_group or fit.hierarchy.varying):
-        integrand = (
-            UnderGroup(fit, subject, _REMEDY_GROUP_DRAWS)
-            if is_group
-            else UnderOwnPrior(fit, fit.layout, subject)
-        )
-        rng = generator(fit.settings.seed, "remedy", fit.layout.subjects[subject])
-        estimates = leave_trials_out(integrand, own.scored[high], limit, rng)
-        for row, (value, _, shape) in zip(high, estimates, strict=True):
+    if remedy and len(high):
+        estimates = _afresh(fit, subject, own.scored[high], limit)
+        for row in high:
+            value, _, shape = estimates.get(own.scored[row], UNKNOWN)
             if shape < trials["pareto_k"][row]:
                 trials["p_loo"][row] += trials["elpd_loo"][row] - value
                 trials["elpd_loo"][row], trials["pareto_k"][row] = value, shape
@@ -106,6 +98,24 @@ def _deal_with_high_k(fit: Fit, subject: int, own: Findings, remedy: bool) -> No
         "pareto_k_remedied": int(trials["remedied"].sum()),
         "pareto_k_max": trials["pareto_k"].max(),
     }
+
+
+def _afresh(fit: Fit, subject: int, trials: np.ndarray, limit: float) -> dict[int, Estimate]:
+    """LOO for these trials, with the subject's parameters integrated out."""
+    rng = generator(fit.settings.seed, "remedy", fit.layout.subjects[subject])
+    if not fit.settings.hierarchical:
+        return leave_trials_out(UnderOwnPrior(fit, fit.layout, subject), trials, limit, rng)
+    found: dict[int, Estimate] = {}
+    # A few draws of the group are enough, unless the trial moves the group too.
+    for count in _REMEDY_GROUP_DRAWS if fit.hierarchy.varying else ():
+        found |= leave_trials_out(UnderGroup(fit, subject, count), trials, limit, rng)
+        sure = [
+            t for t, each in found.items() if each.pareto_k <= limit and each.error < GOOD_ERROR
+        ]
+        trials = np.setdiff1d(trials, sure)
+        if not len(trials) or count >= fit.draws.shape[2]:
+            break
+    return found
 
 
 def _add_the_rest(
@@ -157,7 +167,9 @@ def _assemble(fit: Fit, everyone: list[Findings], settings: CompareSettings) -> 
     subjects = pd.DataFrame(rows)
     subjects[criterion] = subjects.get(criterion, np.nan)
     columns = {name: np.concatenate([p[name] for p in parts]) for name in (parts or [{}])[0]}
-    identity = repr((fit.traced.fingerprint(), fit.settings, settings))
+    identity = repr(
+        (fit.traced.fingerprint(), fit.settings, settings.holdout, settings.future_share)
+    )
     return Score(
         model=fit.traced.name,
         level=fit.level,

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import digamma, entr, expit, gammainc, gammaincinv, gammaln, softmax
 
 from dmpy_core.comparison.matching import Candidates, Lineup, line_up
-from dmpy_core.errors import ConfigError
+from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.inference.importance import log_mean_exp
 
 # Each is the probability of a subject's data with that subject's parameters integrated out.
@@ -32,10 +32,10 @@ class Selection(NamedTuple):
         return (1 - self.omnibus_risk) * self.exceedance + self.omnibus_risk / len(self.counts)
 
 
-def select(log_evidence: np.ndarray, prior_count: float = 1) -> Selection:
-    """For log evidence as (subjects, models), under a Dirichlet prior of `prior_count` each."""
+def select(log_evidence: np.ndarray, prior_count: float | None = None) -> Selection:
+    """For log evidence as (subjects, models), under a Dirichlet prior (1 / models each)."""
     log_evidence = log_evidence - log_evidence.max(axis=1, keepdims=True)
-    counts = prior = np.full(log_evidence.shape[1], float(prior_count))
+    counts = prior = np.full(log_evidence.shape[1], float(prior_count or 1 / log_evidence.shape[1]))
     for _ in range(100_000):
         attributions = softmax(log_evidence + digamma(counts), axis=1)
         before, counts = counts, prior + attributions.sum(axis=0)
@@ -62,22 +62,19 @@ def _exceedance(counts: np.ndarray) -> np.ndarray:
     return chances / chances.sum()
 
 
-def random_effects(
-    fits: Candidates, *, prior_count: float = 1, cores: int | None = None, **options: Any
-) -> pd.DataFrame:
+def random_effects(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd.DataFrame:
     """A row per model and level, for the arguments that `compare` takes.
 
     A level takes part if its scores hold evidence: individual fits do, and hierarchical ones by
-    `em` or with `holdout="subjects"`. `prior_count` is 1 in SPM, and 1 / models in the VBA toolbox.
+    `em` or with `holdout="subjects"`.
     """
-    if not 0 < prior_count < np.inf:
-        raise ConfigError(f"prior_count is {prior_count!r}. Give a positive number, such as 1.")
+    prior_count = CompareSettings.of(options).prior_count
     lineups = line_up(fits, cores, options, evidence=True)
     rows = [row for lineup in lineups for row in _rows(lineup, prior_count)]
     return pd.DataFrame(rows, columns=_COLUMNS).astype({"n_subjects": "Int64"})
 
 
-def _rows(lineup: Lineup, prior_count: float) -> list[dict[str, Any]]:
+def _rows(lineup: Lineup, prior_count: float | None) -> list[dict[str, Any]]:
     tables = [each.subjects for each in lineup.ranked.values()]
     column = next((name for name in _EVIDENCE if all(name in table for table in tables)), None)
     failures = lineup.failures

@@ -39,6 +39,13 @@ class CompareSettings(BaseModel):
         "random-effects model selection.",
     )
 
+    prior_count: float | None = Field(
+        default=None,
+        gt=0,
+        description="Each model's count in the Dirichlet prior of random-effects selection. By "
+        "default 1 / models, as in the VBA toolbox; SPM uses 1.",
+    )
+
     @classmethod
     def of(cls, options: dict[str, Any]) -> Self:
         """From a function's keyword arguments."""
