@@ -1,7 +1,9 @@
 """A model's log-likelihood, its gradient and its trial-by-trial values, on given trials."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +12,18 @@ from dmpy_core.engine.program import Blocks, Program, aligned, pad
 from dmpy_core.engine.summation import summing_carries
 from dmpy_core.language.derivatives import tangents
 from dmpy_core.language.functions import any_of
-from dmpy_core.language.graph import NAN, ONE, ZERO, Node, leaf, leaves, ordered, substitute, where
+from dmpy_core.language.graph import (
+    NAN,
+    ONE,
+    ZERO,
+    Node,
+    compute,
+    leaf,
+    leaves,
+    ordered,
+    substitute,
+    where,
+)
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced import Carry, TracedModel
 
@@ -18,6 +31,25 @@ from dmpy_core.language.traced import Carry, TracedModel
 def point_leaves(count: int) -> list[Node]:
     """The rows of the array `point`, which holds each lane's coordinates."""
     return [leaf("lane", ("point", row)) for row in range(count)]
+
+
+# The roots, their carries, and what each parameter leaf stands for.
+type _Request = tuple[tuple[Node, ...], tuple[Carry, ...], tuple[tuple[Node, Node], ...]]
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """One trial in a program's leaves. All that the data alone decide is computed beforehand,
+    once: `columns` and `flags` say how, as graphs of the model's own column leaves."""
+
+    roots: list[Node]
+    carries: list[Carry]
+    columns: list[Node]
+    flags: list[Node]
+
+    def program(self, extra: Sequence[Carry] = (), **stores: Any) -> Program:
+        carries = [*self.carries, *extra]
+        return Program(**stores, carries=carries, columns=len(self.columns), flags=len(self.flags))
 
 
 class Kernel:
@@ -40,33 +72,39 @@ class Kernel:
         self.size = len(traced.parameters) if size is None else size
         self.parameters = tuple(point_leaves(self.size) if parameters is None else parameters)
         self._values = dict(extra or {})
-        self._tables: dict[tuple[Node, ...], np.ndarray] = {}
+        self._steps: dict[tuple[Node, ...], _Step] = {}
+        self._tables: dict[_Step, tuple[np.ndarray, np.ndarray]] = {}
 
     def column(self, each: Node) -> np.ndarray:
         if each not in self._values:
             self._values[each] = self.trials.values(each.key, self.traced.labels)
         return self._values[each]
 
-    def _step(self, roots: Sequence[Node]) -> "_Step":
-        carries, columns = self.traced.needs([*roots, *self.parameters])
-        columns = columns or [leaf("column", ("scored",))]
-        meaning = tuple(zip(self.traced.parameter_leaves, self.parameters, strict=True))
-        return tuple(roots), tuple(carries), tuple(columns), meaning
+    def _step(self, *roots: Node) -> _Step:
+        if roots not in self._steps:
+            carries, _ = self.traced.needs(roots)
+            meaning = tuple(zip(self.traced.parameter_leaves, self.parameters, strict=True))
+            self._steps[roots] = _in_lanes((roots, tuple(carries), meaning))
+        return self._steps[roots]
 
-    def _pack(self, columns: tuple[Node, ...], subjects: np.ndarray) -> Blocks:
-        if columns not in self._tables:
-            self._tables[columns] = np.column_stack([self.column(each) for each in columns])
-        return Blocks.pack(self._tables[columns], self.trials.starts, self.trials.counts, subjects)
+    def _pack(self, step: _Step, subjects: np.ndarray) -> Blocks:
+        if step not in self._tables:
+            wanted, rows = [*step.columns, *step.flags], len(self.trials.rows) + 1
+            padded = {each: np.append(self.column(each), np.nan) for each in leaves(wanted)}
+            table = np.reshape(compute(wanted, padded), (len(wanted), rows))
+            self._tables[step] = table[: len(step.columns)].copy(), table[len(step.columns) :] > 0
+        return Blocks.pack(*self._tables[step], self.trials.starts, self.trials.counts, subjects)
 
     @cached_property
-    def _likelihood(self) -> "_Step":
+    def _likelihood(self) -> _Step:
         # Faults that the data alone decide are refused before fitting, and cost nothing here.
         faults = [f for f in self.traced.faults.values() if leaves([f]) != leaves([f], "column")]
-        return self._step([where(any_of(faults), NAN, self.traced.log_lik)])
+        log_lik = where(any_of(faults), NAN, self.traced.log_lik)
+        return self._step(log_lik)
 
     def blocks(self, subjects: np.ndarray) -> Blocks:
         """The trials for `value` and `gradient`, with these subjects (positions) in the lanes."""
-        return self._pack(self._likelihood[2], subjects)
+        return self._pack(self._likelihood, subjects)
 
     @cached_property
     def value(self) -> Compiled:
@@ -100,18 +138,12 @@ class Kernel:
         self, roots: Sequence[Node], subjects: np.ndarray, points: np.ndarray
     ) -> np.ndarray:
         """`roots` on every trial, as (roots, trials, lanes); past a subject's end is undefined."""
-        step = self._step(roots)
-        blocks = self._pack(step[2], subjects)
+        step = self._step(*roots)
+        blocks = self._pack(step, subjects)
         values = aligned((len(roots), blocks.table[:, 1].max(), blocks.lanes))
         arrays = {"point": _lanes_of(points, blocks), "values": values}
         _trace_program(step, self.engine)({"blocks": blocks, **arrays}, blocks.lanes)
         return values[:, :, : len(subjects)]
-
-
-# The roots, their carries, their columns, and what each parameter leaf stands for.
-type _Step = tuple[
-    tuple[Node, ...], tuple[Carry, ...], tuple[Node, ...], tuple[tuple[Node, Node], ...]
-]
 
 
 def _lanes_of(points: np.ndarray, blocks: Blocks) -> np.ndarray:
@@ -121,35 +153,45 @@ def _lanes_of(points: np.ndarray, blocks: Blocks) -> np.ndarray:
     return point
 
 
-def _in_lanes(step: _Step) -> tuple[list[Node], list[Carry]]:
-    roots, carries, columns, meaning = step
-    numbered = {each: leaf("column", position) for position, each in enumerate(columns)}
-    parameters = substitute([graph for _, graph in meaning], numbered)
-    names = numbered | {name: graph for (name, _), graph in zip(meaning, parameters, strict=True)}
-    parts = substitute([part for carry in carries for part in carry] + list(roots), names)
-    count = 3 * len(carries)
-    return parts[count:], [Carry(*parts[i : i + 3]) for i in range(0, count, 3)]
+@built_once
+def _in_lanes(request: _Request) -> _Step:
+    roots, carries, meaning = request
+    parts = substitute([*(part for carry in carries for part in carry), *roots], dict(meaning))
+    nodes, from_data = ordered(parts), set()
+    for each in nodes:
+        if each.op == "column" or (
+            each.args and all(a.is_constant or a in from_data for a in each.args)
+        ):
+            from_data.add(each)
+    used = [*parts, *(arg for each in nodes if each not in from_data for arg in each.args)]
+    inputs = [each for each in dict.fromkeys(used) if each in from_data]
+    columns, flags = ([each for each in inputs if each.is_truth == side] for side in (False, True))
+    numbered = {each: leaf("column", i) for i, each in enumerate(columns)}
+    numbered |= {each: leaf("flag", i) > 0 for i, each in enumerate(flags)}
+    parts, count = substitute(parts, numbered), 3 * len(carries)
+    in_lanes = [Carry(*parts[i : i + 3]) for i in range(0, count, 3)]
+    return _Step(
+        parts[count:], in_lanes, columns or [leaf("column", ("scored",))] * (not flags), flags
+    )
 
 
 @built_once
 def _trace_program(step: _Step, engine: str) -> Compiled:
-    roots, carries = _in_lanes(step)
-    program = Program(traces={"values": roots}, carries=carries, columns=len(step[2]))
-    return compile_program(program, engine)
+    return compile_program(step.program(traces={"values": step.roots}), engine)
 
 
 @built_once
 def _likelihood_program(step: _Step, size: int, engine: str) -> Compiled:
-    (log_lik,), carries = _in_lanes(step)
-    sums, total = summing_carries(log_lik)
-    slopes, extra = [], []
+    (log_lik,) = step.roots
+    extra, total = summing_carries(log_lik)
+    exact, slopes = set(step.program(extra, lane={"total": [total]}).nodes), []
     for coordinate in point_leaves(size):
-        moving, slope = _tangent_carries(carries, log_lik, coordinate)
+        moving, slope = _tangent_carries(step.carries, log_lik, coordinate)
         extra += moving
         slopes.append(slope)
     stores = {"point_log_lik": [total]} | ({"point_gradient": slopes} if size else {})
-    program = Program(lane=stores, carries=[*carries, *sums, *extra], columns=len(step[2]))
-    return compile_program(program, engine)
+    program = step.program(extra, lane=stores)
+    return compile_program(replace(program, inexact=frozenset(program.nodes) - exact), engine)
 
 
 def _tangent_carries(

@@ -1,7 +1,7 @@
 """Writes a program as LLVM vector code.
 
-Arithmetic is neither reordered nor fused, so a lane's result is the same in any position, and
-sums and products are Python's to the last bit.
+A model's arithmetic is neither reordered nor fused, so its sums and products are Python's to the
+last bit. A lane's result is the same in any position.
 """
 
 import math
@@ -9,7 +9,9 @@ import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from dmpy_core.engine.program import HEADER, WIDTH, Program
+from numpy.polynomial import Chebyshev, Polynomial
+
+from dmpy_core.engine.program import HEADER, WIDTH, Program, row_size
 from dmpy_core.language.graph import Node, ordered
 
 REAL, MASK, BITS = (f"<{WIDTH} x {kind}>" for kind in ("double", "i1", "i64"))
@@ -32,6 +34,16 @@ _LN2_LOW = -4.2009150726810846e-11
 _ROUNDER = 1.5 * 2**52
 
 
+def _economised_exp_series() -> list[float]:
+    """(exp(x) - 1 - x) / x**2 for |x| < ln(2) / 2, in the fewest terms that keep 15 digits."""
+    taylor = Polynomial([1 / math.factorial(n) for n in range(2, 18)])
+    short = taylor.convert(kind=Chebyshev, domain=[-0.35, 0.35]).truncate(10)
+    return short.convert(kind=Polynomial).coef.tolist()
+
+
+_EXP_SERIES = _economised_exp_series()
+
+
 def _splat(kind: str, text: object) -> str:
     return f"splat ({kind} {text})"
 
@@ -48,6 +60,7 @@ class _Vectors:
         self.declarations: dict[str, None] = {}
         self.known: dict[object, str] = {}
         self._count = 0
+        self._negative: set[str] = set()
 
     def fresh(self) -> str:
         self._count += 1
@@ -109,19 +122,19 @@ class _Vectors:
             x = self.op("fmul", x, x) if len(terms) > 1 else x
         return str(terms[0])
 
-    def _exp_parts(self, x: str) -> tuple[str, str]:
+    def _exp_parts(self, x: str, is_negative: bool = False) -> tuple[str, str]:
         """exp(x) as (1 + fraction) * scale. Below 2e-308 it is 0."""
         x = self.select(self.op("fcmp olt", x, -709.0), -709.0, x)
-        x = self.select(self.op("fcmp ogt", x, 710.0), 710.0, x)
+        x = x if is_negative else self.select(self.op("fcmp ogt", x, 710.0), 710.0, x)
         rounded = self.call("fmuladd", x, 1 / math.log(2), _ROUNDER + 1023)
         power = self.op("fsub", rounded, _ROUNDER + 1023)
         rest = self.call("fmuladd", power, -_LN2_LOW, self.call("fmuladd", power, -_LN2_HIGH, x))
-        series = self.polynomial(rest, [1 / math.factorial(n) for n in range(2, 14)])
+        series = self.polynomial(rest, _EXP_SERIES)
         fraction = self.call("fmuladd", self.op("fmul", rest, rest), series, rest)
         return fraction, self.from_bits(self.bits("shl", self.to_bits(rounded), 52))
 
     def exp(self, x: str) -> str:
-        fraction, scale = self._exp_parts(x)
+        fraction, scale = self._exp_parts(x, x in self._negative)
         return self.op("fmul", self.op("fadd", fraction, 1.0), scale)
 
     def expm1(self, x: str) -> str:
@@ -152,7 +165,9 @@ class _Vectors:
         return self.op("fadd", self.log(total), self.select(is_small, lost, 0.0))
 
     def _decay(self, x: str) -> str:
-        return self.exp(self.op("fneg", self.call("fabs", x)))
+        negative = self.op("fneg", self.call("fabs", x))
+        self._negative.add(negative)
+        return self.exp(negative)
 
     def expit(self, x: str) -> str:
         top = self.select(self.op("fcmp oge", x, 0.0), 1.0, self._decay(x))
@@ -188,12 +203,14 @@ class _Writer(_Vectors):
         self.levels: dict[Node, int] = {}
         self.rounds: dict[Node, int] = {}
         for each in program.nodes:
-            own = {"lane": _LANE, "column": _TRIAL, "carry": _TRIAL}.get(each.op, _SHARED)
+            own = {"lane": _LANE, **dict.fromkeys(("column", "flag", "carry"), _TRIAL)}.get(
+                each.op, _SHARED
+            )
             level = max([own, *(self.levels[arg] for arg in each.args)])
             self.levels[each] = _SHARED if each.op == "total" else level
             earlier = max([0, *(self.rounds[arg] for arg in each.args)])
             self.rounds[each] = earlier + (each.op == "total")
-        self.lanes, self.room = self.integer("%arguments", 0), self.integer("%arguments", 1)
+        self.lanes, self.room, self.end = (self.integer("%arguments", i) for i in range(HEADER))
         self.arrays = {}
         for position, name in enumerate(program.arrays):
             base, step = (self.integer("%arguments", HEADER + 2 * position + i) for i in (0, 1))
@@ -239,6 +256,12 @@ class _Writer(_Vectors):
                 self.cell(*each.key) if is_lane else self.at(self.trial_data, each.key * WIDTH)
             )
             return self.emit(f"load {REAL}, ptr {pointer}, align 8")
+        if op == "flag":
+            byte = self.program.columns * WIDTH * 8 + each.key
+            pointer = self.emit(f"getelementptr i8, ptr {self.trial_data}, i64 {byte}")
+            return self.emit(f"load {MASK}, ptr {pointer}, align 1")
+        if op == "less" and each.args[1].op == "flag":
+            return masks[1]
         if op == "logical_not":
             return self.emit(f"xor {MASK} {masks[0]}, {_splat('i1', 'true')}")
         if op in ("logical_and", "logical_or"):
@@ -247,13 +270,16 @@ class _Writer(_Vectors):
             return self.select(masks[0], *map(self.number, each.args[1:]))
         args = [self.number(arg) for arg in each.args]
         if op in _ARITHMETIC or op == "negative":
-            return self.op(_ARITHMETIC.get(op, "fneg"), *args)
+            may_fuse = " contract" if each in self.program.inexact else ""
+            return self.op(_ARITHMETIC.get(op, "fneg") + may_fuse, *args)
         if op in _PREDICATES:
             return self.op(f"fcmp {_PREDICATES[op]}", *args)
         if op in _INTRINSICS:
             return self.call(_INTRINSICS[op], *args)
         if op in _LIBM:
             return self.lane_by_lane(_LIBM[op], *args)
+        if op == "exp" and each.args[0].op == "negative" and each.args[0].args[0].op == "absolute":
+            self._negative.add(args[0])
         return args[0] if op == "detach" else getattr(self, op)(*args)
 
     @contextmanager
@@ -278,7 +304,7 @@ class _Writer(_Vectors):
 
     def over_lanes(self, roots: list[Node], sums: list[str], body: Callable[[], None]) -> None:
         self.evaluate(roots, _SHARED)
-        with self.loop(self.lanes, WIDTH, sums) as self.offset:
+        with self.loop(self.end, WIDTH, sums) as self.offset:
             body()
 
     def sum_over_lanes(self, totals: list[Node]) -> None:
@@ -308,7 +334,8 @@ class _Writer(_Vectors):
         with self.loop(count, 1, carried) as trial:
             self.known |= zip(names, carried, strict=True)
             self.trial_data = self.at(
-                data, self.emit(f"mul i64 {trial}, {program.columns * WIDTH}")
+                data,
+                self.emit(f"mul i64 {trial}, {row_size(program.columns, program.flags) * WIDTH}"),
             )
             for name, rows in program.traces.items():
                 for position, each in enumerate(rows):
@@ -341,7 +368,8 @@ class _Writer(_Vectors):
                 self.lines.append(
                     f"store double {first}, ptr {self.at(self.arrays[name], position)}"
                 )
-        head = ["define void @run(ptr %arguments, i64 %tick) nounwind {", "entry:"]
+        # Without an aligned stack, every spilled vector would straddle two cache lines.
+        head = ["define void @run(ptr %arguments, i64 %tick) nounwind alignstack(64) {", "entry:"]
         return "\n".join([*self.declarations, *head, *self.lines, "ret void", "}"])
 
 

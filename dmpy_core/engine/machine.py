@@ -22,26 +22,33 @@ from dmpy_core.engine.program import ENTRY, Blocks, Program
 from dmpy_core.errors import ConfigError
 
 _LOCK = threading.RLock()
-# Calls a list of (function, arguments) pairs, tick after tick.
+# Goes through rows of (function, arguments, period), tick after tick.
 _TAPE = """
-define void @run(ptr %calls, i64 %count, i64 %ticks) nounwind {
+define void @run(ptr %rows, i64 %count, i64 %ticks) nounwind {
 entry:
-  br label %call
+  br label %row
+row:
+  %tick = phi i64 [0, %entry], [%next_tick, %onward]
+  %index = phi i64 [0, %entry], [%next_index, %onward]
+  %at = getelementptr {ptr, ptr, i64}, ptr %rows, i64 %index
+  %fields = load {ptr, ptr, i64}, ptr %at
+  %period = extractvalue {ptr, ptr, i64} %fields, 2
+  %phase = urem i64 %tick, %period
+  %is_due = icmp eq i64 %phase, 0
+  br i1 %is_due, label %call, label %onward
 call:
-  %tick = phi i64 [0, %entry], [%next_tick, %call]
-  %index = phi i64 [0, %entry], [%next_index, %call]
-  %function_at = getelementptr [2 x ptr], ptr %calls, i64 %index, i64 0
-  %arguments_at = getelementptr [2 x ptr], ptr %calls, i64 %index, i64 1
-  %function = load ptr, ptr %function_at
-  %arguments = load ptr, ptr %arguments_at
+  %function = extractvalue {ptr, ptr, i64} %fields, 0
+  %arguments = extractvalue {ptr, ptr, i64} %fields, 1
   call void %function(ptr %arguments, i64 %tick)
+  br label %onward
+onward:
   %after = add i64 %index, 1
   %is_last = icmp eq i64 %after, %count
   %next_index = select i1 %is_last, i64 0, i64 %after
   %step = zext i1 %is_last to i64
   %next_tick = add i64 %tick, %step
   %more = icmp slt i64 %next_tick, %ticks
-  br i1 %more, label %call, label %done
+  br i1 %more, label %row, label %done
 done:
   ret void
 }
@@ -67,7 +74,9 @@ class Ticking:
     array: np.ndarray
 
 
-type Arrays = Mapping[str, np.ndarray | Ticking | Blocks]
+# Arrays, `Ticking` ones and `Blocks` by name. "end" may say how many of the lanes to run, and
+# "period" on every how many ticks.
+type Arrays = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -81,7 +90,7 @@ class Compiled:
     def arguments(self, arrays: Arrays, lanes: int) -> np.ndarray:
         """The table that the entry point takes. The caller keeps `arrays` alive."""
         room = [np.shape(arrays[name])[1] for name in self.program.traces]  # type: ignore[arg-type]
-        table = [lanes, min(room, default=0)]
+        table = [lanes, min(room, default=0), min(lanes, arrays.get("end", lanes))]
         for name in self.program.arrays:
             given = arrays[name]
             if isinstance(given, Ticking):
@@ -105,7 +114,10 @@ class Tape:
         self._calls = calls
         distinct = {(id(c), id(a)): (c, a) for c, a in calls}
         self._tables = {key: c.arguments(a, lanes) for key, (c, a) in distinct.items()}
-        rows = [(c.address, self._tables[id(c), id(a)].ctypes.data) for c, a in calls]
+        rows = [
+            (c.address, self._tables[id(c), id(a)].ctypes.data, a.get("period", 1))
+            for c, a in calls
+        ]
         self._rows = np.array(rows, dtype=np.int64)
 
     def run(self, ticks: int) -> None:

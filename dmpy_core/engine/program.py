@@ -4,13 +4,15 @@ Leaves read from named arrays, and their keys are (array, row):
 
 - "shared": an array of shape (rows,), the same for every lane;
 - "lane": an array of shape (rows, lanes);
-- "column": a row of `Blocks`, which changes from trial to trial;
+- "column": a column of `Blocks`, which changes from trial to trial (its key is a position);
+- "flag": as a column, but one bit a lane, and read only as `0 < flag`;
 - "carry": passed from trial to trial; outside the trials, its last value.
 
 The operation "total" sums its argument over the lanes.
 """
 
 import ctypes
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -23,10 +25,10 @@ from dmpy_core.language.traced import Carry
 
 WIDTH = 8
 # A compiled program is `void f(int64 *arguments, int64 tick)`. The arguments are the number of
-# lanes, the number of trials that `traces` have room for, then for each array its address and
-# the bytes by which that moves with every tick.
+# lanes, the number of trials that `traces` have room for, the number of lanes to run, then for
+# each array its address and the bytes by which that moves with every tick.
 ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-HEADER = 2
+HEADER = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,9 @@ class Program:
     traces: Mapping[str, Sequence[Node]] = field(default_factory=dict)
     carries: Sequence[Carry] = ()
     columns: int = 0
+    flags: int = 0
+    # Nodes whose products and sums may be fused, which changes their last bit.
+    inexact: frozenset[Node] = frozenset()
 
     @cached_property
     def roots(self) -> list[Node]:
@@ -62,9 +67,10 @@ class Program:
 
 @dataclass(frozen=True)
 class Blocks:
-    """Trials laid out for `WIDTH` lanes at a time, as (trial, column, lane), padded with NaN.
+    """Trials laid out for `WIDTH` lanes at a time, as (trial, column, lane).
 
-    Each row of `table` is the address and the number of trials of one block of lanes.
+    After a trial's columns come its flags, a byte each. Each row of `table` is the address and
+    the number of trials of one block of lanes.
     """
 
     values: np.ndarray
@@ -72,20 +78,32 @@ class Blocks:
 
     @classmethod
     def pack(
-        cls, columns: np.ndarray, starts: np.ndarray, counts: np.ndarray, subjects: np.ndarray
+        cls,
+        columns: np.ndarray,
+        flags: np.ndarray,
+        starts: np.ndarray,
+        counts: np.ndarray,
+        subjects: np.ndarray,
     ) -> "Blocks":
-        """Lay out `columns` (trials, columns), where `subjects` says whose each lane is."""
+        """Lay out (columns, trials) and (flags, trials); `subjects` says whose each lane is.
+
+        The last trial of both is the padding that follows a subject's end.
+        """
         lanes = pad(subjects).reshape(-1, WIDTH)
         distinct: dict[bytes, int] = {}
         which = np.array([distinct.setdefault(row.tobytes(), len(distinct)) for row in lanes])
         lanes = lanes[np.unique(which, return_index=True)[1]]
         lengths = counts[lanes].max(axis=1)
         offsets = np.cumsum(lengths) - lengths
-        values = aligned((lengths.sum(), columns.shape[1], WIDTH), np.nan)
-        for block, offset in zip(lanes, offsets, strict=True):
-            for lane, subject in enumerate(block):
-                start, count = starts[subject], counts[subject]
-                values[offset : offset + count, :, lane] = columns[start : start + count]
+        trial = (np.arange(lengths.sum()) - offsets.repeat(lengths))[:, None]
+        first, count = (each[lanes].repeat(lengths, axis=0) for each in (starts, counts))
+        rows = np.where(trial < count, first + trial, -1)
+        values = aligned((len(rows), row_size(len(columns), len(flags)), WIDTH))
+        for position, column in enumerate(columns):
+            values[:, position] = column.take(rows)
+        masks = values.reshape(len(rows), -1)[:, len(columns) * WIDTH :].view(np.uint8)
+        for position, flag in enumerate(flags):
+            masks[:, position] = np.packbits(flag.take(rows), bitorder="little")
         addresses = values.ctypes.data + offsets * values.strides[0]
         return cls(values, np.column_stack([addresses, lengths])[which])
 
@@ -97,6 +115,11 @@ class Blocks:
         return Blocks(self.values, self.table[blocks])
 
 
+def row_size(columns: int, flags: int) -> int:
+    """The vectors that one trial of a block takes."""
+    return columns + -(-flags // (8 * WIDTH))
+
+
 def pad(lanes: np.ndarray) -> np.ndarray:
     """Fill the last axis to whole blocks, with copies of its last lane."""
     count = lanes.shape[-1]
@@ -105,7 +128,7 @@ def pad(lanes: np.ndarray) -> np.ndarray:
 
 def aligned(shape: tuple[int, ...], fill: Any = None) -> np.ndarray:
     """A new array whose vectors each lie within one cache line."""
-    size = int(np.prod(shape))
+    size = math.prod(shape)
     raw = np.empty(size + WIDTH)
     start = -raw.ctypes.data % (8 * WIDTH) // 8
     array = raw[start : start + size].reshape(shape)

@@ -11,7 +11,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 
-from dmpy_core.engine.program import ENTRY, HEADER, WIDTH, Program
+from dmpy_core.engine.program import ENTRY, HEADER, WIDTH, Program, row_size
 from dmpy_core.language.graph import Node, ordered
 
 _NAMES = {
@@ -52,14 +52,15 @@ def _function(program: Program, inputs: list[Node], is_compiled: bool) -> Any:
     """Takes (trials, columns, lanes) and each input; gives each stored row, then each trace."""
     data, vectors = pt.dtensor3("data"), [pt.dvector() for _ in inputs]
     given = dict(zip(inputs, vectors, strict=True))
-    columns = [each for each in program.nodes if each.op == "column"]
+    offsets = {"column": 0, "flag": program.columns}
+    columns = {each: offsets[each.op] + each.key for each in program.nodes if each.op in offsets}
     carried = [carry.leaf for carry in program.carries]
     per_trial = [carry.next for carry in program.carries]
     per_trial += [row for rows in program.traces.values() for row in rows]
 
     def step(row: Any, *others: Any) -> list[Any]:
         known = dict(zip([*carried, *inputs], others, strict=True))
-        return tensors(per_trial, known | {each: row[each.key] for each in columns}, row[0])
+        return tensors(per_trial, known | {each: row[at] for each, at in columns.items()}, row[0])
 
     starts = tensors([carry.start for carry in program.carries], given, data[0, 0])
     histories = pytensor.scan(
@@ -104,7 +105,7 @@ def scan_entry(program: Program) -> Any:
     def run(arguments: int, tick: int) -> None:
         nonlocal steps
         table = _view(arguments, HEADER + 2 * len(program.arrays), kind=ctypes.c_int64)
-        lanes, room = map(int, table[:HEADER])
+        lanes, room = map(int, table[:2])
         at = dict(
             zip(program.arrays, table[HEADER::2] + tick * table[HEADER + 1 :: 2], strict=True)
         )
@@ -112,10 +113,14 @@ def scan_entry(program: Program) -> Any:
         for name, rows in program.traces.items():
             targets += list(_view(at[name], len(rows), room, lanes))
         blocks = _view(at["blocks"], lanes // WIDTH, 2, kind=ctypes.c_int64)
-        data = np.full((blocks[:, 1].max(), program.columns, lanes), np.nan)
+        data = np.empty((blocks[:, 1].max(), program.columns + program.flags, lanes))
         for block, (address, count) in enumerate(blocks):
-            values = _view(address, int(count), program.columns, WIDTH)
-            data[:count, :, block * WIDTH : (block + 1) * WIDTH] = values
+            own = data[:, :, block * WIDTH : (block + 1) * WIDTH]
+            values = _view(address, int(count), row_size(program.columns, program.flags), WIDTH)
+            masks = values.reshape(count, -1)[:, program.columns * WIDTH :].view(np.uint8)
+            bits = np.unpackbits(masks[:, : program.flags, None], axis=2, bitorder="little")
+            own[:count] = np.concatenate([values[:, : program.columns], bits], axis=1)
+            own[count:] = 0  # with no flag set, nothing is scored
         vectors = [_view(at[x.key[0]] + 8 * lanes * x.key[1], lanes).copy() for x in inputs]
         # An exception cannot cross the C boundary, so a failure has to show as NaN.
         for target in targets:

@@ -7,7 +7,7 @@ and one that they do not follows the group, for each parameter by itself. The si
 proposals: acceptance uses the true likelihood. (Yu and Meng 2011; Kleppe 2019.)
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from dmpy_core.inference.algebra import (
     identity,
     lane,
     log_determinant,
+    lower_triangle,
     shared,
     solve_lower,
     solve_upper,
@@ -27,9 +28,11 @@ from dmpy_core.inference.algebra import (
     vector,
 )
 from dmpy_core.inference.hierarchy import Hierarchy
-from dmpy_core.inference.subject_moves import jittered, metropolis, tuned
+from dmpy_core.inference.subject_moves import accepting, jittered, metropolis, tuned
 from dmpy_core.language.derivatives import gradient
+from dmpy_core.language.functions import add_up, exp, log
 from dmpy_core.language.graph import ZERO, Node, where
+from dmpy_core.language.parameters import Bounds
 
 
 class Move(NamedTuple):
@@ -83,54 +86,73 @@ def refresh(hierarchy: Hierarchy) -> Compiled:
     )
 
 
+def folded(hierarchy: Hierarchy, carrying: bool) -> np.ndarray:
+    """Which unknowns a move holds as a signed number whose size is an SD, instead of as its log.
+
+    Where the data allow an SD of 0, its log has a long tail, but the signed number is near normal.
+    """
+    return np.array(
+        [carrying and h.role == "sd" and h.prior.bounds == Bounds(0) for h in hierarchy.hypers],
+        dtype=bool,
+    )
+
+
 @built_once
 def group_move(hierarchy: Hierarchy, carrying: bool) -> Move:
     count, size = len(hierarchy.hypers), hierarchy.size
     hyper, trial, momentum = (shared(name, count) for name in ("hyper", "trial", "push"))
     position, scores = lane("position", size), lane("scores", hierarchy.varying)
-    scale, noise, uniform = shared("scale", count, count), shared("noise", count), shared("dice", 2)
+    scale, noise, uniform = (
+        lower_triangle(shared("scale", count, count)),
+        shared("noise", count),
+        shared("dice", 2),
+    )
     step = jittered(shared("log_stride"), uniform[0])
+    is_folded = folded(hierarchy, carrying)
+
+    def unfolded(at: np.ndarray) -> np.ndarray:
+        return vector(log(abs(x)) if is_folded[i] else x for i, x in enumerate(at))
+
+    def log_prior(at: np.ndarray) -> Node:
+        free = unfolded(at)
+        return hierarchy.log_prior(free) - add_up(free[is_folded])
 
     def subject_term(at: np.ndarray, scores: np.ndarray) -> Node:
-        given = Conditional(hierarchy, at)
+        given = Conditional(hierarchy, unfolded(at))
         if carrying:
             return given.log_density(scores)
         return hierarchy.log_density(position, given.mean, given.root)
 
     def energy(at: np.ndarray, scores: np.ndarray, push: np.ndarray, log_lik: Node) -> Node:
         subjects = total(subject_term(at, scores) + (log_lik if carrying else ZERO))
-        return 0.5 * dot(push, push) - subjects - hierarchy.log_prior(at)
+        return 0.5 * dot(push, push) - subjects - log_prior(at)
 
-    def carried(to: np.ndarray, scores: np.ndarray) -> dict[str, Any]:
-        return {"point": Conditional(hierarchy, to).position(scores)} if carrying else {}
-
-    start, first = (
-        Conditional(hierarchy, hyper).scores(position),
-        hyper + scale @ noise * (step / 2),
-    )
-    begin = stage(
-        {"scores": start, **carried(first, start)} if carrying else {},
-        {"trial": first, "push": noise, "height": energy(hyper, start, noise, lane("log_lik"))},
-    )
+    start = Conditional(hierarchy, hyper).scores(position)
+    signs = shared("signs", count)
+    here = vector(signs[i] * exp(x) if is_folded[i] else x for i, x in enumerate(hyper))
+    opened = {"trial": here, "push": noise, "height": energy(here, start, noise, lane("log_lik"))}
+    subjects = {"scores": start, "point_gradient": lane("gradient", size)}
+    begin = stage(subjects if carrying else {}, opened)
 
     objective = subject_term(trial, scores)
     if carrying:
-        objective += dot(lane("point_gradient", size), carried(trial, scores)["point"])
+        carried = Conditional(hierarchy, unfolded(trial)).position(scores)
+        objective += dot(lane("point_gradient", size), carried)
     slope = vector(map(total, gradient(objective, list(trial))))
-    slope += vector(gradient(hierarchy.log_prior(trial), list(trial)))
-    pushed = momentum + scale.T @ slope * step
-    moved = trial + scale @ pushed * (step * (1 + shared("goes_on")) / 2)
-    kick = stage(carried(moved, scores), {"trial": moved, "push": pushed, "force": slope})
+    slope += vector(gradient(log_prior(trial), list(trial)))
+    kick_share, drift_share = shared("shares", 2)
+    pushed = momentum + scale.T @ slope * (step * kick_share)
+    moved = trial + scale @ pushed * (step * drift_share)
+    subjects = (
+        {"point": Conditional(hierarchy, unfolded(moved)).position(scores)} if carrying else {}
+    )
+    kick = stage(subjects, {"trial": moved, "push": pushed, "force": slope})
 
     new_height = energy(trial, scores, momentum, lane("point_log_lik"))
     is_accepted, chance = metropolis(shared("height") - new_height, uniform[1])
-    subjects = {
-        "position": choose(is_accepted, lane("point", size), position),
-        "log_lik": where(is_accepted, lane("point_log_lik"), lane("log_lik")),
-    }
     group = {
-        "hyper": choose(is_accepted, trial, hyper),
+        "hyper": choose(is_accepted, unfolded(trial), hyper),
+        "signs": choose(is_accepted, vector(where(x < 0, -1, 1) for x in trial), signs),
         "log_stride": tuned(shared("log_stride"), chance, shared("longest")),
-        "good_force": choose(is_accepted, shared("force", count), shared("good_force", count)),
     }
-    return Move(begin, kick, stage(subjects if carrying else {}, group))
+    return Move(begin, kick, stage(accepting(is_accepted, size) if carrying else {}, group))

@@ -1,7 +1,5 @@
 """Posterior draws for each subject by itself, with a lane for each subject and chain."""
 
-import math
-
 import numpy as np
 
 from dmpy_core.engine.machine import Tape, Ticking
@@ -21,10 +19,10 @@ from dmpy_core.inference.results import Fit
 from dmpy_core.inference.search import Objective, Optima
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.subject_moves import subject_moves
-from dmpy_core.inference.sweeps import BLOCK, Lanes
+from dmpy_core.inference.sweeps import BLOCK, Lanes, Round
 from dmpy_core.inference.work import Work, generator
 
-_TUNE, _JUMPS = 250, 2
+_TUNE = 200
 _SUBJECTS_AT_ONCE = 24
 
 
@@ -40,11 +38,11 @@ class Batch:
     ) -> None:
         self.layout, self.settings, self.subjects, self.rngs = layout, settings, subjects, rngs
         size = layout.size
-        self.lanes = Lanes(layout.kernel, np.repeat(subjects, settings.chains), size, _JUMPS)
+        # Jumps are seldom accepted in many dimensions, where longer glides take over.
+        rounds = [Round(2), Round()] if size < 4 else [Round(3), Round(period=2)]
+        self.lanes = Lanes(layout.kernel, np.repeat(subjects, settings.chains), size, rounds)
         self._kept = aligned((BLOCK, size, self.lanes.width))
-        calls = self.lanes.calls(
-            subject_moves(size, size, layout.priors), kicks=1 + math.isqrt(size)
-        )
+        calls = self.lanes.calls(subject_moves(size, size, layout.priors))
         kept = {**self.lanes.state, "kept_position": Ticking(self._kept)}
         self._tape = Tape([*calls, (sweeps.copier((("position", size),)), kept)], self.lanes.width)
 
@@ -54,9 +52,7 @@ class Batch:
         for done in range(0, count * thinning, BLOCK):
             ticks = min(BLOCK, count * thinning - done)
             for i, rng in enumerate(self.rngs):
-                own = np.s_[:ticks, ..., i * chains : (i + 1) * chains]
-                lanes.normal[own] = rng.standard_normal(lanes.normal[own].shape)
-                lanes.uniform[own] = rng.random(lanes.uniform[own].shape)
+                lanes.draw_noise(rng, ticks, np.s_[i * chains : (i + 1) * chains])
             lanes.set_rate(done if adapts else None)
             self._tape.run(ticks)
             parts.append(
@@ -91,8 +87,7 @@ class Batch:
         rngs = [rng for rng, stays in zip(self.rngs, is_kept, strict=True) if stays]
         smaller = Batch(self.layout, self.settings, self.subjects[is_kept], rngs)
         lanes = np.flatnonzero(np.repeat(is_kept, self.settings.chains))
-        for name, array in self.lanes.state.items():
-            smaller.lanes.set(name, array[:, lanes].T)
+        smaller.lanes.copy_from(self.lanes, lanes)
         return smaller
 
 

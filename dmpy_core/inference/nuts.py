@@ -162,7 +162,7 @@ def _start(chain: Chain, is_centred: np.ndarray) -> np.ndarray:
     """A warmed-up chain's state, in the order of the PyMC model's variables."""
     varying = chain.hierarchy.varying
     means, roots = chain.hierarchy.moments_at(chain.hyper[:, None], chain.covariates)
-    position = chain.lanes.state["position"][:varying, : chain.lanes.count]
+    position = chain.position[:varying]
     scores = np.linalg.solve(roots[0], position - means[:varying, :, 0])
     return np.concatenate([chain.hyper, np.where(is_centred[:, None], position, scores).ravel()])
 

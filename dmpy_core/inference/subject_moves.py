@@ -24,17 +24,19 @@ from dmpy_core.inference.algebra import (
     vector,
 )
 from dmpy_core.language.derivatives import gradient
-from dmpy_core.language.functions import add_up, exp, is_finite, log, minimum, take
+from dmpy_core.language.functions import add_up, exp, is_finite, log, maximum, minimum, take
 from dmpy_core.language.graph import Node, apply, where
 from dmpy_core.language.parameters import Distribution
 
 ARCHIVE = 20
 FROM_PRIOR = 0.25
 TARGET_ACCEPTANCE = 0.75
+_SHORTEST_STEP = 0.05
 
 
 class Moves(NamedTuple):
-    """Gliding is begin, then (gradient, kick) several times, then value and finish."""
+    """A glide is begin, any kicks and finish; a jump is propose and judge. Between each two,
+    the kernel gives the likelihood and its gradient at `point`."""
 
     begin: Compiled
     kick: Compiled
@@ -52,7 +54,8 @@ def metropolis(log_ratio: Node, uniform: Node) -> tuple[Node, Node]:
 def tuned(log_step: Node, chance: Node, longest: Node) -> Node:
     """A Robbins-Monro step towards the target acceptance; `rate` is 0 after warm-up."""
     moved = minimum(log_step + shared("rate") * (chance - TARGET_ACCEPTANCE), longest)
-    return where(shared("rate") > 0, moved, log_step)
+    # A likelihood with steps in it refuses some moves however short they are.
+    return where(shared("rate") > 0, maximum(moved, math.log(_SHORTEST_STEP)), log_step)
 
 
 def jittered(log_step: Node, uniform: Node) -> Node:
@@ -84,49 +87,45 @@ def subject_moves(size: int, varying: int, priors: tuple[Distribution, ...] | No
     return Moves(*_glide(size, varying, log_prior), *_jump(size, varying, log_prior))
 
 
-def _accepting(is_accepted: Node, varying: int) -> dict[str, Any]:
+def accepting(is_accepted: Node, size: int) -> dict[str, Any]:
+    """The stores that make the point just tried the position, with its likelihood."""
     return {
-        "position": choose(is_accepted, lane("point", varying), lane("position", varying)),
+        "position": choose(is_accepted, lane("point", size), lane("position", size)),
         "log_lik": where(is_accepted, lane("point_log_lik"), lane("log_lik")),
+        "gradient": choose(is_accepted, lane("point_gradient", size), lane("gradient", size)),
     }
 
 
 def _glide(size: int, varying: int, log_prior: Callable[[np.ndarray], Node]) -> list[Compiled]:
     position, point = lane("position", size), lane("point", size)
     centre, root = lane("local_centre", varying), lane("local_root", varying, varying)
+    noise, uniform = lane("normal", varying), lane("uniform", 2)
+    # The tangent of half the angle turned, which is also the length of a half kick.
+    half = 0.5 * jittered(lane("log_step"), uniform[0])
 
-    def turned(z: np.ndarray, p: np.ndarray, step: Node) -> tuple[np.ndarray, np.ndarray]:
-        """Rotated by about half a step, through the tangent of half that angle."""
-        tangent = step * 0.25
-        scale = 1 / (1 + tangent * tangent)
-        cos, sin = (1 - tangent * tangent) * scale, 2 * tangent * scale
-        return z * cos + p * sin, p * cos - z * sin
+    def force(z: np.ndarray, at: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        prior = vector(gradient(log_prior(at[:varying]), list(at[:varying])))
+        return root.T @ (slope[:varying] + prior) + z
 
-    def at(z: np.ndarray, p: np.ndarray) -> dict[str, Any]:
+    def turned(z: np.ndarray, p: np.ndarray) -> dict[str, Any]:
+        scale = 1 / (1 + half * half)
+        cos, sin = (1 - half * half) * scale, 2 * half * scale
+        z, p = z * cos + p * sin, p * cos - z * sin
         return {"scores": z, "momentum": p, "point": [*(centre + root @ z), *position[varying:]]}
 
-    noise, step = lane("normal", varying), jittered(lane("log_step"), lane("uniform", 2)[0])
-    start = lane("local_inverse", varying, varying) @ (position[:varying] - centre)
+    z = lane("local_inverse", varying, varying) @ (position[:varying] - centre)
     energy = 0.5 * dot(noise, noise) - lane("log_lik") - log_prior(position[:varying])
-    begin = stage({**at(*turned(start, noise, step)), "energy": energy})
+    pushed = noise + force(z, position, lane("gradient", size)) * half
+    begin = stage({**turned(z, pushed), "energy": energy})
 
-    z, p, slope = lane("scores", varying), lane("momentum", varying), lane("point_gradient", size)
-    pull = slope[:varying] + vector(gradient(log_prior(point[:varying]), list(point[:varying])))
-    halfway = turned(z, p + (root.T @ pull + z) * step, step)
-    kick = stage({**at(*turned(*halfway, step * shared("goes_on"))), "probe": [*point, *slope]})
+    z, p = lane("scores", varying), lane("momentum", varying)
+    push = force(z, point, lane("point_gradient", size)) * half
+    kick = stage(turned(z, p + 2 * push))
 
-    new_energy = 0.5 * dot(p, p) - lane("point_log_lik") - log_prior(point[:varying])
-    is_accepted, chance = metropolis(lane("energy") - new_energy, lane("uniform", 2)[1])
-    finish = stage(
-        {
-            **_accepting(is_accepted, varying),
-            "log_step": tuned(lane("log_step"), chance, shared("longest")),
-            "good_probe": choose(
-                is_accepted, lane("probe", 2 * size), lane("good_probe", 2 * size)
-            ),
-        }
-    )
-    return [begin, kick, finish]
+    new_energy = 0.5 * dot(p + push, p + push) - lane("point_log_lik") - log_prior(point[:varying])
+    is_accepted, chance = metropolis(lane("energy") - new_energy, uniform[1])
+    log_step = tuned(lane("log_step"), chance, shared("longest"))
+    return [begin, kick, stage({**accepting(is_accepted, size), "log_step": log_step})]
 
 
 def _jump(size: int, varying: int, log_prior: Callable[[np.ndarray], Node]) -> list[Compiled]:
@@ -149,4 +148,4 @@ def _jump(size: int, varying: int, log_prior: Callable[[np.ndarray], Node]) -> l
 
     new = log_weight(lane("point", varying), lane("point_log_lik"))
     is_accepted, _ = metropolis(new - log_weight(position[:varying], lane("log_lik")), uniform[1])
-    return [propose, stage(_accepting(is_accepted, varying))]
+    return [propose, stage(accepting(is_accepted, size))]

@@ -1,7 +1,8 @@
 """What the individual and the hierarchical sampler share: lanes of subjects, and their moves."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,19 @@ from dmpy_core.inference.subject_moves import ARCHIVE, Moves
 
 BLOCK = 100  # sweeps between returns to the interpreter
 _OPTIMA_KEPT = 4
-_LONGEST_GLIDE = 2.0  # radians; a quarter turn already gives an independent normal draw
+# In radians. Nearer a half turn, draws would mirror each other and their sizes hardly change.
+LONGEST_GLIDE = 2.3
 
 type Calls = list[tuple[Compiled, Arrays]]
+
+
+class Round(NamedTuple):
+    """A glide of so many kicks, or with none a jump, in the first `lanes` lanes or in all,
+    on every `period`th sweep."""
+
+    kicks: int = 0
+    lanes: int | None = None
+    period: int = 1
 
 
 def windows(tune: int) -> list[int]:
@@ -35,44 +46,49 @@ def copier(
     )
 
 
-def hamiltonian_calls(
-    move: Any, arrays: Arrays, kicks: int, length: float, kernel: Kernel | None
-) -> Calls:
-    """One trajectory of a move with begin, kick and finish, no longer than `length`."""
-    arrays = {**arrays, "goes_on": np.ones(1), "longest": np.array([math.log(length / kicks)])}
-    last = {**arrays, "goes_on": np.zeros(1)}
-    slope, value = ([(kernel.gradient, arrays)], [(kernel.value, arrays)]) if kernel else ([], [])
-    middle = [*slope, (move.kick, arrays)] * (kicks - 1) + [*slope, (move.kick, last)]
-    return [(move.begin, arrays), *middle, *value, (move.finish, arrays)]
-
-
 class Lanes:
     """The arrays of the subject moves. `subjects` says whose each lane is."""
 
-    def __init__(self, kernel: Kernel, subjects: np.ndarray, varying: int, jumps: int) -> None:
-        self.kernel, self.count, self.varying, self.jumps = kernel, len(subjects), varying, jumps
+    def __init__(
+        self, kernel: Kernel, subjects: np.ndarray, varying: int, rounds: Sequence[Round]
+    ) -> None:
+        self.kernel, self.count, self.varying = kernel, len(subjects), varying
         self.blocks = kernel.blocks(subjects)
         size, self.width = kernel.size, self.blocks.lanes
-        rows = dict.fromkeys(("position", "point", "point_gradient"), size)
+        rows = dict.fromkeys(("position", "gradient", "point", "point_gradient"), size)
         rows |= dict.fromkeys(("log_lik", "point_log_lik", "energy", "log_step"), 1)
         rows |= {"scores": varying, "momentum": varying, "archive": ARCHIVE * varying}
-        rows |= {"probe": 2 * size, "good_probe": 2 * size}
         for name in ("local", "wide", "near"):
             rows |= {f"{name}_centre": varying}
             rows |= dict.fromkeys((f"{name}_root", f"{name}_inverse"), varying**2)
         self.state = {name: aligned((count, self.width), 0) for name, count in rows.items()}
-        self.normal = aligned((BLOCK, 1 + jumps, varying, self.width), 0)
-        self.uniform = aligned((BLOCK, 1 + jumps, 2, self.width), 0)
         self.rate = np.zeros((BLOCK, 1))
+        self.plan(rounds)
+
+    def plan(self, rounds: Sequence[Round]) -> None:
+        self.rounds = rounds
+        self.normal = aligned((BLOCK, len(rounds), self.varying, self.width), 0)
+        self.uniform = aligned((BLOCK, len(rounds), 2, self.width), 0)
 
     def set(self, name: str, values: np.ndarray) -> None:
         """Store values given as (lanes, ...)."""
         rows = pad(values.reshape(self.count, values[0].size).T)
-        self.state.setdefault(name, aligned(rows.shape))[...] = rows
+        if name not in self.state:
+            self.state[name] = aligned(rows.shape)
+        self.state[name][...] = rows
 
     def start_at(self, positions: np.ndarray) -> None:
-        self.set("position", positions.T)
-        self.set("log_lik", self.kernel.log_lik(self.blocks, positions))
+        log_lik, gradient = self.kernel.log_lik_and_gradient(self.blocks, positions)
+        for name, values in {
+            "position": positions,
+            "log_lik": log_lik,
+            "gradient": gradient,
+        }.items():
+            self.set(name, values.T)
+
+    def copy_from(self, other: "Lanes", lanes: np.ndarray) -> None:
+        for name, array in other.state.items():
+            self.set(name, array[:, lanes].T)
 
     def set_normal(self, name: str, centre: np.ndarray, root: np.ndarray) -> None:
         self.set(f"{name}_centre", centre)
@@ -91,20 +107,31 @@ class Lanes:
         """How fast step sizes adapt, `done` sweeps into a window; not at all after warm-up."""
         self.rate[:, 0] = 0 if done is None else 1.5 * (done + np.arange(BLOCK) + 4.0) ** -0.7
 
+    def draw_noise(self, rng: np.random.Generator, ticks: int, lanes: slice = np.s_[:]) -> None:
+        for i, (_, end, period) in enumerate(self.rounds):
+            normal, uniform = (
+                x[:ticks:period, i, :, :end][..., lanes] for x in (self.normal, self.uniform)
+            )
+            normal[...], uniform[...] = rng.standard_normal(normal.shape), rng.random(uniform.shape)
+
     @property
     def arrays(self) -> dict[str, Any]:
         return {**self.state, "blocks": self.blocks, "rate": Ticking(self.rate)}
 
-    def calls(self, moves: Moves, kicks: int) -> Calls:
-        """A glide and the jumps."""
-        glide, *jumps = (
-            self.arrays
-            | {"normal": Ticking(self.normal[:, i]), "uniform": Ticking(self.uniform[:, i])}
-            for i in range(1 + self.jumps)
-        )
-        calls = hamiltonian_calls(moves, glide, kicks, _LONGEST_GLIDE, self.kernel)
-        steps = (moves.propose, self.kernel.value, moves.judge)
-        return calls + [(step, arrays) for arrays in jumps for step in steps]
+    def calls(self, moves: Moves) -> Calls:
+        calls: Calls = []
+        for i, (kicks, end, period) in enumerate(self.rounds):
+            arrays = self.arrays | {"end": end or self.width, "period": period}
+            arrays |= {"normal": Ticking(self.normal[:, i]), "uniform": Ticking(self.uniform[:, i])}
+            stages = [moves.propose, moves.judge]
+            if kicks:
+                stages = [moves.begin, *[moves.kick] * (kicks - 1), moves.finish]
+                arrays["longest"] = np.array([math.log(2 * math.tan(LONGEST_GLIDE / kicks / 2))])
+            calls.append((stages[0], arrays))
+            calls += [
+                (each, arrays) for later in stages[1:] for each in (self.kernel.gradient, later)
+            ]
+        return calls
 
 
 def distinct_optima(optima: Optima, widths: np.ndarray) -> np.ndarray:

@@ -93,8 +93,9 @@ def check_against_python(traced: TracedModel, trials: Trials) -> None:
             # The graph raises the same faults by itself, on every trial and with their place.
             continue
         for position, (plain, ours) in enumerate(zip(results, each.results, strict=False)):
-            is_finite = np.isfinite(plain) & np.isfinite(ours)
-            if np.any(is_finite & ~np.isclose(plain, ours, rtol=1e-7, atol=1e-7)):
+            with np.errstate(invalid="ignore"):
+                gap = np.abs(plain - ours) / (1 + np.abs(ours))
+            if np.any((gap > 1e-7) & (gap < np.inf)):
                 name = call.names[position] or f"result {position + 1}"
                 raise ModelError(
                     f"{function_name(call.function)} gives {name} = {plain} at "

@@ -5,7 +5,8 @@ import dis
 import inspect
 import textwrap
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
+from types import CodeType
 from typing import Any
 
 # A name, no name, or the items of a tuple or list.
@@ -22,16 +23,21 @@ def return_statements(function: Callable[..., Any]) -> list[list[Returned]]:
     function = inspect.unwrap(function.func if isinstance(function, partial) else function)
     if not inspect.isroutine(function):
         function = type(function).__call__
-    try:
-        tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    except (OSError, TypeError, SyntaxError):
-        tree = None
+    tree = _syntax(function.__code__) if hasattr(function, "__code__") else None
     if tree is not None and isinstance(tree.body[0], ast.FunctionDef):
         found = [named for value in _returned(tree.body[0]) for named in _named(value, function)]
     else:
         # Code typed at a prompt, or piped to Python, has no source to read.
         found = list(_from_bytecode(function)) if hasattr(function, "__code__") else []
     return [each if isinstance(each, list) else [each] for each in found]
+
+
+@lru_cache(maxsize=256)
+def _syntax(code: CodeType) -> ast.Module | None:
+    try:
+        return ast.parse(textwrap.dedent(inspect.getsource(code)))
+    except (OSError, TypeError, SyntaxError):
+        return None
 
 
 def _returned(parent: ast.AST) -> Iterator[ast.expr]:
