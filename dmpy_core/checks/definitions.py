@@ -1,0 +1,121 @@
+"""What runs, stimuli, groups and outcomes are in a study, where the settings do not say."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.checks.settings import CheckSettings
+from dmpy_core.errors import ConfigError, did_you_mean, listing
+from dmpy_core.language.graph import leaves
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.model import Model
+from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.tracing import trace
+from dmpy_core.simulation.setting import names_read, prediction_nodes
+
+_MOST_FACTOR_LEVELS = 6
+_FEWEST_SHOWINGS = 4  # of a stimulus in a run, on average
+
+
+def check_definitions(
+    models: Iterable[Model | TracedModel],
+    data: pd.DataFrame,
+    settings: CheckSettings | None = None,
+    effects: Iterable[str] = (),
+) -> CheckSettings:
+    """`settings` with its gaps filled alike for all models, so that they share observed values.
+
+    `effects` are formulas, whose factors become the groups and conditions.
+    """
+    settings, trials = settings or CheckSettings(), Trials.of(data)
+    traced = [trace(model, trials) for model in models]
+    factors = _factors(effects, trials)
+    runs = _reset_columns(traced) if settings.runs is None else settings.runs
+    responses = list(dict.fromkeys(r.name for model in traced for r in model.responses))
+    given = settings.stimulus
+    if not isinstance(given, Mapping):
+        given = {} if given is None else dict.fromkeys(responses, given)
+    for name in given.keys() - set(responses):
+        raise ConfigError(
+            f"`stimulus` names the response {name!r}, but the responses are "
+            f"{listing(responses)}.{did_you_mean(name, responses)}"
+        )
+    stimulus = {r: given[r] if r in given else _cues(traced, r, trials, runs) for r in responses}
+    found = {
+        "group": [name for name in factors if not varies(trials, name)],
+        "condition": [name for name in factors if varies(trials, name)],
+        "outcome_is": _outcome_role(traced, trials),
+    }
+    gaps = {key: value for key, value in found.items() if getattr(settings, key) is None}
+    settled = settings.model_copy(update={**gaps, "runs": runs, "stimulus": stimulus})
+    for name in settled.group or ():
+        if varies(trials, name):
+            raise ConfigError(
+                f"`group` names {name!r}, which changes within a subject. Give it as `condition`."
+            )
+    named = [settled.condition, settled.best_option, runs, *stimulus.values()]
+    for name in [name for names in named for name in names or ()]:
+        trials.column(name)
+    return settled
+
+
+def varies(trials: Trials, name: str, runs: Sequence[str] = ()) -> bool:
+    """Whether a column changes within a subject's run."""
+    codes = pd.factorize(trials.column(name))[0][trials.rows]
+    return bool(((codes[1:] != codes[:-1]) & ~trials.changes(runs)[1:]).any())
+
+
+def _factors(formulas: Iterable[str], trials: Trials) -> list[str]:
+    names: set[str] = set()
+    for formula in formulas:
+        from formulaic import Formula
+
+        names |= set(map(str, Formula(formula.strip().removeprefix("~")).required_variables))
+    present = filter(trials.has, sorted(names))
+    return [name for name in present if trials.column(name).nunique() <= _MOST_FACTOR_LEVELS]
+
+
+def _reset_columns(models: Sequence[TracedModel]) -> list[str]:
+    roots = [carry.next for model in models for carry in model.carries]
+    roots += [model.log_lik for model in models]
+    keys = [each.key for each in leaves(roots, "column") if each.key[0] in ("reset", "trial")]
+    return sorted({name for key in keys for name in key[1:]})
+
+
+def _cues(
+    models: Sequence[TracedModel], response: str, trials: Trials, runs: Sequence[str]
+) -> list[str]:
+    """The labels that a learning model's prediction reads, if they recur often enough."""
+    read: set[str] = set()
+    for model in models:
+        for each in model.responses:
+            if each.name == response and model.carries:
+                read |= names_read(prediction_nodes(each)) - {model.outcome}
+    columns = {name: trials.numbers(name, trials.labels(name)) for name in sorted(read)}
+    run = np.cumsum(trials.changes(runs))
+
+    def recur(names: list[str]) -> bool:
+        problems = pd.DataFrame(np.column_stack([run, *map(columns.__getitem__, names)]))
+        return len(run) >= _FEWEST_SHOWINGS * len(problems.drop_duplicates())
+
+    def is_label(values: np.ndarray) -> bool:
+        # Stakes are whole numbers too, but they are not numbered one after another.
+        distinct = np.unique(values[~np.isnan(values)])
+        return bool((np.diff(distinct) == 1).all())
+
+    cues = [n for n, x in columns.items() if is_label(x) and varies(trials, n, runs)]
+    return cues if cues and recur(cues) else []
+
+
+def _outcome_role(models: Sequence[TracedModel], trials: Trials) -> str:
+    is_answer = []
+    for model in models:
+        carries, _ = model.needs([n for r in model.responses for n in prediction_nodes(r)])
+        read = names_read([carry.next for carry in carries])
+        if model.outcome in read:
+            values = trials.numbers(model.outcome, model.labels.get(model.outcome))
+            options = model.responses[0].options
+            could_be = not options or np.isin(values[~np.isnan(values)], range(options)).all()
+            is_answer.append(could_be and not any(r.name in read for r in model.responses))
+    return "answer" if is_answer and all(is_answer) else "reward"

@@ -1,0 +1,260 @@
+"""Prior and posterior predictive checks."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.checks import truth
+from dmpy_core.checks.definitions import check_definitions
+from dmpy_core.checks.replicates import one_step, scored_rows, simulated_columns
+from dmpy_core.checks.settings import CheckSettings
+from dmpy_core.checks.statistics import Key, Statistic, Statistics, Values
+from dmpy_core.errors import ConfigError, DataError, FitError
+from dmpy_core.inference.fitting import prepare
+from dmpy_core.inference.hierarchy import Hierarchy
+from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.results import Fit
+from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.work import generator
+from dmpy_core.language.model import Model
+from dmpy_core.language.traced import TracedModel
+from dmpy_core.simulation.setting import AnyTask
+from dmpy_core.user_code import load_object
+
+ONE_STEP, CLOSED_LOOP = "one step ahead", "closed loop"
+COLUMNS = (
+    *("model", "level", "source", "mode", "statistic", "response", "measure", "group", "condition"),
+    *("trial", "subjects", "observed", "mean", "lower", "upper", "tail_probability"),
+    *("status", "message"),
+)
+_TEXTS = dict.fromkeys((*COLUMNS[:9], "message"), "")
+_ROWS_AT_ONCE = 2**22
+_NOT_TRIALWISE = (
+    "It reads other trials or the outcome, which one step ahead do not follow from the replicated "
+    "response. Use the columns previous_<response> and previous_win, or the closed loop."
+)
+
+# From which of the replicates, and a stream, to positions (coordinates, subjects, replicates).
+type Source = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+
+
+def predictive_checks(
+    fits: Fit | Mapping[str, Fit],
+    task: AnyTask = None,
+    settings: CheckSettings | None = None,
+    *,
+    seed: int = 0,
+    folder: Path | str = ".",
+    **options: Any,
+) -> pd.DataFrame:
+    """Observed statistics beside those of data replicated from the posterior and the prior.
+
+    Parameters
+    ----------
+    fits
+        A fit, or several by name, which then share their definitions (`check_definitions`).
+    task
+        For the closed loop. Where one is needed and not given, a "skipped" row says so.
+    settings, options
+        The config's `checks:` section, whole or as keywords. `statistics` may hold functions.
+    folder
+        Where the files that `statistics` names are.
+    """
+    named = {fits.traced.name: fits} if isinstance(fits, Fit) else fits
+    if not (
+        isinstance(named, Mapping) and named and all(isinstance(f, Fit) for f in named.values())
+    ):
+        raise ConfigError(
+            "predictive_checks takes a fit, or a dict of fits. For a model that is not yet "
+            "fitted, use prior_checks(model, data)."
+        )
+    settings, own = _with_functions(settings, options, folder)
+    settings = check_definitions(
+        [fit.traced for fit in named.values()],
+        next(iter(named.values())).data,
+        settings,
+        [formula for fit in named.values() for formula in fit.settings.effects.values()],
+    )
+    tables = []
+    for name, fit in named.items():
+        labels = {"model": name, "level": fit.level, "status": fit.status, "message": fit.message}
+        if fit.status == "failed" and not isinstance(fits, Fit):
+            tables.append(pd.DataFrame([labels]))
+            continue
+        fit.require_usable()
+        is_whole = len(fit.usable) == len(fit.subjects)
+        layout = fit.layout if is_whole else fit.layout.select(fit.usable)
+        sources = {"estimate" if fit.is_point else "posterior": _posterior(fit, settings.draws)}
+        if settings.prior and fit.method != "mle":
+            sources["prior"] = _prior(layout, fit.settings)
+        tables += _Checker(layout, task, settings, own, seed, labels).tables(sources)
+    return _joined(tables)
+
+
+def prior_checks(
+    model: Model | TracedModel,
+    data: pd.DataFrame,
+    task: AnyTask = None,
+    settings: CheckSettings | None = None,
+    *,
+    hierarchical: bool = False,
+    effects: Mapping[str, str] | None = None,
+    correlated: bool = False,
+    seed: int = 0,
+    folder: Path | str = ".",
+    **options: Any,
+) -> pd.DataFrame:
+    """The prior's rows of `predictive_checks`, without fitting."""
+    fitting = Settings("mcmc", hierarchical, correlated=correlated, effects=dict(effects or {}))
+    layout = prepare(model, data, fitting)
+    settings, own = _with_functions(settings, options, folder)
+    settings = check_definitions([layout.traced], data, settings, fitting.effects.values())
+    labels = {"model": layout.traced.name, "level": fitting.level, "status": "ok"}
+    checker = _Checker(layout, task, settings, own, seed, labels)
+    return _joined(list(checker.tables({"prior": _prior(layout, fitting)})))
+
+
+def _with_functions(
+    settings: CheckSettings | None, options: dict[str, Any], folder: Path | str
+) -> tuple[CheckSettings, dict[str, Statistic]]:
+    given = options.get("statistics", settings.statistics if settings else {})
+    if not isinstance(given, Mapping):
+        raise ConfigError("Give `statistics` by name, as in {'switches': count_switches}.")
+    settings = CheckSettings.of(settings, options | {"statistics": dict.fromkeys(given, "")})
+    own = {n: load_object(f, folder) if isinstance(f, str) else f for n, f in given.items()}
+    return settings, own
+
+
+def _joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    table = pd.concat(tables, ignore_index=True).reindex(columns=COLUMNS)
+    return table.astype(dict.fromkeys(_TEXTS, object)).fillna(_TEXTS).infer_objects()
+
+
+def _posterior(fit: Fit, count: int) -> Source:
+    chosen = np.resize(fit.spaced_draws(count), count)
+    return lambda part, _: fit.draws[:, :, chosen[part]][:, fit.usable]
+
+
+def _prior(layout: Layout, fitting: Settings) -> Source:
+    def positions(part: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if not fitting.hierarchical:
+            return truth.playable(layout, lambda: truth.prior_subjects(layout, len(part), rng))
+        hierarchy = Hierarchy.of(layout, fitting.correlated)
+        hypers = truth.prior_hypers(hierarchy, len(part), rng)
+        return truth.playable(layout, lambda: truth.group_members(layout, hierarchy, hypers, rng))
+
+    return positions
+
+
+class _Checker:
+    def __init__(
+        self,
+        layout: Layout,
+        task: AnyTask,
+        settings: CheckSettings,
+        own: Mapping[str, Statistic],
+        seed: int,
+        labels: Mapping[str, str],
+    ) -> None:
+        self.layout, self.task, self.settings = layout, task, settings
+        self.seed, self.labels = seed, labels
+        self.statistics = Statistics(
+            layout.traced, layout.trials, scored_rows(layout), settings, own
+        )
+        self.observed = self.statistics.of({}, False, list(own))
+        self.subjects = self.statistics.of({}, False, list(own), count=True)
+        self.own = {
+            ONE_STEP: [name for name in own if self.statistics.is_trialwise(name)],
+            CLOSED_LOOP: list(own),
+        }
+
+    def tables(self, sources: Mapping[str, Source]) -> Iterator[pd.DataFrame]:
+        for source, positions in sources.items():
+            for mode in (ONE_STEP, CLOSED_LOOP)[: 1 + self.settings.closed_loop]:
+                labels = {**self.labels, "source": source, "mode": mode}
+                skipped = labels | {"status": "skipped"}
+                replicates, problem = self._replicates(source, mode, positions)
+                if problem and mode == CLOSED_LOOP:
+                    yield pd.DataFrame([skipped | {"message": problem}])
+                    continue
+                for key in self.observed:
+                    if problem and key.statistic != "outcome_curve":
+                        yield self._rows(key, []).assign(**skipped | {"message": problem})
+                    elif any(np.isfinite(each.get(key, np.nan)).any() for each in replicates):
+                        yield self._rows(key, replicates).assign(**labels)
+                    elif key.statistic in self.statistics.own and mode == ONE_STEP:
+                        yield self._rows(key, []).assign(**skipped | {"message": _NOT_TRIALWISE})
+
+    def _replicates(self, source: str, mode: str, positions: Source) -> tuple[list[Values], str]:
+        """Each replicate's statistics, or why there can be none."""
+        layout, draws = self.layout, self.settings.draws
+        for response in layout.traced.responses:
+            if response.likelihood == "custom":
+                return [], f"{response.name!r} has a log-density function, which cannot be drawn."
+        found = []
+        pieces = min(draws, -(-draws * len(layout.trials.rows) // _ROWS_AT_ONCE))
+        for number, part in enumerate(np.array_split(np.arange(draws), pieces)):
+            rng = generator(self.seed, "checks", source, number)
+            points = positions(part, rng)
+            try:
+                is_closed = mode == CLOSED_LOOP
+                columns = self._closed(points, rng) if is_closed else one_step(layout, points, rng)
+            except (DataError, FitError) as error:
+                if is_closed and self.task is not None and source != "prior":
+                    raise
+                return [], str(error)
+            for i in range(len(part)):
+                replaced = {name: values[i] for name, values in columns.items()}
+                found.append(self.statistics.of(replaced, is_closed, self.own[mode]))
+        return found, ""
+
+    def _closed(self, points: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        layout, first = self.layout, self.statistics.behaviours[0]
+        trials, keep = layout.trials, self.settings.keep
+        columns = simulated_columns(layout, trials.frame, points, self.task, rng, keep)
+        if (
+            self.task is None
+            and first.options
+            and not first.is_answer
+            and first.outcome not in keep
+        ):
+            # A model that ignores rewards plays without a task, but earns none of those recorded.
+            for name in [first.outcome] if first.outcome else []:
+                blank = np.full((points.shape[2], len(trials.rows)), np.nan)
+                columns.setdefault(str(trials.column(name).name), blank)
+        return {name: values[:, trials.rows] for name, values in columns.items()}
+
+    def _rows(self, key: Key, replicates: Sequence[Values]) -> pd.DataFrame:
+        observed, statistics = self.observed[key], self.statistics
+        blank = np.full(observed.shape, np.nan)
+        is_seen = ~np.isnan(observed)
+        drawn = np.array([each.get(key, blank)[is_seen] for each in replicates or [{}]])
+        group, condition, point = np.nonzero(is_seen)
+        is_curve = key.response and key.statistic.endswith("_curve")
+        return pd.DataFrame(
+            {
+                **key._asdict(),
+                "group": np.array(statistics.groups)[group],
+                "condition": np.array(statistics.conditions)[condition],
+                "trial": statistics.axes[key.response].middles[point] if is_curve else np.nan,
+                "subjects": self.subjects[key][is_seen],
+                "observed": observed[is_seen],
+                **_against(observed[is_seen], drawn),
+            }
+        )
+
+
+def _against(observed: np.ndarray, drawn: np.ndarray) -> dict[str, np.ndarray]:
+    """The mean, 95% interval and two-sided tail probability of (replicates, cells)."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # cells that no replicate reaches
+        mean = np.nanmean(drawn, axis=0)
+        lower, upper = np.nanquantile(drawn, [0.025, 0.975], axis=0).reshape(2, len(observed))
+    is_tie = np.isclose(drawn, observed, rtol=1e-12, atol=0)
+    beyond = np.minimum(*((side | is_tie).sum(0) for side in (drawn > observed, drawn < observed)))
+    tail = np.minimum(1, 2 * (beyond + 1) / ((~np.isnan(drawn)).sum(axis=0) + 1))
+    return {"mean": mean, "lower": lower, "upper": upper, "tail_probability": tail + 0 * mean}

@@ -1,0 +1,315 @@
+"""Parameter and model recovery: simulate with known values, fit, and compare."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.checks import studies
+from dmpy_core.checks.recovery_tables import Recovery
+from dmpy_core.checks.refitting import refit
+from dmpy_core.checks.settings import RecoveryJob, RecoverySettings
+from dmpy_core.checks.studies import Truth
+from dmpy_core.comparison.matching import BIC_LIKE
+from dmpy_core.comparison.ranking import best_model, compare
+from dmpy_core.comparison.results import Score
+from dmpy_core.comparison.scores import score
+from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
+from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.results import Fit
+from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.summaries import ESTIMATES
+from dmpy_core.inference.work import Work, generator
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.model import Model
+from dmpy_core.language.traced import TracedModel
+from dmpy_core.simulation.parameters import with_subjects
+from dmpy_core.simulation.setting import AnyTask
+
+type Candidate = Model | TracedModel | Fit
+
+
+class _Entry(NamedTuple):
+    """A model made ready for a design. `fitting` is how it is fitted to simulated data."""
+
+    layout: Layout
+    fitting: Settings
+    fit: Fit | None
+
+
+def parameter_recovery(
+    model: Candidate | Mapping[str, Candidate],
+    design: pd.DataFrame | None = None,
+    task: AnyTask = None,
+    **options: Any,
+) -> Recovery:
+    """`recover`, fitting only the model that made the data. See `.parameters` and `.trade_offs`."""
+    return recover(model, design, task, **{"parameters": True, "models": False} | options)
+
+
+def model_recovery(
+    candidates: Mapping[str, Candidate],
+    design: pd.DataFrame | None = None,
+    task: AnyTask = None,
+    **options: Any,
+) -> Recovery:
+    """`recover`, for two or more models by name. See `.confusion` and `.matrix()`."""
+    if not isinstance(candidates, Mapping) or len(candidates) < 2:
+        raise ConfigError("Model recovery needs two or more models: give a dict of them by name.")
+    return recover(candidates, design, task, **{"models": True} | options)
+
+
+def recover(
+    candidates: Candidate | Mapping[str, Candidate],
+    design: pd.DataFrame | None = None,
+    task: AnyTask = None,
+    settings: RecoverySettings | None = None,
+    *,
+    seed: int = 0,
+    effects: Mapping[str, str] | None = None,
+    fit_options: Mapping[str, Any] | None = None,
+    compare_options: Mapping[str, Any] | None = None,
+    cores: int | None = None,
+    progress: bool = True,
+    **options: Any,
+) -> Recovery:
+    """Simulate studies from each model, and see what the analysis makes of them.
+
+    Parameters
+    ----------
+    candidates
+        A model or a fit, or several by name.
+    design
+        By default a fit's data; without a fit, the task's for each of `subjects` and `trials`.
+    settings, options
+        The config's `recovery:` section, whole or as keywords.
+    effects
+        Formulas, for each unfitted model that has the parameter. A fit keeps its own.
+    fit_options, compare_options
+        Further options of `fit` (such as `draws`) and of `compare` (such as `holdout`).
+    """
+    settings, named = RecoverySettings.of(settings, options), _named(candidates)
+    jobs, parts = settings.jobs(named), []
+    passed = {"effects": effects, "fit_options": fit_options, "compare_options": compare_options}
+    if design is not None and settings.trials:
+        studies.shortened(with_subjects(design, {}), max(settings.trials))  # refused before any fit
+    with Work("Recovering", 1, progress) as work:
+        work.expect(len(jobs))
+        for job in jobs:
+            parts.append(
+                recover_once(named, job, design, task, settings, seed=seed, cores=cores, **passed)
+            )
+            work.advance(1)
+    return Recovery.join(parts)
+
+
+def recover_once(
+    candidates: Candidate | Mapping[str, Candidate],
+    job: RecoveryJob,
+    design: pd.DataFrame | None = None,
+    task: AnyTask = None,
+    settings: RecoverySettings | None = None,
+    *,
+    seed: int = 0,
+    effects: Mapping[str, str] | None = None,
+    fit_options: Mapping[str, Any] | None = None,
+    compare_options: Mapping[str, Any] | None = None,
+    cores: int | None = None,
+) -> Recovery:
+    """One of `settings.jobs(names)`. Joined, their results are those of `recover`."""
+    settings, named = settings or RecoverySettings(), _named(candidates)
+    job, effects = RecoveryJob(*job), effects or {}
+    rng = generator(seed, "recovery", *job)
+    own = named[job.model]
+    if design is None and isinstance(own, Fit):
+        design = own.data
+    if design is None:
+        design = studies.from_task(task, job.subjects, job.trials, settings.runs, _seed(rng))
+        sources = Trials.of(design).subjects
+    else:
+        design = studies.shortened(with_subjects(design, {}), job.trials)
+        sources = Trials.of(design).subjects
+        if job.subjects:
+            layout = _entry(own, design, task, settings, effects, {}).layout
+            design, sources = studies.resampled(
+                replace(layout, trials=Trials.of(design)), job.subjects, rng
+            )
+    entries = {
+        name: _entry(each, design, task, settings, effects, fit_options or {})
+        for name, each in named.items()
+    }
+    _check_names(entries, settings, effects)
+    trials = Trials.of(design)
+    labels = {
+        "model": job.model,
+        "subjects": len(trials.subjects),
+        "trials": int(studies.trial_in_run(trials).max()) + 1,
+        "replicate": job.replicate,
+    }
+    is_compared = settings.models and len(entries) > 1
+    fitted = entries if is_compared else {job.model: entries[job.model]}
+    # A task gives some columns, such as the forgone outcome, only if the design has room for them.
+    read = [name for each in entries.values() for name in each.layout.traced.data_columns]
+    design = design.assign(**{name: np.nan for name in read if not trials.has(name)})
+    fits: dict[str, Fit | str]
+    true = None
+    try:
+        true = _truth(entries[job.model], sources, settings, rng)
+        data, fit_seed = true.data(design, task, rng, settings.keep), _seed(rng)
+    except (DataError, FitError) as error:
+        fits = dict.fromkeys(fitted, f"No data could be simulated. {error}")
+    else:
+        fits = {
+            name: refit(each.layout, data, replace(each.fitting, seed=fit_seed), cores)
+            for name, each in fitted.items()
+        }
+    estimates = selections = pd.DataFrame()
+    if settings.parameters:
+        entry = entries[job.model]
+        true = true or Truth(entry.layout, np.full((entry.layout.size, len(sources)), np.nan))
+        estimates = _estimates(true, fits[job.model], entry.fitting, settings).assign(**labels)
+    if is_compared:
+        selections = _selections(fits, compare_options or {}, cores).assign(**labels)
+    return Recovery(estimates, selections)
+
+
+def _seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**62))
+
+
+def _named(candidates: Candidate | Mapping[str, Candidate]) -> Mapping[str, Candidate]:
+    if isinstance(candidates, Model | TracedModel | Fit):
+        return {(candidates.traced if isinstance(candidates, Fit) else candidates).name: candidates}
+    if not isinstance(candidates, Mapping) or not candidates:
+        raise ConfigError("Recovery takes a model or a fit, or a dict of those by name.")
+    return candidates
+
+
+def _entry(
+    candidate: Candidate,
+    design: pd.DataFrame,
+    task: AnyTask,
+    settings: RecoverySettings,
+    effects: Mapping[str, str],
+    fit_options: Mapping[str, Any],
+) -> _Entry:
+    fit = candidate if isinstance(candidate, Fit) else None
+    model = candidate.traced if isinstance(candidate, Fit) else candidate
+    traced, data = studies.rehearse(model, design, task, settings.keep)
+    if settings.truth == "fit" and fit is None:
+        raise ConfigError(f"`truth` is 'fit', but {traced.name} is not fitted. Use 'prior'.")
+    own = {name: formula for name, formula in effects.items() if name in traced.parameters}
+    base = fit.settings if fit else Settings(effects=own)
+    implied = {"mle": False, "map": False, "em": True}.get(settings.method or "", base.hierarchical)
+    is_group = implied if settings.hierarchical is None else settings.hierarchical
+    method = settings.method or (base.method if is_group == base.hierarchical else "mcmc")
+    known = Settings.__dataclass_fields__
+    for name in fit_options.keys() - known.keys():
+        raise ConfigError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
+    changes = {
+        "method": method,
+        "hierarchical": is_group,
+        "correlated": base.correlated and is_group,
+    }
+    fitting = replace(base, **{**changes, **fit_options})  # type: ignore[arg-type]
+    fit = None if settings.truth == "prior" else fit
+    uses_priors = fit.layout.uses_priors if fit else not fitting.hierarchical
+    layout = Layout.of(traced, Trials.of(data), fitting.effects, uses_priors)
+    return _Entry(layout, fitting, fit)
+
+
+def _check_names(
+    entries: Mapping[str, _Entry], settings: RecoverySettings, effects: Mapping[str, str]
+) -> None:
+    known = sorted({name for each in entries.values() for name in each.layout.traced.parameters})
+    sections = {
+        "values": settings.values,
+        "group_values": settings.group_values,
+        "effects": effects,
+    }
+    for section, given in sections.items():
+        for name in sorted(set(given) - set(known)):
+            raise ConfigError(
+                f"`{section}` names {name!r}, but the free parameters are {listing(known)}."
+                f"{did_you_mean(name, known)}"
+            )
+
+
+def _truth(
+    entry: _Entry, sources: pd.Index, settings: RecoverySettings, rng: np.random.Generator
+) -> Truth:
+    if entry.fit is None:
+        true = studies.from_prior(entry.layout, entry.fitting, rng)
+    else:
+        true = studies.from_fit(entry.layout, entry.fit, sources, rng)
+    true = studies.with_group_values(true, settings.group_values, rng)
+    return studies.with_values(true, settings.values, rng)
+
+
+def _estimates(
+    true: Truth, fit: Fit | str, fitting: Settings, settings: RecoverySettings
+) -> pd.DataFrame:
+    layout = true.layout
+    subjects = pd.DataFrame(
+        [
+            (subject, quantity.parameter, quantity.condition, value)
+            for subject, values in zip(
+                layout.subjects, layout.natural(true.positions).T, strict=True
+            )
+            for quantity, value in zip(layout.quantities, values, strict=True)
+        ],
+        columns=["subject", "parameter", "condition", "true"],
+    )
+    # A parameter set by `values` no longer comes from the group, nor do its correlations.
+    known = [
+        (*each[:3], each.draws[0])
+        for each in (true.group if fitting.hierarchical else [])
+        if each.parameter not in settings.values
+        and not (settings.values and each.term.startswith("cor("))
+    ]
+    group = pd.DataFrame(known, columns=["parameter", "term", "scale", "true"])
+    if isinstance(fit, str):
+        subjects, group = (t.assign(status="failed", message=fit) for t in (subjects, group))
+    elif len(subjects):
+        keys = ["subject", "parameter", "condition"]
+        subjects = subjects.merge(fit.parameters[[*keys, *ESTIMATES]], "left", keys)
+        subjects = subjects.merge(fit.subjects, "left", "subject")
+        if known:
+            keys = ["parameter", "term", "scale"]
+            group = group.merge(fit.group[[*keys, *ESTIMATES]], "inner", keys)
+            group = group.assign(status=fit.status, message=fit.message)
+    parts = [subjects.assign(unit="subject", scale="natural"), group.assign(unit="group")]
+    return pd.concat(parts[: 1 + bool(known)], ignore_index=True)
+
+
+def _selections(
+    fits: Mapping[str, Fit | str], options: Mapping[str, Any], cores: int | None
+) -> pd.DataFrame:
+    rows: dict[str, dict[str, Any]] = {}
+    scores: dict[str, Score] = {}
+    for name, fit in fits.items():
+        rows[name] = {"fitted": name, "status": "failed", "picked": False, "subjects_won": 0.0}
+        if isinstance(fit, str):
+            rows[name]["message"] = fit
+        else:
+            scores[name] = score(fit, cores, progress=False, **{**options, "evidence": False})
+    if not scores:
+        return pd.DataFrame(rows.values())
+    table = compare(scores, cores=cores)
+    for row in table.to_dict("records"):
+        rows[row["model"]] |= {key: row[key] for key in ("criterion", "status", "message")}
+        rows[row["model"]] |= {"value": row[row["criterion"]], "rank": row["rank"]}
+    if ranked := list(table.model[table["rank"].notna()]):
+        rows[best_model(table)]["picked"] = True
+        each = np.column_stack([_higher_is_better(scores[name]) for name in ranked])
+        is_best = (each == each.max(axis=1, keepdims=True))[~np.isnan(each).any(axis=1)]
+        for name, won in zip(ranked, (is_best.T / is_best.sum(axis=1)).sum(axis=1), strict=True):
+            rows[name]["subjects_won"] = won
+    return pd.DataFrame(rows.values())
+
+
+def _higher_is_better(scored: Score) -> np.ndarray:
+    values = scored.subjects[scored.criterion].to_numpy(float)
+    return -values if scored.criterion in BIC_LIKE else values

@@ -1,0 +1,157 @@
+"""The `checks:` and `recovery:` sections of the config."""
+
+from collections.abc import Iterable, Mapping
+from itertools import product
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+
+from dmpy_core.errors import ConfigError, did_you_mean
+
+BUILT_IN = ("learning_curve", "response_curve", "outcome_curve", "win_stay", "lose_shift")
+
+
+def _as_list(value: Any) -> Any:
+    return [value] if isinstance(value, str | int) else value
+
+
+Columns = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
+Counts = Annotated[
+    list[Annotated[int, Field(ge=2, le=100_000)]],
+    Field(max_length=50),
+    BeforeValidator(_as_list, json_schema_input_type=list[int] | int),
+]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def of(cls, settings: Self | None, options: Mapping[str, Any]) -> Self:
+        """`settings`, or the defaults, with a library call's keywords laid over them."""
+        for key in options.keys() - cls.model_fields.keys():
+            raise ConfigError(f"There is no setting {key!r}.{did_you_mean(key, cls.model_fields)}")
+        try:
+            return cls.model_validate({**dict(settings or {}), **options})
+        except ValidationError as error:
+            problem = error.errors()[0]
+            raise ConfigError(
+                f"{problem['loc'][0]} is {problem['input']!r}: {problem['msg']}"
+            ) from None
+
+
+class CheckSettings(_Section):
+    """Predictive checks. What is left out is worked out from the models and the data."""
+
+    prior: bool = Field(default=True, description="Check the prior as well as the posterior.")
+    closed_loop: bool = Field(
+        default=True, description="Let the model play the task, as well as predict one step ahead."
+    )
+    draws: int = Field(default=200, ge=20, le=10_000, description="Replicated studies per check.")
+    group: Columns | None = Field(
+        default=None,
+        description="Columns that divide the subjects. By default, such factors in `effects`.",
+    )
+    condition: Columns | None = Field(
+        default=None,
+        description="Columns that divide a subject's trials. By default, such factors in "
+        "`effects`.",
+    )
+    runs: Columns | None = Field(
+        default=None,
+        description="Columns whose change restarts a curve. By default, those that reset states.",
+    )
+    stimulus: Columns | dict[str, Columns] | None = Field(
+        default=None,
+        description="Columns that tell interleaved problems apart, for all responses or by "
+        "response. By default, the cues that predictions read; `[]` for none.",
+    )
+    trial: str | None = Field(
+        default=None,
+        description="A column of numbers for the curves' x axis, such as trials since a reversal. "
+        "By default, how often the stimulus has been shown in the run.",
+    )
+    bins: int = Field(default=25, ge=1, le=1000, description="The most points on a curve.")
+    best_option: Columns | None = Field(
+        default=None,
+        description="The column that holds the number of the best option (not whether the subject "
+        "was right), or a column per option that holds its worth. By default `probability_<k>` or "
+        "`mean_<k>`; without those, the option that has lately won most.",
+    )
+    outcome_is: Literal["reward", "answer"] | None = Field(
+        default=None,
+        description="`reward`: what the response earned. `answer`: what the response should have "
+        "been. By default `answer` if the models learn from it without reading the response.",
+    )
+    win_above: float | None = Field(
+        default=None,
+        description="A reward above this is a win. By default the higher of a stimulus's two "
+        "values; else above 0 if some are not; else above the median.",
+    )
+    statistics: dict[str, str] = Field(
+        default={},
+        description="Your own, as `name: file.py:function`. Each takes a table of trials and "
+        "returns a number, or several by name.",
+    )
+    keep: Columns = Field(
+        default=[], description="Columns read after a response that did not depend on it."
+    )
+
+    @field_validator("statistics")
+    @classmethod
+    def _has_new_names(cls, statistics: dict[str, str]) -> dict[str, str]:
+        for name in statistics.keys() & set(BUILT_IN):
+            raise ValueError(f"{name!r} is a built-in statistic. Give yours another name")
+        return statistics
+
+
+class RecoveryJob(NamedTuple):
+    """One simulated study. A size of 0 is the design's own; replicates count from 1."""
+
+    model: str
+    subjects: int
+    trials: int
+    replicate: int
+
+
+class RecoverySettings(_Section):
+    """Parameter and model recovery."""
+
+    parameters: bool = Field(default=True, description="Refit the model that made the data.")
+    models: bool = Field(default=True, description="Fit every model, and see which is picked.")
+    replicates: int = Field(
+        default=10, ge=1, le=10_000, description="Simulated studies per model and study size."
+    )
+    truth: Literal["fit", "prior"] | None = Field(
+        default=None, description="Where true values come from. By default the fit, if any."
+    )
+    values: dict[str, float | str] = Field(
+        default={},
+        description="For a parameter, its true value or a distribution such as `Beta(2, 5)`, on "
+        "the natural scale, instead of `truth`.",
+    )
+    group_values: dict[str, dict[str, float]] = Field(
+        default={},
+        description="For a parameter, true values by term of `group.tsv` (`mean`, `sd`, an "
+        "effect), on the logit or log scale, instead of `truth`.",
+    )
+    subjects: Counts = Field(default=[], description="Numbers of subjects to try.")
+    trials: Counts = Field(default=[], description="Numbers of trials per run to try.")
+    runs: int = Field(
+        default=1, ge=1, le=1000, description="Runs, where the task makes the design."
+    )
+    method: Literal["mcmc", "mle", "map", "vi", "em"] | None = Field(
+        default=None, description="How simulated data are fitted. By default as the fit, or `mcmc`."
+    )
+    hierarchical: bool | None = Field(
+        default=None, description="Whether in a hierarchy. By default as the fit, or not."
+    )
+    keep: Columns = Field(
+        default=[], description="Columns read after a response that did not depend on it."
+    )
+
+    def jobs(self, models: Iterable[str]) -> list[RecoveryJob]:
+        """Every unit of work, for the models of these names."""
+        sizes = (sorted(set(counts)) or [0] for counts in (self.subjects, self.trials))
+        replicates = range(1, self.replicates + 1)
+        return [RecoveryJob(*each) for each in product(models, *sizes, replicates)]

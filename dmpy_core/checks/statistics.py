@@ -1,0 +1,195 @@
+"""A study's statistics by group and condition, alike for recorded and replicated responses."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import product
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.checks.behaviour import Behaviour, Columns, History, Levels, Replaced
+from dmpy_core.checks.settings import CheckSettings
+from dmpy_core.errors import ConfigError, DataError
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.traced import TracedModel
+
+ALL = "all"
+MAX_CELLS = 5000
+
+type Statistic = Callable[[pd.DataFrame], Any]
+
+
+class Key(NamedTuple):
+    statistic: str
+    response: str
+    measure: str
+
+
+# For each statistic, its values as (groups, conditions, points), with everyone together first.
+type Values = dict[Key, np.ndarray]
+
+
+class Axis(NamedTuple):
+    """A curve's bins: where each but the first begins, and their middles."""
+
+    edges: np.ndarray
+    middles: np.ndarray
+
+    @classmethod
+    def of(cls, trial: np.ndarray, bins: int) -> "Axis":
+        distinct = np.unique(trial[~np.isnan(trial)])
+        if not len(distinct):
+            return cls(distinct, np.array([np.nan]))
+        firsts = np.arange(0, len(distinct), -(-len(distinct) // bins))
+        lasts = np.append(firsts[1:], len(distinct)) - 1
+        return cls(distinct[firsts[1:]], (distinct[firsts] + distinct[lasts]) / 2)
+
+
+class Statistics:
+    """`scored` says, by response, which rows count. `settings` has no gaps."""
+
+    def __init__(
+        self,
+        traced: TracedModel,
+        trials: Trials,
+        scored: Mapping[str, np.ndarray],
+        settings: CheckSettings,
+        own: Mapping[str, Statistic],
+    ) -> None:
+        self.trials, self.scored, self.own = trials, scored, own
+        self.columns = columns = Columns(trials)
+        if settings.trial:
+            trials.numbers(settings.trial)  # refuses text
+        self.behaviours = [
+            Behaviour(columns, response, traced.outcome, settings) for response in traced.responses
+        ]
+        self.histories = [each.history({}) for each in self.behaviours]
+        self.axes = {
+            each.name: Axis.of(history.trial[scored[each.name]], settings.bins)
+            for each, history in zip(self.behaviours, self.histories, strict=True)
+        }
+        groups = Levels(columns, settings.group or ())
+        self._conditions = Levels(columns, settings.condition or ())
+        self.groups = [ALL, *(groups.labels if settings.group else ())]
+        self.conditions = [ALL, *(self._conditions.labels if settings.condition else ())]
+        if (cells := len(self.groups) * len(self.conditions)) > MAX_CELLS:
+            raise ConfigError(
+                f"`group` and `condition` make {cells:,} cells, over the limit of {MAX_CELLS:,}. "
+                "Divide continuous columns into a few levels first."
+            )
+        self._subject = np.repeat(np.arange(len(trials.counts)), trials.counts)
+        self._group = groups.codes({})
+        self._members = np.arange(-1, len(self.groups) - 1)[:, None] == self._group[trials.starts]
+        self._members[0] = True
+        self._frame = trials.frame.iloc[trials.rows].reset_index(drop=True)
+
+    def of(
+        self, replaced: Replaced, is_closed: bool, own: Sequence[str], count: bool = False
+    ) -> Values:
+        """With `is_closed` the replaced columns are the history too. `count` counts subjects."""
+        histories = [b.history(replaced) for b in self.behaviours] if is_closed else self.histories
+        condition = self._conditions.codes(replaced if is_closed else {})
+        found = {}
+        for behaviour, history in zip(self.behaviours, histories, strict=True):
+            name, axis = behaviour.name, self.axes[behaviour.name]
+            responses = np.where(self.scored[name], self.columns.get(name, replaced), np.nan)
+            bins = np.searchsorted(axis.edges, history.trial, side="right")
+            for statistic, measure, values in behaviour.measures(history, responses):
+                if statistic == "outcome_curve" and replaced and not is_closed:
+                    continue  # The recorded outcome does not belong to a replicated response.
+                if statistic.endswith("_curve"):
+                    parts = values + 0 * history.trial, bins, len(axis.middles)
+                else:
+                    parts = values, 0 * bins, 1
+                found[Key(statistic, name, measure)] = self._means(*parts, condition, count)
+        if own:
+            frame = self.table(replaced, histories)
+            for name in own:
+                found |= self._own(name, frame, condition, count)
+        return found
+
+    def _means(
+        self, values: np.ndarray, bins: np.ndarray, points: int, condition: np.ndarray, count: bool
+    ) -> np.ndarray:
+        """Means over subjects of each subject's mean, so that every subject weighs the same."""
+        shape = (len(self.trials.counts), len(self.conditions), points)
+        layer = condition + 1 if shape[1] > 1 else 0
+        is_used = ~np.isnan(values)
+        cells = ((self._subject * shape[1] + layer) * points + bins)[is_used]
+        sums, sizes = (
+            np.bincount(cells, weights, np.prod(shape)).reshape(shape)
+            for weights in (values[is_used], None)
+        )
+        sums[:, 0], sizes[:, 0] = sums.sum(axis=1), sizes.sum(axis=1)
+        subjects = np.tensordot(self._members, (sizes > 0).astype(float), 1)
+        if count:
+            return subjects
+        totals = np.tensordot(self._members, sums / np.maximum(sizes, 1), 1)
+        return totals / np.where(subjects > 0, subjects, np.nan)
+
+    def table(self, replaced: Replaced, histories: Sequence[History]) -> pd.DataFrame:
+        """What a user's statistic is given."""
+        added = {}
+        for behaviour, history in zip(self.behaviours, histories, strict=True):
+            added[f"previous_{behaviour.name}"] = history.previous
+            if behaviour.options:
+                win = np.choose(history.previous_win + 1, [0, np.nan, 1])
+                added.setdefault("previous_win", win)
+        new = {name: values for name, values in added.items() if name not in self._frame}
+        return self._frame.assign(**new, **replaced)
+
+    def _cells(self, condition: np.ndarray) -> Iterator[tuple[int, int, np.ndarray]]:
+        for g, c in product(range(len(self.groups)), range(len(self.conditions))):
+            rows = ((self._group == g - 1) | (g == 0)) & ((condition == c - 1) | (c == 0))
+            if rows.any():
+                yield g, c, rows
+
+    def _own(self, name: str, frame: pd.DataFrame, condition: np.ndarray, count: bool) -> Values:
+        found: Values = {}
+        for g, c, rows in self._cells(condition):
+            for measure, value in self._call(name, frame[rows]).items():
+                blank = np.full((len(self.groups), len(self.conditions), 1), np.nan)
+                number = len(np.unique(self._subject[rows])) if count else value
+                found.setdefault(Key(name, "", measure), blank)[g, c] = number
+        return found
+
+    def _call(self, name: str, frame: pd.DataFrame) -> dict[str, float]:
+        try:
+            result = self.own[name](frame)
+        except Exception as error:
+            raise DataError(
+                f"The statistic {name!r} raised {type(error).__name__}: {error}. It is given a "
+                "table of trials, for all subjects and for each group and condition."
+            ) from error
+        parts = dict(result.items()) if isinstance(result, Mapping | pd.Series) else {"": result}
+        if not all(isinstance(value, Real | np.bool_) for value in parts.values()):
+            raise ConfigError(
+                f"The statistic {name!r} returned a {type(result).__name__}. Return a number, or a "
+                "dict or Series of numbers."
+            )
+        return {_part_label(part): float(value) for part, value in parts.items()}
+
+    def is_trialwise(self, name: str) -> bool:
+        """Whether a statistic reads each response apart from other trials and from its outcome.
+
+        One step ahead those are not the replicated response's own, so any other would mislead.
+        """
+        frame = self.table({}, self.histories)
+        plain = pd.Series(self._call(name, frame.copy()), dtype=float)
+        changed = pd.concat([frame, frame]).sample(frac=1, random_state=0, ignore_index=True)
+        first = self.behaviours[0]
+        if first.outcome and not first.is_answer:
+            changed = changed.drop(columns=self.trials.column(first.outcome).name)
+        try:
+            doubled = pd.Series(self._call(name, changed), dtype=float).reindex(plain.index)
+        except DataError:
+            return False
+        return any(np.allclose(doubled, k * plain, 1e-9, 1e-12, equal_nan=True) for k in (1, 2))
+
+
+def _part_label(part: Any) -> str:
+    # A column of whole numbers may be held as floats in one table and as integers in another.
+    if isinstance(part, tuple):
+        return ", ".join(map(_part_label, part))
+    return format(float(part), ".12g") if isinstance(part, Real) else str(part)

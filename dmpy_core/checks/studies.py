@@ -1,0 +1,206 @@
+"""Simulated studies: a design of the size asked for, true values, and the data they make."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.checks import truth
+from dmpy_core.checks.replicates import simulated_columns
+from dmpy_core.errors import ConfigError, did_you_mean, listing
+from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
+from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.results import Fit
+from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.summaries import GroupQuantity, group_quantities
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.model import Model, PerOption
+from dmpy_core.language.parameters import truncated
+from dmpy_core.language.replay import typical_values
+from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.tracing import trace
+from dmpy_core.simulation.parameters import with_subjects
+from dmpy_core.simulation.setting import AnyTask, settle, ungrouped
+from dmpy_core.simulation.simulate import simulate
+from dmpy_core.simulation.task import Task, check_size
+
+
+def trial_in_run(trials: Trials) -> np.ndarray:
+    """Each row's number within its run, from 0, in the design's order."""
+    runs = [name for name in ("session", "run") if trials.has(name)]
+    return ungrouped(trials, trials.values(("trial", *runs), {}))
+
+
+def from_task(task: AnyTask, subjects: int, trials: int, runs: int, seed: int) -> pd.DataFrame:
+    if not (subjects and trials):
+        raise ConfigError(
+            "There is no design to simulate. Give a fit or a `design`, or a task with the numbers "
+            "of `subjects` and `trials` to try."
+        )
+    maker = task if isinstance(task, Task) else Task()
+    return maker.design(subjects, trials, runs, seed)
+
+
+def shortened(design: pd.DataFrame, trials: int) -> pd.DataFrame:
+    number = trial_in_run(Trials.of(design))
+    if trials > number.max() + 1:
+        raise ConfigError(
+            f"`trials` asks for {trials} in a run, but the design's longest has "
+            f"{number.max() + 1:.0f}. For a longer study, give a longer design, or the model with "
+            "a ready task and no design."
+        )
+    return design[number < trials] if trials else design
+
+
+def resampled(
+    layout: Layout, count: int, rng: np.random.Generator
+) -> tuple[pd.DataFrame, pd.Index]:
+    """`count` subjects with the designs of real ones, groups in proportion; and who those are."""
+    trials = layout.trials
+    order = np.lexsort([rng.random(len(trials.counts)), *covariate_matrix(layout)[::-1]])
+    chosen = order[((np.arange(count) + rng.random()) * len(order) / count).astype(int)]
+    check_size(int(trials.counts[chosen].sum()))
+    rows = [trials.rows[trials.starts[i] : trials.starts[i] + trials.counts[i]] for i in chosen]
+    design = trials.frame.iloc[np.concatenate(rows)].reset_index(drop=True)
+    labels = [f"sub-{number:02d}" for number in range(1, count + 1)]
+    design[trials.column("subject").name] = np.repeat(labels, trials.counts[chosen])
+    return design, trials.subjects[chosen]
+
+
+def rehearse(
+    model: Model | TracedModel, design: pd.DataFrame, task: AnyTask, keep: Collection[str]
+) -> tuple[TracedModel, pd.DataFrame]:
+    """The model traced for this task, and complete data to lay it out on.
+
+    Default priors follow the size of the outcomes, so a design without any is played once first.
+    A model, design and task that do not go together are refused here.
+    """
+    setting = settle(model, Trials.of(with_subjects(design, {})), task, 0, keep)
+    played = simulate(model, design, typical_values(setting.traced), task, keep=keep)
+    if setting.recorded:
+        return trace(model, design), design
+    is_counted = isinstance(model, Model) and model.options is None
+    if is_counted and any(isinstance(start, PerOption) for start in model.states.values()):  # type: ignore[union-attr]
+        model = model.replace(options=setting.traced.responses[0].options)  # type: ignore[union-attr]
+    return trace(model, played), played
+
+
+@dataclass(frozen=True)
+class Truth:
+    """Subjects' positions (coordinates, subjects), and natural hypers if they share a group."""
+
+    layout: Layout
+    positions: np.ndarray
+    hierarchy: Hierarchy | None = None
+    hypers: np.ndarray | None = None
+
+    @cached_property
+    def group(self) -> list[GroupQuantity]:
+        if self.hierarchy is None or self.hypers is None or not len(self.hypers):
+            return []
+        free = truth.free_hypers(self.hierarchy, self.hypers[:, None])
+        return list(group_quantities(self.layout, self.hierarchy, free))
+
+    def data(
+        self, design: pd.DataFrame, task: AnyTask, rng: np.random.Generator, keep: Collection[str]
+    ) -> pd.DataFrame:
+        points = self.positions[..., None]
+        columns = simulated_columns(self.layout, design, points, task, rng, keep)
+        return design.assign(**{name: values[0] for name, values in columns.items()})
+
+
+def from_prior(layout: Layout, fitting: Settings, rng: np.random.Generator) -> Truth:
+    if not fitting.hierarchical:
+        positions = truth.playable(layout, lambda: truth.prior_subjects(layout, 1, rng))
+        return Truth(layout, positions[..., 0])
+    hierarchy = Hierarchy.of(layout, fitting.correlated)
+    return _from_group(layout, hierarchy, truth.prior_hypers(hierarchy, 1, rng)[:, 0], rng)
+
+
+def _from_group(
+    layout: Layout, hierarchy: Hierarchy, hypers: np.ndarray, rng: np.random.Generator
+) -> Truth:
+    positions = truth.playable(
+        layout, lambda: truth.group_members(layout, hierarchy, hypers[:, None], rng)
+    )
+    return Truth(layout, positions[..., 0], hierarchy, hypers)
+
+
+def from_fit(layout: Layout, fit: Fit, sources: pd.Index, rng: np.random.Generator) -> Truth:
+    """New members of a hierarchy's group, or else a draw for each of the subjects `sources`."""
+    fit.require_usable()
+    hierarchy = Hierarchy.of(layout, fit.settings.correlated)
+    if layout.coordinates != fit.layout.coordinates or hierarchy != fit.hierarchy:
+        raise ConfigError(
+            f"The effects of {fit.traced.name} have other terms in the simulated design than in "
+            "the fit. Give a design in which every group and condition occurs."
+        )
+    if fit.hypers is not None:
+        free = fit.hypers.reshape(len(fit.hypers), fit.draws.shape[2])
+        pairs = zip(hierarchy.hypers, free[:, rng.integers(free.shape[1])], strict=True)
+        hypers = np.array([hyper.prior.bounds.to_natural(x) for hyper, x in pairs])
+        return _from_group(layout, hierarchy, hypers, rng)
+    who = fit.layout.subjects.get_indexer(sources)
+    who = np.where(np.isin(who, fit.usable), who, rng.choice(fit.usable, len(who)))
+    return Truth(layout, fit.draws[:, who, rng.integers(fit.draws.shape[2], size=len(who))])
+
+
+def with_group_values(
+    given: Truth, values: Mapping[str, Mapping[str, float]], rng: np.random.Generator
+) -> Truth:
+    """New subjects from the same group, but for these terms of the group table."""
+    layout, hierarchy = given.layout, given.hierarchy
+    values = {name: terms for name, terms in values.items() if name in layout.traced.parameters}
+    if not values:
+        return given
+    if hierarchy is None or given.hypers is None:
+        raise ConfigError(
+            "`group_values` needs true values from a hierarchy: a hierarchical fit, or the prior "
+            "with `hierarchical: true`. For individuals, use `values`."
+        )
+    # The table gives effects per unit of a covariate; at a known point it shows those units.
+    probe = np.array([hyper.prior.bounds.to_natural(0.5) for hyper in hierarchy.hypers])
+    rows = [q for q in replace(given, hypers=probe).group if q.scale != "natural"]
+    hypers = given.hypers.copy()
+    for name, terms in values.items():
+        own = {
+            row.term: i
+            for i, row in enumerate(rows)
+            if row.parameter == name and hierarchy.hypers[i].role != "partial"
+        }
+        for term, value in terms.items():
+            if term not in own:
+                raise ConfigError(
+                    f"`group_values` gives {name!r} the term {term!r}, but its terms are "
+                    f"{listing(own)}.{did_you_mean(term, own)}"
+                )
+            i, bounds = own[term], hierarchy.hypers[own[term]].prior.bounds
+            hypers[i] = value * probe[i] / rows[i].draws[0]
+            if not bounds.lower <= hypers[i] <= bounds.upper:
+                raise ConfigError(
+                    f"`group_values` sets {term!r} of {name!r} to {value:g}, which its prior "
+                    "rules out. Change the value or the prior."
+                )
+    return _from_group(layout, hierarchy, hypers, rng)
+
+
+def with_values(given: Truth, values: Mapping[str, float | str], rng: np.random.Generator) -> Truth:
+    """With these parameters set, or drawn, afresh for each subject and free of effects."""
+    layout, positions = given.layout, given.positions.copy()
+    for name in sorted(values.keys() & layout.traced.parameters.keys()):
+        value, bounds = values[name], layout.bounds(name)
+        if isinstance(value, str):
+            count = 1 if layout.traced.parameters[name].shared else positions.shape[1]
+            natural = truth.draw(truncated(value, bounds.lower, bounds.upper), count, rng)
+        elif bounds.lower <= value <= bounds.upper:
+            natural = np.array(value)
+        else:
+            raise ConfigError(
+                f"`values` sets {name!r} to {value:g}, outside its bounds of {bounds.lower:g} to "
+                f"{bounds.upper:g}."
+            )
+        positions[layout.rows(name)] = 0
+        positions[layout.rows(name)[0]] = truth.unbounded(bounds, natural)
+    return replace(given, positions=positions)

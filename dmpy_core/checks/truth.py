@@ -1,0 +1,140 @@
+"""Random true values, from priors or from a group.
+
+Nothing here uses the samplers' densities, so that calibration can find a mistake in those.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dmpy_core.inference.hierarchy import LKJ_SHAPE, Hierarchy, covariate_matrix
+from dmpy_core.inference.layout import Layout
+from dmpy_core.language.parameters import Bounds, Distribution
+
+_REDRAWS = 50
+
+
+def _families() -> dict[str, Callable[..., Any]]:
+    """SciPy's form of each prior, before truncation to its support."""
+    from scipy import stats
+
+    return {
+        "Normal": lambda mu, sigma: stats.norm(mu, sigma),
+        "StudentT": lambda nu, mu, sigma: stats.t(nu, mu, sigma),
+        "Cauchy": lambda alpha, beta: stats.cauchy(alpha, beta),
+        "Laplace": lambda mu, b: stats.laplace(mu, b),
+        "Logistic": lambda mu, s: stats.logistic(mu, s),
+        "Gumbel": lambda mu, beta: stats.gumbel_r(mu, beta),
+        "TruncatedNormal": lambda mu, sigma, lower, upper: stats.norm(mu, sigma),
+        "Uniform": lambda lower, upper: stats.uniform(lower, upper - lower),
+        "Triangular": lambda lower, upper, c: stats.triang(
+            (c - lower) / (upper - lower), lower, upper - lower
+        ),
+        "VonMises": lambda mu, kappa: stats.vonmises(kappa),
+        "HalfNormal": lambda sigma: stats.norm(0, sigma),
+        "HalfStudentT": lambda nu, sigma: stats.t(nu, 0, sigma),
+        "HalfCauchy": lambda beta: stats.cauchy(0, beta),
+        "LogNormal": lambda mu, sigma: stats.lognorm(sigma, scale=np.exp(mu)),
+        "Exponential": lambda lam: stats.expon(scale=1 / lam),
+        "Gamma": lambda alpha, beta: stats.gamma(alpha, scale=1 / beta),
+        "InverseGamma": lambda alpha, beta: stats.invgamma(alpha, scale=beta),
+        "ChiSquared": lambda nu: stats.chi2(nu),
+        "Weibull": lambda alpha, beta: stats.weibull_min(alpha, scale=beta),
+        "Wald": lambda mu, lam: stats.invgauss(mu / lam, scale=lam),
+        "Pareto": lambda alpha, m: stats.pareto(alpha, scale=m),
+        "Beta": lambda alpha, beta: stats.beta(alpha, beta),
+        "Kumaraswamy": lambda a, b: stats.beta(1, b),  # of x ** a
+        "LogitNormal": lambda mu, sigma: stats.johnsonsb(-mu / sigma, 1 / sigma),
+    }
+
+
+def draw(distribution: Distribution, shape: Any, rng: np.random.Generator) -> np.ndarray:
+    """Draws on the natural scale, within the distribution's bounds."""
+    name, arguments = distribution.prior.name, dict(distribution.prior.arguments)
+    family = _families()[name](**arguments)
+    ends = np.array([distribution.bounds.lower, distribution.bounds.upper])
+    if name == "VonMises":
+        # SciPy's distribution function gains 1 with each turn of the circle.
+        turns, levels = np.divmod(rng.uniform(*family.cdf(ends - arguments["mu"]), shape), 1)
+        return arguments["mu"] + family.ppf(levels) + 2 * np.pi * turns
+    power = arguments["a"] if name == "Kumaraswamy" else 1
+    ends = ends**power
+    if family.cdf(ends[0]) > 0.5:
+        return family.isf(rng.uniform(*family.sf(ends[::-1]), shape)) ** (1 / power)
+    return family.ppf(rng.uniform(*family.cdf(ends), shape)) ** (1 / power)
+
+
+def unbounded(bounds: Bounds, values: Any) -> np.ndarray:
+    """Natural values on the unbounded scale, with those on a bound just inside it."""
+    free = bounds.to_free(np.clip(values, bounds.lower, bounds.upper))
+    return np.nan_to_num(free, nan=np.nan, posinf=40, neginf=-40)
+
+
+def prior_hypers(hierarchy: Hierarchy, count: int, rng: np.random.Generator) -> np.ndarray:
+    """(hypers, count), on their natural scales."""
+    size = hierarchy.varying
+    # The correlations of a Wishart matrix with 2 * shape + size - 1 degrees of freedom are LKJ.
+    normal = rng.standard_normal((count, size, 2 * LKJ_SHAPE + size - 1))
+    normal /= np.linalg.norm(normal, axis=2, keepdims=True)
+    roots = np.linalg.cholesky(normal @ normal.mT)
+    values = np.empty((len(hierarchy.hypers), count))
+    for value, (role, row, other, prior) in zip(values, hierarchy.hypers, strict=True):
+        if role == "partial":
+            rest = np.linalg.norm(roots[:, row, other:], axis=1)
+            value[:] = (1 + roots[:, row, other] / rest) / 2
+        else:
+            value[:] = draw(prior, count, rng)
+    return values
+
+
+def free_hypers(hierarchy: Hierarchy, values: np.ndarray) -> np.ndarray:
+    pairs = zip(hierarchy.hypers, values, strict=True)
+    return np.reshape([unbounded(hyper.prior.bounds, x) for hyper, x in pairs], values.shape)
+
+
+def group_members(
+    layout: Layout, hierarchy: Hierarchy, values: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """New subjects, (coordinates, subjects, draws), for natural hypers (hypers, draws)."""
+    covariates = covariate_matrix(layout)
+    shape = (layout.size, len(layout.subjects), values.shape[1])
+    independent = rng.standard_normal(shape)
+    means, scores = np.zeros(shape), np.zeros(shape)
+    spreads, rest = np.zeros((layout.size, 1, shape[2])), np.ones((layout.size, 1, shape[2]))
+    for (role, row, other, _), value in zip(hierarchy.hypers, values, strict=True):
+        if role == "mean":
+            means[row] += value
+        elif role == "effect":
+            means[row] += np.outer(covariates[other], value)
+        elif role == "sd":
+            spreads[row] = value
+        else:
+            partial = 2 * value - 1
+            scores[row] += rest[row] * partial * independent[other]
+            rest[row] *= np.sqrt(1 - partial**2)
+    return means + spreads * (scores + rest * independent)
+
+
+def prior_subjects(layout: Layout, count: int, rng: np.random.Generator) -> np.ndarray:
+    """(coordinates, subjects, count) from the priors of individual fits."""
+    positions = np.empty((layout.size, len(layout.subjects), count))
+    for row, coordinate, prior in zip(positions, layout.coordinates, layout.priors, strict=True):
+        bounds = Bounds() if coordinate.slope else layout.bounds(coordinate.parameter)
+        row[:] = unbounded(bounds, draw(prior, row.shape, rng))
+    return positions
+
+
+def playable(layout: Layout, drawn: Callable[[], np.ndarray]) -> np.ndarray:
+    """`drawn()`, again for each subject on whose trials the model breaks down, as an HGF can."""
+    positions = drawn()
+    size, subjects, count = positions.shape
+    own = [not coordinate.shared for coordinate in layout.coordinates]
+    blocks = layout.kernel.blocks(np.repeat(np.arange(subjects), count))
+    for _ in range(_REDRAWS):
+        log_lik = layout.kernel.log_lik(blocks, positions.reshape(size, subjects * count))
+        is_broken = np.isnan(log_lik).reshape(subjects, count)
+        if not is_broken.any():
+            break
+        positions = np.where(np.reshape(own, (size, 1, 1)) & is_broken, drawn(), positions)
+    return positions
