@@ -1,0 +1,5 @@
+usage:
+  # Jobs run in the environment of environment.yml, which also holds Snakemake.
+  software-stack-deployment:
+    conda: false
+  report: true

@@ -1,0 +1,3 @@
+from dmpy_core.cli import app
+
+app(prog_name="dmpy")

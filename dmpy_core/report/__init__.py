@@ -1,0 +1,1 @@
+"""The report: one page, made from the files of a results folder."""

@@ -1,0 +1,219 @@
+"""From the config's `models` to traced models, each with the settings of its fits."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from dmpy_core import models as built_in
+from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
+from dmpy_core.inference.fitting import prepare
+from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.settings import Settings
+from dmpy_core.language.graph import ordered
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.model import Model
+from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.tracing import trace
+from dmpy_core.study.config import Config, ModelEntry, ParameterChange
+from dmpy_core.study.levels import at_level
+from dmpy_core.user_code import load_object
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A model that has passed every check against the data, with how each level is fitted."""
+
+    traced: TracedModel
+    settings: Mapping[str, Settings]
+    layouts: Mapping[str, Layout]
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The data's columns that a fit may read, as the table spells them."""
+        trials = next(iter(self.layouts.values())).trials
+        names = ["subject", "scored", *self.traced.data_columns]
+        names += [each.name for each in self.traced.responses]
+        for formula in (text for each in self.settings.values() for text in each.effects.values()):
+            from formulaic import Formula
+
+            names += sorted(map(str, Formula(formula.strip().removeprefix("~")).required_variables))
+        return list(dict.fromkeys(str(trials.column(n).name) for n in names if trials.has(n)))
+
+    @cached_property
+    def operations(self) -> int:
+        """In one trial of the likelihood."""
+        return len(ordered([self.traced.log_lik, *(each.next for each in self.traced.carries)]))
+
+
+@contextmanager
+def blaming(key: str, more: str = "") -> Iterator[None]:
+    """Put the config's key in front of an error."""
+    try:
+        yield
+    except DmpyError as error:
+        raise type(error)(f"`{key}`{more}: {error}") from error
+
+
+def declare_models(config: Config) -> dict[str, Model]:
+    """Each entry of `models`, under its name in the config."""
+    declared = {}
+    for name in config.models:
+        with blaming(f"models.{name}"):
+            model = _resolve(config, name)
+            if model.reset_on is None and config.reset_on is not None and model.states:
+                model = model.replace(reset_on=config.reset_on)
+            declared[name] = model.replace(name=name)
+    return declared
+
+
+def check_candidates(
+    config: Config, models: Mapping[str, Model], trials: Trials
+) -> dict[str, Candidate]:
+    """Trace each model on the whole study, and make every check that needs no fitting."""
+    traced = {}
+    for name, model in models.items():
+        with blaming(f"models.{name}"):
+            traced[name] = trace(model, trials)
+    free = dict.fromkeys(parameter for each in traced.values() for parameter in each.parameters)
+    for parameter in config.effects.keys() - free.keys():
+        raise ConfigError(
+            f"`effects` names {parameter!r}, which is free in no model."
+            f"{did_you_mean(parameter, free)} The free parameters are: {listing(free, 40)}."
+        )
+    candidates = {}
+    for name, each in traced.items():
+        with blaming(f"models.{name}"):
+            candidates[name] = _candidate(config, each, trials)
+    _check_comparable(candidates)
+    return candidates
+
+
+def _check_comparable(candidates: Mapping[str, Candidate]) -> None:
+    (first, one), *others = (
+        (n, next(iter(each.layouts.values()))) for n, each in candidates.items()
+    )
+    for name, other in others:
+        ours, theirs = (sorted(r.name.lower() for r in x.traced.responses) for x in (one, other))
+        if ours != theirs:
+            raise ConfigError(
+                f"`models`: {first} predicts {listing(ours)}, but {name} predicts "
+                f"{listing(theirs)}. Models are compared only on the same responses: give both "
+                "the same `responses`, or a config each."
+            )
+        for at in np.flatnonzero(one.scored_counts != other.scored_counts):
+            raise DataError(
+                f"`models`: of subject {one.subjects[at]}'s trials, {first} can score "
+                f"{one.scored_counts[at]:g} and {name} {other.scored_counts[at]:g}, since a column "
+                "that one reads is missing on some. Models are compared only on the same trials: "
+                "fill in the column, or set `scored` to 0 on those rows."
+            )
+
+
+def _candidate(config: Config, traced: TracedModel, trials: Trials) -> Candidate:
+    formulas = {name: text for name, text in config.effects.items() if name in traced.parameters}
+    formulas |= _own_effects(config, traced.name)
+    effects = {name: text for name, text in formulas.items() if text is not None}
+    # Without a hierarchy, this refuses shared parameters and effects between subjects.
+    highest = config.fit.levels[-1]
+    settings = {highest: config.fit.settings(highest, config.seed, effects)}
+    layouts = {highest: prepare(traced, trials.frame, settings[highest])}
+    if len(config.fit.levels) > 1:
+        within = {name: effects[name] for name in effects if layouts[highest].effects[name].within}
+        alone = settings["individual"] = config.fit.settings("individual", config.seed, within)
+        layouts["individual"] = Layout.of(
+            at_level(traced, "individual"), trials, within, alone.method != "mle"
+        )
+    return Candidate(traced, settings, layouts)
+
+
+def _parent(config: Config, name: str) -> str | None:
+    """The other entry that this one builds on. A bare name means a built-in model first."""
+    entry = config.models[name]
+    if isinstance(entry, str):
+        base = None if entry in built_in.catalogue() else entry
+    else:
+        base = entry.base
+    return base if base != name and base in config.models else None
+
+
+def _own_effects(config: Config, name: str) -> dict[str, Any]:
+    entry, parent = config.models[name], _parent(config, name)
+    inherited = _own_effects(config, parent) if parent else {}
+    if isinstance(entry, str):
+        return inherited
+    fixed = {key for key, change in entry.parameters.items() if isinstance(change, float)}
+    return {key: text for key, text in inherited.items() if key not in fixed} | entry.effects
+
+
+def _resolve(config: Config, name: str, children: tuple[str, ...] = ()) -> Model:
+    if name in children:
+        raise ConfigError(f"{listing(children)} build on each other. Give one a model as `base`.")
+    entry = config.models[name]
+    if parent := _parent(config, name):
+        model = _resolve(config, parent, (*children, name))
+    else:
+        model = _load(entry if isinstance(entry, str) else entry.base)
+    return model if isinstance(entry, str) else _variant(model, entry)
+
+
+def _load(reference: str) -> Model:
+    catalogue = built_in.catalogue()
+    if reference in catalogue:
+        return catalogue[reference]
+    if ":" not in reference and not reference.endswith(".py"):
+        raise ConfigError(
+            f"{reference!r} is no built-in model.{did_you_mean(reference, catalogue)} "
+            "`dmpy models` lists them. For your own, write file.py:name; for a variant, give `base`."
+        )
+    model = load_object(reference)
+    if not isinstance(model, Model):
+        raise ConfigError(
+            f"{reference} is a {type(model).__name__}, not a model. Name a variable that holds "
+            "dm.Model(learning, observation, states=..., parameters=...)."
+        )
+    return model
+
+
+def _variant(model: Model, entry: ModelEntry) -> Model:
+    known = dict(model.parameters)
+    for column, response in model.responses.items():
+        known = response.default_noise(column) | known
+    changed = {}
+    for name, change in entry.parameters.items():
+        # A parameter may be new if `bind` puts it in an argument's place.
+        if name not in known and name not in entry.bind.values():
+            raise ConfigError(
+                f"{entry.base} has no parameter {name!r}.{did_you_mean(name, known)} "
+                f"It has: {listing(known, 50)}."
+            )
+        changed[name] = _changed(name, known.get(name), change)
+    given = entry.model_dump(include={"options", "reset_on"}, exclude_none=True)
+    bind = {**model.bind, **entry.bind}
+    # Binding alpha_neg to alpha_pos leaves no use for alpha_neg.
+    unused = {model.bind.get(argument, argument) for argument in entry.bind} - set(bind.values())
+    kept = {name: each for name, each in model.parameters.items() if name not in unused}
+    return replace(model, parameters=kept | changed, bind=bind, **given)
+
+
+def _changed(
+    name: str, old: Parameter | float | None, change: float | str | ParameterChange
+) -> Parameter | float:
+    if isinstance(change, float):
+        return change
+    if isinstance(change, str):
+        given = {"shared": change == "shared"}
+    else:
+        given = change.model_dump(exclude_unset=True)
+    if isinstance(old, Parameter):
+        return replace(old, **given)
+    if not given.keys() & {"lower", "upper"}:
+        raise ConfigError(
+            f"{name!r} has no bounds, as it is not free in the base model. Give them, as in "
+            f"`{name}: {{lower: 0, upper: 1}}`; null is no bound."
+        )
+    return Parameter(**given)

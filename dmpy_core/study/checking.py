@@ -1,0 +1,94 @@
+"""Everything that can be found wrong with a study before any job starts."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from dmpy_core.data.study import Study, read_study
+from dmpy_core.errors import ConfigError, listing
+from dmpy_core.language.debugger import check_on_data
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.model import Model
+from dmpy_core.regressors.events import check_events
+from dmpy_core.study.candidates import Candidate, blaming, check_candidates, declare_models
+from dmpy_core.study.config import Config
+from dmpy_core.study.plan import MARKER, OWNED_FOLDERS
+
+
+@dataclass(frozen=True)
+class CheckedStudy:
+    """A config with its data read and its models traced."""
+
+    config: Config
+    study: Study
+    trials: Trials
+    models: Mapping[str, Model]
+    candidates: Mapping[str, Candidate]
+    regressor_notes: pd.DataFrame
+
+    def explain(self, trials: int = 3) -> str:
+        """How the data and each model were understood, with the steps of the first trials."""
+        parts = ["DATA", str(self.study.summary())]
+        for name, candidate in self.candidates.items():
+            traced = candidate.traced
+            parts += ["", f"MODEL {name}", *_priors(candidate)]
+            parts.append(f"  reads: {listing(traced.data_columns, 50)}")
+            parts.append(f"  gives: {listing(traced.outputs, 50)}")
+            parts += ["", check_on_data(traced, self.trials, trials)] if trials else []
+        if len(self.regressor_notes):
+            parts += ["", "REGRESSORS", self.regressor_notes.to_string(index=False, max_rows=30)]
+        return "\n".join(parts)
+
+
+def check_study(config: Config) -> CheckedStudy:
+    """Paths are relative to the working folder. Raises a `DmpyError` at the first mistake."""
+    _check_results_folder(Path(config.results))
+    models = declare_models(config)
+    study = read_study(config.data)
+    if config.regressors.tr is None and study.repetition_time is not None:
+        timed = config.regressors.model_copy(update={"tr": study.repetition_time})
+        config = config.model_copy(update={"regressors": timed})
+    trials = Trials.of(study.table)
+    candidates = check_candidates(config, models, trials)
+    notes = _check_regressors(config, study.table, candidates)
+    return CheckedStudy(config, study, trials, models, candidates, notes)
+
+
+def _check_results_folder(results: Path) -> None:
+    names = (*OWNED_FOLDERS, "figures", "config.yaml", "parameters.tsv", "report.html")
+    taken = [name for name in names if (results / name).exists()]
+    if taken and not (results / MARKER).exists():
+        raise ConfigError(
+            f"The folder {results} holds {listing(taken)}, which this workflow did not write and "
+            "would replace. Move them, or name another folder with `results:` in the config."
+        )
+
+
+def _check_regressors(
+    config: Config, table: pd.DataFrame, candidates: Mapping[str, Candidate]
+) -> pd.DataFrame:
+    wanted, notes = config.regressors.model, pd.DataFrame()
+    for name, candidate in candidates.items():
+        if config.regressors.events and wanted in ("best", "all", name):
+            traced = candidate.traced
+            with blaming(f"models.{name}", f", a candidate for `regressors.model: {wanted}`"):
+                responses = [each.name for each in traced.responses]
+                notes = check_events(table, config.regressors, traced.outputs, responses)
+    return notes
+
+
+def _priors(candidate: Candidate) -> list[str]:
+    lines = []
+    for name, each in candidate.traced.parameters.items():
+        said = [f"{each.bounds.lower:g} to {each.bounds.upper:g}"]
+        if "individual" in candidate.settings:
+            said.append(f"prior {each.prior}")
+        if "hierarchical" in candidate.settings:
+            spread = "shared by all" if each.shared else f"SD {each.group_sd}"
+            said.append(f"group mean {each.group_mean}, {spread} ({each.bounds.link} scale)")
+        if formulas := [s.effects[name] for s in candidate.settings.values() if name in s.effects]:
+            said.append(f"effects of {formulas[0]}")
+        lines.append(f"  {name}: {'; '.join(said)}")
+    return lines + [f"  {name}: fixed at {v:g}" for name, v in candidate.traced.fixed.items()]

@@ -1,0 +1,216 @@
+"""The config file's keys. This imports no array library."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+
+from dmpy_core.comparison.settings import CompareSettings
+from dmpy_core.data.settings import DataSettings
+from dmpy_core.errors import did_you_mean
+from dmpy_core.inference.settings import Settings
+from dmpy_core.regressors.settings import RegressorSettings
+
+MAX_MODELS = 200
+_MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}")
+
+
+def _as_list(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+Columns = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
+Resets = Columns | dict[str, Columns]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class ParameterChange(_Section):
+    """What a variant changes in a parameter. Keys that are left out stay as they are."""
+
+    lower: float | None = Field(default=None, description="The lower bound; null for none.")
+    upper: float | None = Field(default=None, description="The upper bound; null for none.")
+    prior: str | None = Field(default=None, description="The prior of individual fits.")
+    group_mean: str | None = Field(default=None, description="The prior of the group's mean.")
+    group_sd: str | None = Field(default=None, description="The prior of the group's spread.")
+    shared: bool = Field(default=False, description="One value for all subjects of a hierarchy.")
+
+
+class ModelEntry(_Section):
+    """A model, with any changes that make it a variant."""
+
+    base: str = Field(
+        default="",
+        description="A built-in model, file.py:name, or another entry of `models`. By default, "
+        "the built-in model with this entry's name.",
+    )
+    parameters: dict[str, float | Literal["free", "shared"] | ParameterChange] = Field(
+        default={},
+        description="By parameter: a number fixes it; `shared` gives all subjects one value; "
+        "`free` undoes either; a mapping sets bounds and priors.",
+    )
+    options: int | None = Field(
+        default=None, description="The number of options, where the data do not show them all."
+    )
+    reset_on: Resets | None = Field(
+        default=None, description="The columns whose change resets this model's states."
+    )
+    bind: dict[str, str] = Field(
+        default={}, description="For an argument, the column, state or parameter it stands for."
+    )
+    effects: dict[str, str | None] = Field(
+        default={}, description="Formulas for this model alone; null drops the study's formula."
+    )
+
+
+_ModelsAsWritten = dict[str, str | ModelEntry | None] | list[str] | str
+
+
+class FitSection(_Section):
+    """How every model is fitted."""
+
+    individual: Literal["mcmc", "mle", "map", "vi"] | None = Field(
+        default="mcmc", description="The method for each subject alone; null for no such fits."
+    )
+    hierarchical: Literal["mcmc", "vi", "em"] | None = Field(
+        default="mcmc", description="The method for all subjects together; null for no such fit."
+    )
+    chains: int = Field(default=Settings.chains, description="Chains of a sampler.")
+    draws: int = Field(default=Settings.draws, description="Draws kept of each chain.")
+    tune: int | None = Field(default=None, description="Warm-up steps; automatic if unset.")
+    starts: int | None = Field(
+        default=None, description="Starting points of the search; automatic if unset."
+    )
+    max_sweeps: int = Field(
+        default=Settings.max_sweeps, description="A chain's budget for reaching convergence."
+    )
+    sampler: Literal["auto", "nuts", "sweeps"] = Field(
+        default="auto", description="`auto` sweeps over subjects, and turns to NUTS if need be."
+    )
+    correlated: bool = Field(
+        default=False, description="Estimate correlations between parameters across subjects."
+    )
+    subjects_per_job: int = Field(
+        default=64, ge=1, description="The most subjects in one job of individual fits."
+    )
+    chains_as_jobs: bool = Field(
+        default=False, description="Run each chain of a hierarchical `mcmc` fit as its own job."
+    )
+
+    @property
+    def levels(self) -> list[str]:
+        return [level for level in ("individual", "hierarchical") if getattr(self, level)]
+
+    def settings(self, level: str, seed: int, effects: dict[str, str]) -> Settings:
+        is_group = level == "hierarchical"
+        shared = self.model_dump(include={"chains", "draws", "tune", "starts", "max_sweeps"})
+        return Settings(
+            getattr(self, level),
+            is_group,
+            seed,
+            sampler=self.sampler,
+            correlated=self.correlated and is_group,
+            effects=effects,
+            **shared,
+        )
+
+    @model_validator(mode="after")
+    def _can_be_done(self) -> Self:
+        if self.correlated and not self.hierarchical:
+            raise ValueError("`correlated` needs a `hierarchical` method")
+        if self.chains_as_jobs and (self.hierarchical != "mcmc" or self.sampler == "nuts"):
+            raise ValueError("`chains_as_jobs` needs `hierarchical: mcmc`, without `sampler: nuts`")
+        if not self.levels:
+            raise ValueError("`individual` and `hierarchical` are both null: give one a method")
+        for level in self.levels:
+            self.settings(level, 0, {})
+        return self
+
+
+class ReadyTask(BaseModel):
+    """One of `dm.tasks`. Keys beside `name` are its arguments."""
+
+    model_config = ConfigDict(extra="allow")
+    name: str = Field(description="The task's name, such as reversal_bandit.")
+
+
+class Config(_Section):
+    """A study: its data, its models, and what to compute."""
+
+    data: DataSettings = Field(description="Where the behaviour is, and how to understand it.")
+    reset_on: Columns | None = Field(
+        default=None,
+        description="Columns whose change resets the states of models that do not say.",
+    )
+    models: dict[str, str | ModelEntry] = Field(
+        description="By name: a built-in model, file.py:name, or a variant.",
+    )
+    fit: FitSection = Field(default=FitSection(), description="How every model is fitted.")
+    effects: dict[str, str] = Field(
+        default={}, description="A formula by parameter, for each model in which it is free."
+    )
+    compare: CompareSettings = Field(
+        default=CompareSettings(), description="How models are scored and ranked."
+    )
+    task: str | ReadyTask | None = Field(
+        default=None,
+        description="What answers simulated choices: file.py:function, or one of `dm.tasks`.",
+    )
+    seed: int = Field(default=0, ge=0, lt=2**63, description="Decides every random number.")
+    regressors: RegressorSettings = Field(
+        default=RegressorSettings(), description="The fMRI regressors to write."
+    )
+    results: str = Field(default="results", min_length=1, description="The folder for results.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_empty_keys(cls, given: Any) -> Any:
+        """YAML gives null for a key whose entries are all commented out."""
+        if not isinstance(given, dict):
+            return given
+        return {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
+
+    @field_validator("models", mode="before", json_schema_input_type=_ModelsAsWritten)
+    @classmethod
+    def _name_every_model(cls, given: Any) -> Any:
+        if isinstance(given, str | list):
+            references = _as_list(given)
+            if not all(isinstance(each, str) for each in references):
+                raise ValueError("write each model as `name: ...`, with no dash in front")
+            given = {each.rpartition(":")[2].strip(): each for each in references}
+            if len(given) < len(references):
+                raise ValueError("two models have the same name: write each as `name: ...`")
+        if not isinstance(given, dict):
+            return given
+        return {
+            str(name): {"base": str(name)} | entry if isinstance(entry, dict) else entry or name
+            for name, entry in given.items()
+        }
+
+    @field_validator("models")
+    @classmethod
+    def _names_suit_files(cls, models: dict[str, Any]) -> dict[str, Any]:
+        if not 1 <= len(models) <= MAX_MODELS:
+            raise ValueError(f"there are {len(models)} models: give from 1 to {MAX_MODELS}")
+        taken = {"best", "all"}
+        for name in models:
+            if not _MODEL_NAME.fullmatch(name):
+                raise ValueError(
+                    f"{name!r} names files, so keep it to 60 plain letters, digits, _ and -"
+                )
+            if name.lower() in taken:
+                raise ValueError(f"the name {name!r} is taken (letter case aside): choose another")
+            taken.add(name.lower())
+        return models
+
+    @model_validator(mode="after")
+    def _regressors_name_a_model(self) -> Self:
+        known = ["best", "all", *self.models]
+        if (wanted := self.regressors.model) not in known:
+            raise ValueError(
+                f"`regressors.model` is {wanted!r}.{did_you_mean(wanted, known)} "
+                f"Give one of: {', '.join(known)}"
+            )
+        return self

@@ -1,0 +1,117 @@
+"""Hashes of what jobs depend on: the package, a model, and each subject's numbers."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import dmpy_core
+from dmpy_core.inference.layout import Layout
+from dmpy_core.language.traced import TracedModel
+from dmpy_core.study.plan import digest
+
+_PACKAGE = Path(dmpy_core.__file__).parent
+_LIBRARIES = {
+    "fits": ("numpy", "scipy", "pandas", "llvmlite", "formulaic", "pymc", "pytensor", "nutpie"),
+    "regressors": ("nilearn",),
+    "report": ("matplotlib", "seaborn", "jinja2", "arviz"),
+}
+# The parts of the package that cannot change a stage. What `data` and `models` do to a fit shows
+# in the hashes of its numbers and its traced model.
+_BEYOND = {
+    "fits": {"data", "models", "checks", "regressors", "plots", "report", "cli", "bundled"},
+    "checks": {"data", "models", "regressors", "plots", "report", "cli", "bundled"},
+    "regressors": {"models", "checks", "plots", "report", "cli", "bundled"},
+    "report": {"cli", "bundled"},
+}
+
+
+@cache
+def versions() -> dict[str, str]:
+    names = ["snakemake", *(name for names in _LIBRARIES.values() for name in names)]
+    return {"dmpy-core": dmpy_core.__version__} | {name: version(name) for name in names}
+
+
+@cache
+def _source_hashes() -> dict[tuple[str, ...], str]:
+    files = (path for path in sorted(_PACKAGE.rglob("[!.]*")) if "__pycache__" not in path.parts)
+    return {
+        path.relative_to(_PACKAGE).parts: hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in files
+        if path.is_file()
+    }
+
+
+@cache
+def code_hash(stage: str) -> str:
+    """Of the source and the libraries that can change a stage's results."""
+    sources = [item for item in _source_hashes().items() if item[0][0] not in _BEYOND[stage]]
+    libraries = (*_LIBRARIES["fits"], *_LIBRARIES.get(stage, ()))
+    return digest(sources, [versions()[name] for name in libraries])
+
+
+def outputs_hash(traced: TracedModel) -> str:
+    """Changes whenever the model's trial table could."""
+    return digest(replace(traced, source="", description="", faults={}, checks={}).to_json())
+
+
+def table_hash(table: pd.DataFrame) -> str:
+    rows = pd.util.hash_pandas_object(table, index=False).to_numpy()
+    return digest(list(map(str, table.dtypes.items())), hashlib.sha256(rows.data).hexdigest())
+
+
+def subject_hashes(layout: Layout) -> dict[str, str]:
+    """For each subject, of just the numbers that the likelihood reads."""
+    traced, trials = layout.traced, layout.trials
+    _, read = traced.needs([traced.log_lik, traced.is_scored, *traced.faults.values()])
+    columns = [trials.values(each.key, traced.labels) for each in read]
+    columns += [each.values for effects in layout.effects.values() for each in effects.within]
+    numbers = np.column_stack([np.zeros(len(trials.rows)), *columns])
+    numbers[np.isnan(numbers)] = np.nan  # NaN has many bit patterns
+    return {
+        subject: hashlib.sha256(numbers[start : start + count].tobytes()).hexdigest()
+        for subject, start, count in zip(trials.subjects, trials.starts, trials.counts, strict=True)
+    }
+
+
+def effects_hash(layout: Layout, with_covariates: bool) -> str:
+    """Of how effects are coded, which depends on the whole study."""
+    return digest(
+        [
+            (
+                name,
+                [(each.name, each.unit) for each in effects.within],
+                effects.conditions,
+                [
+                    (p.name, p.unit, p.values.tolist())
+                    for p in effects.covariates
+                    if with_covariates
+                ],
+            )
+            for name, effects in layout.effects.items()
+        ]
+    )
+
+
+def batches(subjects: Sequence[str], most: int) -> dict[str, list[str]]:
+    """Subjects in batches of at most `most`, such that adding one changes only its own batch.
+
+    Batches are halved by the next bit of a hash of the ID until they are small enough.
+    """
+    hashes = {name: int.from_bytes(hashlib.sha256(name.encode()).digest()) for name in subjects}
+
+    def split(members: list[str], label: int) -> Iterator[tuple[str, list[str]]]:
+        if len(members) > most:
+            bit = label.bit_length() - 1
+            for side in (0, 1):
+                half = [name for name in members if hashes[name] >> bit & 1 == side]
+                yield from split(half, 2 * label + side)
+        elif members:
+            yield f"batch{label}", sorted(members)
+
+    return dict(split(list(subjects), 1))

@@ -1,0 +1,62 @@
+"""Memory and time to request for a job, from the size of its data and model. Retries double both."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from dmpy_core.study.candidates import Candidate
+from dmpy_core.study.config import FitSection
+
+# Python with its libraries; enough for PyMC's compiler too, should a fit turn to NUTS.
+_BASE_MB, _BASE_MINUTES = 1200, 10
+_COPIES_OF_DRAWS, _COPIES_OF_TABLE = 8, 6
+_MOST_THREADS = 4
+# Some ten times what is usual, for a slow node and chains that must run long to converge.
+_SECONDS_PER_STEP = 1e-9
+
+
+@dataclass(frozen=True)
+class Size:
+    """What a job handles: `cells` of tables, `draws` held, and `steps` of arithmetic to sample."""
+
+    cells: int
+    draws: int
+    steps: int
+
+    @classmethod
+    def of(
+        cls,
+        table: tuple[int, int],
+        counts: Sequence[int],
+        candidates: Sequence[Candidate],
+        fit: FitSection,
+    ) -> Self:
+        """For subjects with `counts` trials, in a study whose table has this shape."""
+        outputs = max(len(each.traced.outputs) for each in candidates)
+        coordinates = max(layout.size for each in candidates for layout in each.layouts.values())
+        operations = max(each.operations for each in candidates)
+        samples = fit.chains * fit.draws
+        return cls(
+            table[0] * (table[1] + outputs),
+            len(counts) * coordinates * samples,
+            sum(counts) * operations * samples * 10,
+        )
+
+    def of_fit(self, threads: int) -> dict[str, int]:
+        megabytes = 8e-6 * (_COPIES_OF_DRAWS * self.draws + self.cells)
+        return _request(megabytes, self.steps * _SECONDS_PER_STEP * 2, threads)
+
+    def of_tables(self, models: int = 1) -> dict[str, int]:
+        megabytes = 8e-6 * (
+            _COPIES_OF_DRAWS * self.draws + (_COPIES_OF_TABLE + models) * self.cells
+        )
+        return _request(megabytes, self.steps * _SECONDS_PER_STEP / 10 + self.cells * 2e-5, 1)
+
+
+def _request(megabytes: float, seconds: float, threads: int) -> dict[str, int]:
+    return {
+        "threads": min(threads, _MOST_THREADS),
+        "mem_mb": _BASE_MB + 100 * math.ceil(megabytes / 100),
+        "minutes": _BASE_MINUTES + math.ceil(seconds / 60),
+    }
