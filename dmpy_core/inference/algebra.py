@@ -39,8 +39,10 @@ def stage(lanes: Mapping[str, Any], shares: Mapping[str, Any] | None = None) -> 
     return compile_program(Program(lane=rows(lanes), shared=rows(shares or {})))
 
 
-def choose(condition: Node, yes: Any, no: Any) -> Any:
-    return np.frompyfunc(where, 3, 1)(condition, yes, no)
+def choose(condition: Node, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
+    return vector(where(condition, a, b) for a, b in zip(yes.flat, no.flat, strict=True)).reshape(
+        yes.shape
+    )
 
 
 def total(value: Node) -> Node:

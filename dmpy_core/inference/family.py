@@ -16,7 +16,6 @@ from dmpy_core.engine.kernel import point_leaves
 from dmpy_core.inference import sweeps
 from dmpy_core.inference.algebra import dot, lane, shared
 from dmpy_core.inference.group_moves import Conditional
-from dmpy_core.inference.hierarchical_sampler import pilot_search
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.normals import (
@@ -28,6 +27,7 @@ from dmpy_core.inference.normals import (
     step_draws,
 )
 from dmpy_core.inference.optima import CHAIN_STARTS, level_sets, search
+from dmpy_core.inference.pilot import pilot_search
 from dmpy_core.inference.search import Objective
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.work import Work, generator
@@ -36,8 +36,8 @@ from dmpy_core.language.functions import add_up
 from dmpy_core.language.graph import ZERO, Node, compute, ordered
 
 RATE, AVERAGED_STEPS = 0.5, 12
-_FEWEST_STEPS, _MOST_STEPS = 12, 200
-_MODE_CHOICES, _MODE_DRAWS = (4, 8), 128
+_MOST_STEPS, _DRIFT = 120, 0.3
+_MODE_CHOICES, _MODE_DRAWS = 2, 128
 _MOST_LANES, _MOST_NUMBERS = 2**14, 2**24
 
 
@@ -139,7 +139,8 @@ class Family:
         centre, errors = np.empty((2, len(self.hierarchy.hypers)))
         for i, (role, row, _, prior) in enumerate(self.hierarchy.hypers):
             guess = prior.bounds.to_free(guesses[role][row]) if role in guesses else np.nan
-            centre[i] = guess if np.isfinite(guess) else prior.centre_and_width[0]
+            low, middle, high = prior.quantile([1e-4, 0.5, 1 - 1e-4])
+            centre[i] = np.clip(guess, low, high) if np.isfinite(guess) else middle
             own = spread[row] if prior.bounds.link == "identity" else 0.7
             errors[i] = min(own / math.sqrt(best.shape[1]), prior.centre_and_width[1])
         return Normals(centre[None], np.diag(errors)[None])
@@ -164,22 +165,28 @@ class Family:
     def optimise(self) -> bool:
         """Fit the group and the sites together. Returns whether they settled."""
         self.work.expect(len(self.rngs))
-        moves: list[np.ndarray] = []
-        is_settled = False
-        while not is_settled and len(moves) < _MOST_STEPS:
-            moves.append(self.group.centre[..., None])
-            if len(moves) == _MODE_CHOICES[0] and self.hierarchy.varying:
-                self._search_again()
-            if len(moves) in _MODE_CHOICES:
-                self.each(self._choose_modes, _MODE_DRAWS)
-            self._step(RATE)
-            if len(moves) >= _FEWEST_STEPS:
-                # Noise moves the centre to and fro; only a drift carries it far in four steps.
-                is_settled = bool((self.group.scores(moves[-4]) ** 2).mean() < 0.3**2)
+        self._settle()
+        if self.hierarchy.varying:
+            self._search_again()
+        for _ in range(_MODE_CHOICES):
+            has_moved = any(self.each(self._choose_modes, _MODE_DRAWS))
+            is_settled = self._settle()
+            if not has_moved:
+                break
         for done in range(AVERAGED_STEPS):
             self._step(1 / (3 + done))
         self.work.advance(len(self.rngs))
         return is_settled
+
+    def _settle(self) -> bool:
+        centres = []
+        for _ in range(_MOST_STEPS):
+            centres.append(self.group.centre[..., None])
+            self._step(RATE)
+            # Noise moves the centre to and fro; only a drift carries it far in four steps.
+            if len(centres) >= 4 and (self.group.scores(centres[-4]) ** 2).mean() < _DRIFT**2:
+                return True
+        return False
 
     def _search_again(self) -> None:
         """From many starts within the group, which may lie where the first search hardly looked."""
@@ -197,7 +204,7 @@ class Family:
         optima = search(Objective(self.layout.kernel, penalty, widths), starts, self.work, 1e-2, 48)
         self.modes += map(self._sites_at, sweeps.distinct_optima(optima, widths).T)
 
-    def _choose_modes(self, subjects: np.ndarray) -> None:
+    def _choose_modes(self, subjects: np.ndarray) -> bool:
         """Start again from another mode where, under the group as it now is, that holds more."""
         scores = balanced(self.streams(subjects), self.hierarchy.varying, _MODE_DRAWS)
 
@@ -206,11 +213,12 @@ class Family:
             heights = probe.log_lik() + probe.log_density() + (scores**2).sum(axis=1) / 2
             return Weighted(scores, heights).log_mean
 
-        best = log_mass(None) + 0.5
+        best = before = log_mass(None) + 0.5
         for precision, shift in self.modes:
             mass = log_mass((precision, shift))
             moved, best = subjects[mass > best], np.maximum(mass, best)
             self.precision[moved], self.shift[moved] = precision[moved], shift[moved]
+        return bool((best > before).any())
 
     def _step(self, rate: float) -> None:
         size = len(self.hierarchy.hypers)

@@ -158,9 +158,10 @@ def _has_same_data(fit: Fit, layout: Layout) -> bool:
     """By what the fit reads, since a stored fit may hold the same data in other types."""
     if len(fit.subjects) != len(layout.subjects):
         return False
-    subjects, both = np.arange(len(layout.subjects)), (fit.layout, layout)
-    heights = [x.kernel.log_lik(x.kernel.blocks(subjects), fit.draws[..., 0]) for x in both]
-    return np.allclose(*heights, rtol=1e-12) and np.array_equal(*map(covariate_matrix, both))
+    subjects, point = np.arange(len(layout.subjects)), fit.draws[..., 0]
+    then, now = (x.kernel.log_lik(x.kernel.blocks(subjects), point) for x in (fit.layout, layout))
+    is_same = np.array_equal(covariate_matrix(fit.layout), covariate_matrix(layout))
+    return is_same and np.allclose(then, now, rtol=1e-12)
 
 
 def _check_level(layout: Layout, settings: Settings) -> None:
@@ -216,7 +217,7 @@ def _run(layout: Layout, settings: Settings, work: Work, finished: Sequence[Fit]
 def _badly_mixed(fit: Fit) -> np.ndarray:
     """The subjects to hand over to NUTS: all of a hierarchy's, or none."""
     if fit.settings.hierarchical:
-        return np.arange(0 if hierarchical_fit.is_finished(fit) else len(fit.subjects))
+        return np.arange(len(fit.subjects) if hierarchical_fit.mixes_badly(fit) else 0)
     has_draws = np.isfinite(fit.extras["checks"][:, 0, 1])
     return np.flatnonzero(has_draws & (fit.subjects.status == "failed"))
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from dmpy_core.inference.diagnostics import GOOD_ESS, diagnose, is_enough, verdict
-from dmpy_core.inference.hierarchical_sampler import Chain, pilot_search
+from dmpy_core.inference.hierarchical_sampler import Chain
 from dmpy_core.inference.hierarchy import Hierarchy
 from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.pilot import pilot_search
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.work import Work
@@ -44,6 +45,12 @@ def is_finished(fit: Fit) -> bool:
     return bool(is_enough(fit.notes["r_hat"], fit.notes["ess_bulk"], fit.draws.shape[2]))
 
 
+def mixes_badly(fit: Fit) -> bool:
+    """Whether the chains are so far from enough that another sampler may do better."""
+    is_far = fit.status == "failed" or fit.notes["ess_bulk"] < GOOD_ESS / 4
+    return is_far and not is_finished(fit)
+
+
 def _pooled(layout: Layout, settings: Settings, chains: list[Chain]) -> Fit:
     positions = np.empty((layout.size, len(layout.subjects), len(chains), settings.draws))
     for i, chain in enumerate(chains):
@@ -76,7 +83,7 @@ def sample_hierarchy(
     while True:
         fit = judged(_pooled(layout, settings, chains), work)
         used = max(fit.notes["sweeps"]) / settings.max_sweeps
-        is_hopeless = used >= 0.25 and fit.notes["ess_bulk"] < used * GOOD_ESS / 2
+        is_hopeless = used >= 0.25 and fit.notes["ess_bulk"] < used * GOOD_ESS / 4
         can_go_on = [chain for chain in chains if chain.can_double()]
         if is_finished(fit) or not can_go_on or (is_hopeless and settings.sampler == "auto"):
             return fit

@@ -1,12 +1,11 @@
-"""Posterior draws of a hierarchy. Each chain adapts by itself, so it can run in a job of its own."""
+"""One chain of a hierarchy. It adapts by itself, so it can run in a job of its own."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
-from dmpy_core.engine.kernel import point_leaves
 from dmpy_core.engine.machine import Tape, Ticking
 from dmpy_core.engine.program import WIDTH, aligned
 from dmpy_core.errors import FitError
@@ -15,58 +14,16 @@ from dmpy_core.inference.diagnostics import plain_ess
 from dmpy_core.inference.group_moves import folded, group_move, refresh
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
 from dmpy_core.inference.layout import Layout
-from dmpy_core.inference.optima import impossible, level_sets, search
-from dmpy_core.inference.search import Objective, Optima
+from dmpy_core.inference.pilot import Pilot
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.subject_moves import subject_moves
 from dmpy_core.inference.sweeps import BLOCK, Lanes, Round
 from dmpy_core.inference.work import Work, generator
-from dmpy_core.language.functions import add_up
-from dmpy_core.language.graph import ZERO
 
-_TUNE, _STARTS = 250, 8
+_TUNE = 250
 _GROUP_TRAJECTORY = 2.6  # in SDs of the group's unknowns, given what a move holds still
 _HARD_SHARE = 0.06
 _GOOD_CHAINS_ESS = 600
-
-
-@dataclass(frozen=True)
-class Pilot:
-    """What a search under the widest group distribution finds, for every chain to start from."""
-
-    optima: Optima
-    widths: np.ndarray
-    precision: np.ndarray  # of each subject's site: (subjects, coordinates, coordinates)
-    shift: np.ndarray
-
-
-def pilot_search(layout: Layout, hierarchy: Hierarchy, settings: Settings, work: Work) -> Pilot:
-    centres, variances = np.zeros((2, layout.size))
-    for hyper in hierarchy.hypers:
-        low, middle, high = hyper.prior.bounds.to_natural(hyper.prior.quantile([0.16, 0.5, 0.84]))
-        if hyper.role == "mean":
-            centres[hyper.coordinate] = middle
-        variances[hyper.coordinate] += {"mean": (high - low) / 2, "sd": middle}.get(
-            hyper.role, 0
-        ) ** 2
-    widths = np.sqrt(variances)
-    scores = [
-        (x - c) * (1 / w)
-        for x, c, w in zip(
-            point_leaves(layout.size), centres.tolist(), widths.tolist(), strict=True
-        )
-    ]
-    objective = Objective(layout.kernel, -0.5 * add_up(z * z for z in scores), widths)
-    levels = np.array(level_sets(layout.size, settings.starts or _STARTS, settings.seed))
-    starts = centres[:, None] + 0.7 * widths[:, None] * np.log(levels / (1 - levels))
-    optima = search(objective, starts, work, tolerance=1e-2, most_steps=48)
-    for why in impossible(layout, optima, starts[0, :, 0]).values():
-        raise FitError(why)
-    best = optima.points[:, :, 0]
-    curvature = Objective(layout.kernel, ZERO, widths).curvature(np.arange(best.shape[1]), best)
-    precision = sweeps.clip_eigenvalues(curvature, widths, 0)
-    shift = np.matvec(precision, best.T) + (best.T - centres) / variances
-    return Pilot(optima, widths, precision, shift)
 
 
 class _GroupMove:
@@ -218,7 +175,10 @@ class Chain:
         """`count` draws of the positions and hypers; to learn from, the gradients too."""
         lanes, tape, thinning = self.lanes, self._tape, self.thinning
         self.work.expect(count * thinning)
-        sources = [(self._kept["position"], self.order.argsort()), (self._kept["hyper"], np.s_[:])]
+        sources: list[tuple[np.ndarray, Any]] = [
+            (self._kept["position"], self.order.argsort()),
+            (self._kept["hyper"], np.s_[:]),
+        ]
         if learns:
             sources += [
                 (self._kept["gradient"], sources[0][1]),

@@ -55,8 +55,7 @@ def _variable(name: str, distribution: Distribution, **options: Any) -> Any:
     arguments = {key: value for key, value in prior.arguments if math.isfinite(value)}
     ends = [end if math.isfinite(end) else None for end in (bounds.lower, bounds.upper)]
     transform = pm.distributions.transforms.Interval(*ends) if ends != [None, None] else None
-    start = float(bounds.to_natural(distribution.centre_and_width[0]))
-    start = np.full(options.get("shape", ()), start)
+    start = np.full(options.get("shape", ()), bounds.to_natural(distribution.centre_and_width[0]))
     return getattr(pm, prior.name)(
         name, **arguments, default_transform=transform, initval=start, **options
     )
@@ -102,7 +101,8 @@ def _hierarchical_model(layout: Layout, hierarchy: Hierarchy, is_centred: np.nda
         )
         free = [h.prior.bounds.free(x) for h, x in zip(hierarchy.hypers, unknowns, strict=True)]
         pm.Deterministic("hypers", pt.stack(tensors(free, known, pt.zeros(()))))
-        rows, scores = tensors(list(mean), known, pt.zeros(count)), []
+        rows = tensors(list(mean), known, pt.zeros(count))
+        scores: list[Any] = []
         for row in range(hierarchy.varying):
             *links, spread = tensors(list(root[row, : row + 1]), known, pt.zeros(()))
             centre = rows[row] + sum(
@@ -129,6 +129,8 @@ class _Sampler:
 
     def __init__(self, model: Any, kept: list[str], settings: Settings, work: Work) -> None:
         self.settings, self.kept, self.work = settings, kept, work
+        # After the sweeps have struggled, a likelihood with steps could hold NUTS for hours.
+        self._is_fallback = settings.sampler != "nuts"
         self.compiled = nutpie.compile_pymc_model(model, var_names=kept, freeze_model=False)
 
     def draws(self, start: np.ndarray, seed: int, thinning: int) -> list[np.ndarray]:
@@ -144,6 +146,7 @@ class _Sampler:
             cores=self.work.cores,
             seed=seed,
             target_accept=0.85 if thinning == 1 else 0.95,
+            maxdepth=7 if self._is_fallback else 10,
             save_warmup=False,
             progress_bar=False,
         )
@@ -155,6 +158,7 @@ class _Sampler:
     @property
     def thinnings(self) -> list[int]:
         most = self.settings.max_sweeps / (_SWEEPS_PER_DRAW * self.settings.draws)
+        most /= 2 if self._is_fallback else 1
         return [1, *(thinning for thinning in (3, 8, 20, 50) if thinning <= most)]
 
 

@@ -56,7 +56,8 @@ def individual_starts(layout: Layout, objective: Objective, starts: int, seed: i
         free, (centre, width) = prior.quantile(levels[:, row]), prior.centre_and_width
         bounds = prior.bounds if each.slope else layout.bounds(each.parameter)
         if bounds != prior.bounds:
-            free, centre = (bounds.to_free(prior.bounds.to_natural(x)) for x in (free, centre))
+            free = bounds.to_free(prior.bounds.to_natural(free))
+            centre = float(bounds.to_free(prior.bounds.to_natural(centre)))
         spread = np.resize([1, 2 * objective.widths[row] / width], free.shape[1])
         reach = 6 * objective.widths[row]
         levels[:, row] = centre + ((free - centre) * spread).clip(-reach, reach)
@@ -85,8 +86,8 @@ def search(
 def impossible(layout: Layout, optima: Optima, start: np.ndarray) -> dict[int, str]:
     """Why, for each subject that has no finite likelihood from any start."""
     return {
-        int(subject): str(explain(layout.kernel, subject, start))
-        for subject in np.flatnonzero(~np.isfinite(optima.values[:, 0]))
+        subject: str(explain(layout.kernel, subject, start))
+        for subject in np.flatnonzero(~np.isfinite(optima.values[:, 0])).tolist()
     }
 
 

@@ -31,7 +31,7 @@ class Round(NamedTuple):
 
 
 def windows(tune: int) -> list[int]:
-    """Warm-up in stretches of growing length; the proposals are refitted after each but the last."""
+    """Warm-up in growing stretches; the proposals are refitted after each but the last."""
     return [max(10, round(tune * share)) for share in (0.06, 0.1, 0.2, 0.46, 0.18)]
 
 

@@ -36,7 +36,8 @@ class Work:
         self._pool = ThreadPoolExecutor(self.cores)
         self._lock, self._is_stopped = threading.Lock(), False
         self._done = self._total = 0.0
-        self._next_report = time.monotonic() + _QUIET_SECONDS
+        self._started = time.monotonic()
+        self._next_report = self._started + _QUIET_SECONDS
         self._bar: Any = None
 
     def __enter__(self) -> Self:
@@ -73,8 +74,12 @@ class Work:
             self._bar = Progress(console=console, transient=True)
             self._bar.add_task(escape(self._title))
             self._bar.start()
-        if self._bar is None:
-            print(f"{self._title}: {self._done / max(self._total, 1):.0%}", file=sys.stderr)
-        else:
+        seconds = time.monotonic() - self._started
+        if self._bar is not None:
             self._bar.update(self._bar.task_ids[0], completed=self._done, total=self._total)
+        elif seconds > _SECONDS_BETWEEN_LINES:
+            share = self._done / max(self._total, 1)
+            print(
+                f"{self._title}: {share:.0%} of the planned work, {seconds:.0f} s", file=sys.stderr
+            )
         self._next_report = time.monotonic() + (0.2 if self._bar else _SECONDS_BETWEEN_LINES)

@@ -1,0 +1,58 @@
+"""The search that every method of fitting a hierarchy starts from."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from dmpy_core.engine.kernel import point_leaves
+from dmpy_core.errors import FitError
+from dmpy_core.inference import sweeps
+from dmpy_core.inference.hierarchy import Hierarchy
+from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.optima import impossible, level_sets, search
+from dmpy_core.inference.search import Objective, Optima
+from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.work import Work
+from dmpy_core.language.functions import add_up
+from dmpy_core.language.graph import ZERO
+
+_STARTS = 8
+
+
+@dataclass(frozen=True)
+class Pilot:
+    """What a search under the widest group distribution finds, for every chain to start from."""
+
+    optima: Optima
+    widths: np.ndarray
+    precision: np.ndarray  # of each subject's site: (subjects, coordinates, coordinates)
+    shift: np.ndarray
+
+
+def pilot_search(layout: Layout, hierarchy: Hierarchy, settings: Settings, work: Work) -> Pilot:
+    centres, variances = np.zeros((2, layout.size))
+    for hyper in hierarchy.hypers:
+        low, middle, high = hyper.prior.bounds.to_natural(hyper.prior.quantile([0.16, 0.5, 0.84]))
+        if hyper.role == "mean":
+            centres[hyper.coordinate] = middle
+        variances[hyper.coordinate] += {"mean": (high - low) / 2, "sd": middle}.get(
+            hyper.role, 0
+        ) ** 2
+    widths = np.sqrt(variances)
+    scores = [
+        (x - c) * (1 / w)
+        for x, c, w in zip(
+            point_leaves(layout.size), centres.tolist(), widths.tolist(), strict=True
+        )
+    ]
+    objective = Objective(layout.kernel, -0.5 * add_up(z * z for z in scores), widths)
+    levels = np.array(level_sets(layout.size, settings.starts or _STARTS, settings.seed))
+    starts = centres[:, None] + 0.7 * widths[:, None] * np.log(levels / (1 - levels))
+    optima = search(objective, starts, work, tolerance=1e-2, most_steps=48)
+    for why in impossible(layout, optima, starts[0, :, 0]).values():
+        raise FitError(why)
+    best = optima.points[:, :, 0]
+    curvature = Objective(layout.kernel, ZERO, widths).curvature(np.arange(best.shape[1]), best)
+    precision = sweeps.clip_eigenvalues(curvature, widths, 0)
+    shift = np.matvec(precision, best.T) + (best.T - centres) / variances
+    return Pilot(optima, widths, precision, shift)
