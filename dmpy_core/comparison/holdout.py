@@ -29,6 +29,8 @@ from dmpy_core.inference.work import Work, generator
 from dmpy_core.language.inputs import Trials
 
 _GROUP_DRAWS = 1000
+# Draws that miss a heavy tail understate both k and the error, so PSIS must be well inside both.
+_PSIS_ERROR = 0.04
 
 
 def _note(own: Findings, name: str, estimate: Estimate) -> None:
@@ -68,12 +70,12 @@ def add_future(fit: Fit, found: dict[int, Findings], share: float, work: Work) -
     column = find_column(trials.names, "scored") or "scored"
     masked = Trials.of(trials.frame.assign(**{column: is_early}))
     refitted = _refit(fit, replace(fit.layout, trials=masked), work)
-    verdicts = refitted.subjects
+    verdicts, draws = refitted.subjects, refitted.draws
 
     def one(subject: int) -> None:
         own, verdict = found[subject], verdicts.iloc[subject]
         own.doubt(verdict.status, f"On the early trials: {verdict.message}")
-        log_lik = trial_log_lik(fit.layout, subject, refitted.draws[:, subject])[late[subject]]
+        log_lik = trial_log_lik(fit.layout, subject, draws[:, subject])[late[subject]]
         values = log_mean_exp(log_lik)
         own.trials["elpd_future"] = np.append(
             np.full(len(own.scored) - len(values), np.nan), values
@@ -118,7 +120,7 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
         limit, r_eff, pending = good_k(min(count, fit.draws.shape[2])), _efficiency(fit, count), []
         for subject in found:
             result = left_out_by_psis(within[subject], r_eff)
-            if result.pareto_k > limit or result.error > GOOD_ERROR:
+            if result.pareto_k > limit or result.error > _PSIS_ERROR:
                 pending.append(subject)
             else:
                 note(subject, result, False)

@@ -104,7 +104,7 @@ def _relative_variance(log_weights: np.ndarray) -> np.ndarray:
 
 def integrals(integrand: Integrand, rng: np.random.Generator) -> Integrals:
     proposal = _first_proposal(integrand)
-    for effort in (1, 1, 2, 2, 4, 8):
+    for effort in (1, 1, 2, 2, 4, 4, 8, 16):
         points, log_weights = _weighted_points(integrand, proposal, effort, rng)
         if proposal is None:
             return Integrals(log_weights[0, :, 0], np.zeros(integrand.priors), 0, 0)

@@ -45,7 +45,7 @@ def line_up(
     holdout = CompareSettings.of(options).holdout
     levels: dict[str, dict[str, list[Score]]] = {level: {} for level in LEVELS}
     for name, given in fits.items():
-        for each in given if isinstance(given, list | tuple) else [given]:
+        for each in given if isinstance(given, Sequence) else [given]:
             if not isinstance(each, Score):
                 each = score(each, cores, **({"evidence": evidence} | options))
             elif holdout and each.criterion != f"elpd_{holdout}":

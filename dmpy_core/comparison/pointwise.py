@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from dmpy_core.inference.importance import smooth_tails, tail_length
+from dmpy_core.inference.importance import log_sum_exp, smooth_tails, tail_length
 from dmpy_core.inference.layout import Layout
 from dmpy_core.language.graph import NAN, Node, where
 
 LOO_COLUMNS = ("elpd_loo", "p_loo", "pareto_k", "elpd_waic", "p_waic")
 # Passes over this many numbers at a time stay in the processor's cache.
-_CHUNK = 2**15
+_CHUNK = 2**16
 
 
 def trial_values(layout: Layout, roots: list[Node], subject: int, points: np.ndarray) -> np.ndarray:
@@ -44,23 +44,28 @@ def loo_and_waic(log_lik: np.ndarray, trials: np.ndarray, r_eff: float) -> dict[
     tail = tail_length(draws, r_eff)
     lowest = np.empty((len(trials), tail + 1))
     body, lppd, variance = np.empty((3, len(trials)))
-    step = max(1, _CHUNK // draws)
+    step, ones = max(1, _CHUNK // draws), np.ones(draws)
     with np.errstate(all="ignore"):
         for first in range(0, len(trials), step):
             part = np.s_[first : first + step]
             rows = log_lik[trials[part]]
             rows.partition(tail)
             lowest[part] = np.sort(rows[:, : tail + 1])
-            top = rows.max(axis=1, keepdims=True)
-            ratios = lowest[part, :1] - rows[:, tail:]
-            body[part] = np.exp(ratios, out=ratios).sum(axis=1)
-            rows -= top
-            variance[part] = (np.vecdot(rows, rows) - rows.sum(axis=1) ** 2 / draws) / (draws - 1)
-            lppd[part] = top[:, 0] + np.log(np.exp(rows, out=rows).mean(axis=1))
-        raw = np.exp(lowest[:, :1] - lowest[:, ::-1])
-        smoothed, shape = smooth_tails(raw)
-        changes = np.where(smoothed == raw[:, 1:], 1, smoothed / raw[:, 1:]).sum(axis=1)
-        loo = lowest[:, 0] + np.log((draws - tail + changes) / (body + smoothed.sum(axis=1)))
+            top = rows.max(axis=1)
+            rows -= top[:, None]
+            variance[part] = (np.vecdot(rows, rows) - np.vecdot(rows, ones) ** 2 / draws) / (
+                draws - 1
+            )
+            lppd[part] = top + np.log(np.vecdot(np.exp(rows, out=rows), ones) / draws)
+            inverses = np.reciprocal(rows, out=rows)[:, tail:]
+            body[part] = np.exp(lowest[part, 0] - top + np.log(np.vecdot(inverses, ones[tail:])))
+        for row in np.flatnonzero(np.isinf(body)):  # likelihoods too far apart to invert
+            body[row] = np.exp(lowest[row, 0] - np.sort(log_lik[trials[row]])[tail:]).sum()
+        log_raw = lowest[:, :1] - lowest[:, ::-1]
+        smoothed, shape = smooth_tails(np.exp(log_raw))
+        changes = np.where(smoothed > 0, np.log(smoothed) - log_raw[:, 1:], 0)
+        weighted = np.logaddexp(np.log(draws - tail), log_sum_exp(changes))
+        loo = lowest[:, 0] + weighted - np.log(body + smoothed.sum(axis=1))
         return dict(
             zip(LOO_COLUMNS, (loo, lppd - loo, shape, lppd - variance, variance), strict=True)
         )

@@ -56,7 +56,7 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
     totals, weights = units.sum(axis=0), stacking_weights(units)
     # Totals equal but for rounding are ties, which go to the simpler model.
     sizes = [(each.n_parameters, each.n_group_parameters) for each in scores]
-    order = sorted(range(len(scores)), key=lambda i: (-round(totals[i], 8), sizes[i]))
+    order = sorted(range(len(scores)), key=lambda i: (-totals[i].round(8), sizes[i]))
     scale, difference = (-2, "bic_diff") if criterion in BIC_LIKE else (1, "elpd_diff")
     for i, (name, each) in enumerate(lineup.ranked.items()):
         gap = totals[i] - totals[order[0]]
@@ -131,7 +131,8 @@ def stacking_weights(units: np.ndarray) -> np.ndarray:
         weights *= slopes
         if slopes.max() < 1 + 1e-9:  # bounds how far the mean log score is from its best
             break
-    return weights.round(10)
+    weights[weights < 1e-6] = 0  # on their way there
+    return weights / weights.sum()
 
 
 def best_model(comparison: pd.DataFrame) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,8 @@ def score(fit: Fit, cores: int | None = None, *, progress: bool = True, **option
     if not isinstance(fit, Fit):
         raise ConfigError(f"Expected the result of dm.fit, found {type(fit).__name__}.")
     settings = CompareSettings.of(options)
+    # Contiguous, so that taking one subject's draws copies nobody else's.
+    fit = replace(fit, positions=np.ascontiguousarray(fit.positions))
     everyone = [Findings(row.status, row.message) for row in fit.subjects.itertuples()]
     with Work(f"Scoring {fit.traced.name}", cores, progress) as work:
 

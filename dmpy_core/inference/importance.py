@@ -7,7 +7,7 @@ import numpy as np
 _FEWEST_IN_TAIL = 5
 # Log ratios that differ by less than this differ by rounding alone.
 _ROUNDING = 1e-10
-_ROWS_AT_ONCE = 16
+_ROWS_AT_ONCE, _FACTORS = 16, 16
 
 
 def good_k(draws: int) -> float:
@@ -45,7 +45,8 @@ def psis(log_ratios: np.ndarray, r_eff: float = 1.0) -> tuple[np.ndarray, np.nda
         places = np.take_along_axis(places, np.take_along_axis(rows, places, 1).argsort(), 1)
         smoothed, shape = smooth_tails(np.exp(np.take_along_axis(rows, places, 1)))
         raw = np.take_along_axis(rows, places[:, 1:], 1)
-        np.put_along_axis(rows, places[:, 1:], np.where(raw > -np.inf, np.log(smoothed), raw), 1)
+        logs = np.where((raw > -np.inf) & (smoothed > 0), np.log(smoothed), raw)
+        np.put_along_axis(rows, places[:, 1:], logs, 1)
         rows -= log_sum_exp(rows)[:, None]
     return rows.reshape(log_ratios.shape), shape.reshape(log_ratios.shape[:-1])
 
@@ -73,6 +74,20 @@ def smooth_tails(largest: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def _sum_of_logs(rates: np.ndarray, excess: np.ndarray) -> np.ndarray:
+    """log(1 + rate x excess) summed over each row's excesses, as (rows, rates)."""
+    rows, count = excess.shape
+    padded = np.zeros((rows, count + -count % _FACTORS, 2))
+    padded[..., 0], padded[:, :count, 1] = 1, excess
+    factors = padded @ np.stack([np.ones_like(rates), rates], axis=1)
+    # Multiplying first saves most of the logarithms, unless a product overflows.
+    sums = np.log(factors.reshape(rows, _FACTORS, -1).prod(axis=1))
+    sums = sums.reshape(rows, -1, rates.shape[1]).sum(axis=1)
+    overflows = np.isinf(sums).any(axis=1)
+    sums[overflows] = np.log(factors[overflows]).sum(axis=1)
+    return sums
+
+
 def _fit_pareto(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Zhang and Stephens's (2009) shape and scale for sorted rows, the shape drawn towards 0.5."""
     count = excess.shape[1]
@@ -83,8 +98,7 @@ def _fit_pareto(excess: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     shapes = np.empty_like(grid)
     for first in range(0, len(grid), _ROWS_AT_ONCE):
         part = np.s_[first : first + _ROWS_AT_ONCE]
-        terms = grid[part, :, None] * excess[part, None, :]
-        shapes[part] = np.log1p(terms, out=terms).mean(axis=2)
+        shapes[part] = _sum_of_logs(grid[part], excess[part]) / count
     profile = count * (np.log(grid / shapes) - shapes)
     weights = np.exp(profile - profile.max(axis=1, keepdims=True))
     rate = np.vecdot(weights, grid) / weights.sum(axis=1)

@@ -46,3 +46,11 @@ def test_loo_from_the_tail_alone_equals_the_weighted_mean(spread, seed):
     weights, shape = array_stats.psislw(log_lik, 1, axis=-1)
     np.testing.assert_allclose(found["elpd_loo"], np.logaddexp.reduce(weights + log_lik, axis=1))
     np.testing.assert_allclose(found["pareto_k"], shape, atol=1e-7)
+
+
+def test_likelihoods_too_far_apart_to_exponentiate_give_a_number_and_a_high_k():
+    log_lik = -(np.random.default_rng(0).normal(size=(1, 1000)) ** 2) * 400
+    found = loo_and_waic(log_lik, np.arange(1), 1)
+    weights, _ = psis(-log_lik)
+    assert found["elpd_loo"] == pytest.approx(np.logaddexp.reduce(weights + log_lik, axis=1))
+    assert found["pareto_k"] > 1
