@@ -1,6 +1,6 @@
 """From the config's `models` to traced models, each with the settings of its fits."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +18,6 @@ from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.parameters import Parameter
 from dmpy_core.language.traced import TracedModel
-from dmpy_core.language.tracing import trace
 from dmpy_core.study.config import Config, ModelEntry, ParameterChange
 from dmpy_core.study.levels import at_level
 from dmpy_core.user_code import load_object
@@ -32,13 +31,22 @@ class Candidate:
     settings: Mapping[str, Settings]
     layouts: Mapping[str, Layout]
 
+    @property
+    def trials(self) -> Trials:
+        return next(iter(self.layouts.values())).trials
+
+    @property
+    def effects(self) -> dict[str, str]:
+        """Those of the highest level, which has them all."""
+        return next(iter(self.settings.values())).effects
+
     @cached_property
     def columns(self) -> list[str]:
         """The data's columns that a fit may read, as the table spells them."""
-        trials = next(iter(self.layouts.values())).trials
+        trials = self.trials
         names = ["subject", "scored", *self.traced.data_columns]
         names += [each.name for each in self.traced.responses]
-        for formula in (text for each in self.settings.values() for text in each.effects.values()):
+        for formula in self.effects.values():
             from formulaic import Formula
 
             names += sorted(map(str, Formula(formula.strip().removeprefix("~")).required_variables))
@@ -72,13 +80,15 @@ def declare_models(config: Config) -> dict[str, Model]:
 
 
 def check_candidates(
-    config: Config, models: Mapping[str, Model], trials: Trials
+    config: Config,
+    models: Mapping[str, Model],
+    meet_data: Callable[[Model], tuple[TracedModel, Trials]],
 ) -> dict[str, Candidate]:
     """Trace each model on the whole study, and make every check that needs no fitting."""
-    traced = {}
+    traced, trials = {}, {}
     for name, model in models.items():
         with blaming(f"models.{name}"):
-            traced[name] = trace(model, trials)
+            traced[name], trials[name] = meet_data(model)
     free = dict.fromkeys(parameter for each in traced.values() for parameter in each.parameters)
     for parameter in config.effects.keys() - free.keys():
         raise ConfigError(
@@ -88,7 +98,7 @@ def check_candidates(
     candidates = {}
     for name, each in traced.items():
         with blaming(f"models.{name}"):
-            candidates[name] = _candidate(config, each, trials)
+            candidates[name] = _candidate(config, each, trials[name])
     _check_comparable(candidates)
     return candidates
 
@@ -168,7 +178,7 @@ def _load(reference: str) -> Model:
     if ":" not in reference and not reference.endswith(".py"):
         raise ConfigError(
             f"{reference!r} is no built-in model.{did_you_mean(reference, catalogue)} "
-            "`dmpy models` lists them. For your own, write file.py:name; for a variant, give `base`."
+            "`dmpy models` lists them. For your own write file.py:name, and for a variant `base`."
         )
     model = load_object(reference)
     if not isinstance(model, Model):

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,10 +12,11 @@ from dmpy_core.errors import ConfigError, listing
 from dmpy_core.language.debugger import check_on_data
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
+from dmpy_core.language.tracing import trace
 from dmpy_core.regressors.events import check_events
 from dmpy_core.study.candidates import Candidate, blaming, check_candidates, declare_models
 from dmpy_core.study.config import Config
-from dmpy_core.study.plan import MARKER, OWNED_FOLDERS
+from dmpy_core.study.plan import MARKER, OWNED
 
 
 @dataclass(frozen=True)
@@ -22,21 +24,25 @@ class CheckedStudy:
     """A config with its data read and its models traced."""
 
     config: Config
-    study: Study
-    trials: Trials
+    study: Study | None
     models: Mapping[str, Model]
     candidates: Mapping[str, Candidate]
     regressor_notes: pd.DataFrame
 
+    @property
+    def trials(self) -> Trials:
+        """The study's; with no data, those of a simulated one."""
+        return next(iter(self.candidates.values())).trials
+
     def explain(self, trials: int = 3) -> str:
         """How the data and each model were understood, with the steps of the first trials."""
-        parts = ["DATA", str(self.study.summary())]
+        parts = ["DATA", str(self.study.summary()) if self.study else "None: they are simulated."]
         for name, candidate in self.candidates.items():
             traced = candidate.traced
             parts += ["", f"MODEL {name}", *_priors(candidate)]
             parts.append(f"  reads: {listing(traced.data_columns, 50)}")
             parts.append(f"  gives: {listing(traced.outputs, 50)}")
-            parts += ["", check_on_data(traced, self.trials, trials)] if trials else []
+            parts += ["", check_on_data(traced, candidate.trials, trials)] if trials else []
         if len(self.regressor_notes):
             parts += ["", "REGRESSORS", self.regressor_notes.to_string(index=False, max_rows=30)]
         return "\n".join(parts)
@@ -46,19 +52,27 @@ def check_study(config: Config) -> CheckedStudy:
     """Paths are relative to the working folder. Raises a `DmpyError` at the first mistake."""
     _check_results_folder(Path(config.results))
     models = declare_models(config)
-    study = read_study(config.data)
-    if config.regressors.tr is None and study.repetition_time is not None:
-        timed = config.regressors.model_copy(update={"tr": study.repetition_time})
-        config = config.model_copy(update={"regressors": timed})
-    trials = Trials.of(study.table)
-    candidates = check_candidates(config, models, trials)
-    notes = _check_regressors(config, study.table, candidates)
-    return CheckedStudy(config, study, trials, models, candidates, notes)
+    study = read_study(config.data) if config.data else None
+    if study is None:
+        from dmpy_core.study.simulation_plan import imagined
+
+        candidates = check_candidates(config, models, partial(imagined, config))
+    else:
+        trials = Trials.of(study.table)
+        candidates = check_candidates(config, models, lambda model: (trace(model, trials), trials))
+        if config.regressors.tr is None:
+            timed = config.regressors.model_copy(update={"tr": study.repetition_time})
+            config = config.model_copy(update={"regressors": timed})
+    if config.checks or config.recovery or config.task:
+        from dmpy_core.study.simulation_plan import settled
+
+        config = settled(config, candidates, study.table if study else None)
+    notes = _check_regressors(config, study.table, candidates) if study else pd.DataFrame()
+    return CheckedStudy(config, study, models, candidates, notes)
 
 
 def _check_results_folder(results: Path) -> None:
-    names = (*OWNED_FOLDERS, "figures", "config.yaml", "parameters.tsv", "report.html")
-    taken = [name for name in names if (results / name).exists()]
+    taken = [name for name in OWNED if (results / name).exists()]
     if taken and not (results / MARKER).exists():
         raise ConfigError(
             f"The folder {results} holds {listing(taken)}, which this workflow did not write and "
@@ -88,7 +102,7 @@ def _priors(candidate: Candidate) -> list[str]:
         if "hierarchical" in candidate.settings:
             spread = "shared by all" if each.shared else f"SD {each.group_sd}"
             said.append(f"group mean {each.group_mean}, {spread} ({each.bounds.link} scale)")
-        if formulas := [s.effects[name] for s in candidate.settings.values() if name in s.effects]:
-            said.append(f"effects of {formulas[0]}")
+        if name in candidate.effects:
+            said.append(f"effects of {candidate.effects[name]}")
         lines.append(f"  {name}: {'; '.join(said)}")
     return lines + [f"  {name}: fixed at {v:g}" for name, v in candidate.traced.fixed.items()]

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from dmpy_core.checks.settings import CheckSettings, RecoverySettings
 from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.data.settings import DataSettings
 from dmpy_core.errors import did_you_mean
@@ -17,6 +18,14 @@ _MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}")
 
 def _as_list(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
+
+
+def _switch(section: Any) -> BeforeValidator:
+    """true stands for the section's defaults, and false for leaving it out."""
+    return BeforeValidator(
+        lambda given: {} if given is True else None if given is False else given,
+        json_schema_input_type=section | bool | None,
+    )
 
 
 Columns = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
@@ -139,7 +148,11 @@ class ReadyTask(BaseModel):
 class Config(_Section):
     """A study: its data, its models, and what to compute."""
 
-    data: DataSettings = Field(description="Where the behaviour is, and how to understand it.")
+    data: DataSettings | None = Field(
+        default=None,
+        description="Where the behaviour is, and how to understand it. Leave it out to size a "
+        "study by `recovery` alone.",
+    )
     reset_on: Columns | None = Field(
         default=None,
         description="Columns whose change resets the states of models that do not say.",
@@ -157,6 +170,12 @@ class Config(_Section):
     task: str | ReadyTask | None = Field(
         default=None,
         description="What answers simulated choices: file.py:function, or one of `dm.tasks`.",
+    )
+    checks: Annotated[CheckSettings | None, _switch(CheckSettings)] = Field(
+        default=None, description="Predictive checks: true, or their settings."
+    )
+    recovery: Annotated[RecoverySettings | None, _switch(RecoverySettings)] = Field(
+        default=None, description="Parameter and model recovery: true, or their settings."
     )
     seed: int = Field(default=0, ge=0, lt=2**63, description="Decides every random number.")
     regressors: RegressorSettings = Field(
@@ -204,6 +223,25 @@ class Config(_Section):
                 raise ValueError(f"the name {name!r} is taken (letter case aside): choose another")
             taken.add(name.lower())
         return models
+
+    @model_validator(mode="after")
+    def _has_something_to_work_on(self) -> Self:
+        recovery = self.recovery
+        if recovery and not (recovery.parameters or (recovery.models and len(self.models) > 1)):
+            raise ValueError("`recovery` needs `parameters`, or `models` with two or more models")
+        if self.data is not None:
+            return self
+        if not (recovery and recovery.subjects and recovery.trials):
+            raise ValueError(
+                "`data` is missing. Add `data: {path: ...}`; or, to size a study that has no data "
+                "yet, give `recovery` the numbers of `subjects` and `trials` to try"
+            )
+        own_effects = any(getattr(entry, "effects", None) for entry in self.models.values())
+        if self.checks or self.regressors.events or own_effects or recovery.truth == "fit":
+            raise ValueError(
+                "`checks`, `regressors`, a model's own `effects` and `truth: fit` need `data`"
+            )
+        return self
 
     @model_validator(mode="after")
     def _regressors_name_a_model(self) -> Self:

@@ -58,9 +58,7 @@ def validate(settings: Mapping[str, Any], files: Sequence[Path] = ()) -> Config:
     has_unknown = {keys[:-1] for keys, each in problems if each["type"] == "extra_forbidden"}
     for keys, problem in problems:
         # Each kind of value that a key takes has its complaint; the deepest is the one meant.
-        is_shallow = any(
-            len(other) > len(keys) and other[: len(keys)] == keys for other, _ in problems
-        )
+        is_shallow = any(other[: len(keys)] == keys != other for other, _ in problems)
         if not is_shallow and not (problem["type"] == "missing" and keys[:-1] in has_unknown):
             messages.setdefault(keys, []).append(_advice(keys, problem))
     report = []
@@ -93,7 +91,9 @@ def _keys_in(settings: Any, problem: Mapping[str, Any]) -> Keys:
     """The problem's place, without the names that pydantic gives to the members of a union."""
     keys = []
     for part in problem["loc"]:
-        if (isinstance(settings, Mapping) and part in settings) or (isinstance(settings, list) and isinstance(part, int)):
+        if (isinstance(settings, Mapping) and part in settings) or (
+            isinstance(settings, list) and isinstance(part, int)
+        ):
             settings = settings[part]
         else:
             continue

@@ -4,7 +4,7 @@ import csv
 import shutil
 from pathlib import Path
 
-from dmpy_core.study.plan import LOGS, OWNED_FOLDERS, appearing_whole, remove
+from dmpy_core.study.plan import LOGS, OWNED, appearing_whole, remove
 from dmpy_core.study.running import Workspace
 
 _PROBLEM_COLUMNS = ("model", "step", "subject", "status", "message")
@@ -27,7 +27,7 @@ def prepare(work: Workspace) -> None:
         elif path not in owned:
             remove(path)
 
-    for name in OWNED_FOLDERS:
+    for name in OWNED:
         sweep(results / name)
 
 

@@ -26,13 +26,14 @@ def describe_outcome(plan: Plan) -> str:
         begun = [f"{job.title}: see {job.log}" for job in unfinished if job.log.exists()]
         lines += _section("Begun and not finished:", begun)
         lines.append(
-            f"{len(unfinished)} of {len(plan.jobs)} jobs are left, so {plan.results} is incomplete. "
-            "The same command carries on from here."
+            f"{len(unfinished)} of {len(plan.jobs)} jobs are left, so {plan.results} is "
+            "incomplete. The same command carries on from here."
         )
         return "\n".join(lines)
     if problems:
         lines.append(f"{plan.results / 'problems.tsv'} lists every problem.")
-    if best := json.loads((plan.results / "best.json").read_bytes())["model"]:
+    named = plan.results / "best.json"
+    if plan.of_rule("compare") and (best := json.loads(named.read_bytes())["model"]):
         lines.append(f"Best model: {best}.")
     return "\n".join([*lines, f"Report: {plan.results / 'report.html'}"])
 

@@ -8,7 +8,7 @@ import hashlib
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -19,7 +19,11 @@ STORE, LOGS = Path(".dmpy"), Path("logs")
 STARTED = STORE / "started"
 # Left in the results folder, to show that the names below are the workflow's to replace.
 MARKER = ".dmpy-results"
-OWNED_FOLDERS = ("data", "fits", "trials", "comparison", "checks", "recovery", "regressors")
+RECORDED = ["config.yaml", "models.json", "provenance.json"]
+COMPARED = ["parameters.tsv", "group.tsv", "fits.tsv", "comparison.tsv", "comparison", "best.json"]
+REPORTED = ["problems.tsv", "report.html", "figures"]
+OWNED = ["data", "fits", "trials", "checks", "recovery", "regressors"]
+OWNED += [*RECORDED, *COMPARED, *REPORTED]
 
 
 def digest(*parts: Any) -> str:
@@ -78,6 +82,21 @@ class Job:
     @property
     def log(self) -> Path:
         return LOGS / f"{self.id}.log"
+
+
+def keyed(
+    rule: str,
+    name: str,
+    title: str,
+    depends_on: Any,
+    arguments: dict[str, Any] | None = None,
+    needs: Sequence[Job] = (),
+    **rest: Any,
+) -> Job:
+    """A job whose key covers its arguments, the jobs that it needs, and `depends_on`."""
+    ids = [job.id for job in needs]
+    key = digest(depends_on, arguments, ids)
+    return Job(rule, name, key, title, arguments or {}, ids, **rest)
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,19 @@ from dmpy_core.study import fingerprints, record
 from dmpy_core.study.candidates import Candidate
 from dmpy_core.study.checking import CheckedStudy
 from dmpy_core.study.fingerprints import code_hash
-from dmpy_core.study.plan import STORE, Job, Plan, appearing_whole, digest, store_for
+from dmpy_core.study.plan import (
+    COMPARED,
+    RECORDED,
+    REPORTED,
+    STORE,
+    Job,
+    Plan,
+    appearing_whole,
+    digest,
+    keyed,
+    store_for,
+)
 from dmpy_core.study.resources import Size
-
-_COMPARED = ["parameters.tsv", "group.tsv", "fits.tsv", "comparison.tsv", "comparison", "best.json"]
 
 
 def make_plan(checked: CheckedStudy) -> Plan:
@@ -33,21 +42,6 @@ def make_plan(checked: CheckedStudy) -> Plan:
     return plan
 
 
-def keyed(
-    rule: str,
-    name: str,
-    title: str,
-    depends_on: Any,
-    arguments: dict[str, Any] | None = None,
-    needs: Sequence[Job] = (),
-    **rest: Any,
-) -> Job:
-    """A job whose key covers its arguments, the jobs that it needs, and `depends_on`."""
-    ids = [job.id for job in needs]
-    key = digest(depends_on, arguments, ids)
-    return Job(rule, name, key, title, arguments or {}, ids, **rest)
-
-
 class _Planner:
     def __init__(self, checked: CheckedStudy) -> None:
         self.checked, self.config, self.trials = checked, checked.config, checked.trials
@@ -56,9 +50,28 @@ class _Planner:
         self.batches = fingerprints.batches(list(self.counts), self.config.fit.subjects_per_job)
 
     def jobs(self, described: dict[str, Any]) -> list[Job]:
-        depends_on = described, self.table_hash
-        jobs = [keyed("prepare", "study", "Record the study", depends_on, owns=record.PUBLISHED)]
-        tables, scored = {}, []
+        has_data, size = self.checked.study is not None, self._size()
+        depends_on, owns = (described, self.table_hash), RECORDED + ["data"] * has_data
+        jobs = [keyed("prepare", "study", "Record the study", depends_on, owns=owns)]
+        jobs += self._analysis() if has_data else []
+        if self.config.checks or self.config.recovery:
+            from dmpy_core.study.simulation_plan import simulation_jobs
+
+            tables = {job.name: job for job in jobs if job.rule == "trials"}
+            jobs += simulation_jobs(self.config, self.checked.candidates, tables, size)
+        report = keyed(
+            "report",
+            "page",
+            "Write the report",
+            code_hash("report"),
+            needs=[job for job in jobs if job.owns],
+            owns=REPORTED,
+            **size.of_tables(len(self.config.models)),
+        )
+        return [*jobs, report, keyed("tidy", "store", "Clear up", None, needs=[report])]
+
+    def _analysis(self) -> list[Job]:
+        jobs, tables, scored = [], {}, []
         for name, candidate in self.checked.candidates.items():
             fits = list(self._fits(name, candidate))
             whole = [job for job in fits if job.rule != "fit_chain"]
@@ -73,21 +86,10 @@ class _Planner:
             code_hash("fits"),
             {"models": list(tables), "levels": self.config.fit.levels},
             [*scored, *tables.values()],
-            owns=_COMPARED,
+            owns=COMPARED,
             **self._size().of_tables(len(tables)),
         )
-        jobs += [compare, *self._regressors(tables, compare)]
-        published = [job for job in jobs if job.owns]
-        report = keyed(
-            "report",
-            "page",
-            "Write the report",
-            code_hash("report"),
-            needs=published,
-            owns=["problems.tsv", "report.html", "figures"],
-            **self._size().of_tables(len(tables)),
-        )
-        return [*jobs, report, keyed("tidy", "store", "Clear up", None, needs=[report])]
+        return [*jobs, compare, *self._regressors(tables, compare)]
 
     def _size(self, name: str | None = None, subjects: Sequence[str] | None = None) -> Size:
         candidates = self.checked.candidates

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from dmpy_core.data.study import Study
 from dmpy_core.language.model import Model
 from dmpy_core.models import describe
 from dmpy_core.study.candidates import Candidate
@@ -16,8 +17,6 @@ from dmpy_core.study.checking import CheckedStudy
 from dmpy_core.study.fingerprints import code_hash, versions
 from dmpy_core.study.plan import write_json
 from dmpy_core.study.tables import write_table
-
-PUBLISHED = ["data", "config.yaml", "models.json", "provenance.json"]
 
 
 def description(checked: CheckedStudy) -> dict[str, Any]:
@@ -33,14 +32,25 @@ def description(checked: CheckedStudy) -> dict[str, Any]:
             "versions": {"python": platform.python_version(), **versions()},
             "source_hash": code_hash("report"),
             "seed": checked.config.seed,
-            "files": dict(zip(study.files["path"], study.files["sha256"], strict=True)),
-            "repetition_time": study.repetition_time,
+            "files": dict(study.files.itertuples(index=False, name=None)) if study else {},
+            "repetition_time": study and study.repetition_time,
         },
     }
 
 
 def write_record(checked: CheckedStudy, described: Mapping[str, Any], folder: Path) -> None:
-    study = checked.study
+    if checked.study:
+        _write_data(checked.study, folder)
+    (folder / "traced").mkdir(parents=True)
+    for name, candidate in checked.candidates.items():
+        (folder / f"traced/{name}.json").write_text(candidate.traced.to_json())
+    text = yaml.safe_dump(described["config"], sort_keys=False, allow_unicode=True)
+    (folder / "config.yaml").write_text(text, encoding="utf-8")
+    write_json(folder / "models.json", described["models"])
+    write_json(folder / "provenance.json", described["provenance"])
+
+
+def _write_data(study: Study, folder: Path) -> None:
     tables = {
         "subjects": study.summary().subjects,
         "codings": study.codings,
@@ -50,13 +60,6 @@ def write_record(checked: CheckedStudy, described: Mapping[str, Any], folder: Pa
     for name, table in tables.items():
         write_table(table, folder / f"data/{name}.tsv")
     study.table.to_parquet(folder / "data/trials.parquet", index=False)
-    (folder / "traced").mkdir()
-    for name, candidate in checked.candidates.items():
-        (folder / f"traced/{name}.json").write_text(candidate.traced.to_json())
-    text = yaml.safe_dump(described["config"], sort_keys=False, allow_unicode=True)
-    (folder / "config.yaml").write_text(text, encoding="utf-8")
-    write_json(folder / "models.json", described["models"])
-    write_json(folder / "provenance.json", described["provenance"])
 
 
 def _model_record(model: Model, candidate: Candidate) -> dict[str, Any]:

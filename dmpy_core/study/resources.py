@@ -1,4 +1,4 @@
-"""Memory and time to request for a job, from the size of its data and model. Retries double both."""
+"""Memory and time to request for a job, from the size of its data and its model."""
 
 import math
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ _SECONDS_PER_STEP = 1e-9
 class Size:
     """What a job handles: `cells` of tables, `draws` held, and `steps` of arithmetic to sample."""
 
+    subjects: int
     cells: int
     draws: int
     steps: int
@@ -38,6 +39,7 @@ class Size:
         operations = max(each.operations for each in candidates)
         samples = fit.chains * fit.draws
         return cls(
+            len(counts),
             table[0] * (table[1] + outputs),
             len(counts) * coordinates * samples,
             sum(counts) * operations * samples * 10,
@@ -52,6 +54,19 @@ class Size:
             _COPIES_OF_DRAWS * self.draws + (_COPIES_OF_TABLE + models) * self.cells
         )
         return _request(megabytes, self.steps * _SECONDS_PER_STEP / 10 + self.cells * 2e-5, 1)
+
+    def of_checks(self, replicates: int) -> dict[str, int]:
+        request = self.of_tables()
+        extra = math.ceil(replicates * self.cells * 2e-6 / 60)
+        return request | {"mem_mb": request["mem_mb"] + 500, "minutes": request["minutes"] + extra}
+
+    def of_recovery(self, subjects: int, studies: int, models: int, threads: int) -> dict[str, int]:
+        """For simulated studies of this many subjects; 0 is as many as there are."""
+        scale = subjects / self.subjects if subjects else 1
+        draws = self.draws * (models + scale * (models + _COPIES_OF_DRAWS))
+        megabytes = 8e-6 * (draws + self.cells * models * (1 + scale))
+        seconds = self.steps * _SECONDS_PER_STEP * scale * studies * models
+        return _request(megabytes, seconds, threads)
 
 
 def _request(megabytes: float, seconds: float, threads: int) -> dict[str, int]:

@@ -34,6 +34,9 @@ RULES = {
     "trials": Rule("table_jobs", True),
     "compare": Rule("table_jobs", False),
     "regressors": Rule("table_jobs", True),
+    "check": Rule("simulation_jobs", True),
+    "recover": Rule("simulation_jobs", True),
+    "recovery": Rule("simulation_jobs", True),
     "report": Rule("housekeeping", False),
     "tidy": Rule("housekeeping", False),
 }

@@ -109,7 +109,9 @@ def say_outcome():
 # As paths, these are not among the params whose change makes Snakemake run a job again.
 PYTHON, PLAN_FOLDER = Path(sys.executable), PLAN.folder
 VERDICT = f"{PLAN.store}/verdict/{PLAN.folder.name}"
-RUN_JOB = "{params.python:q} -Pm dmpy_core.study {params.plan:q} {output.receipt:q} {threads} 2> {log:q}"
+RUN_JOB = (
+    "{params.python:q} -Pm dmpy_core.study {params.plan:q} {output.receipt:q} {threads} 2> {log:q}"
+)
 
 
 wildcard_constraints:

@@ -45,27 +45,34 @@ rule trials:
         RUN_JOB
 
 
-rule compare:
-    """Gather the estimates, and rank the models."""
-    input:
-        needs("compare"),
-    output:
-        receipt=str(PLAN.receipt_path(only_job("compare").id)),
-        parameters=report(result("parameters.tsv"), caption="../report/parameters.rst", category="Estimates"),
-        group=report(result("group.tsv"), caption="../report/group.rst", category="Estimates"),
-        comparison=report(result("comparison.tsv"), caption="../report/comparison.rst", category="Comparison"),
-    log:
-        str(only_job("compare").log),
-    conda:
-        "../envs/shell.yaml"
-    resources:
-        mem_mb=memory("compare"),
-        runtime=minutes("compare"),
-    params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("compare"),
-    message:
-        "{params.title}"
-    shell:
-        RUN_JOB
+# A study that is only being sized has no data, and so no comparison.
+if PLAN.of_rule("compare"):
+
+    rule compare:
+        """Gather the estimates, and rank the models."""
+        input:
+            needs("compare"),
+        output:
+            receipt=str(PLAN.receipt_path(only_job("compare").id)),
+            parameters=report(
+                result("parameters.tsv"), caption="../report/parameters.rst", category="Estimates"
+            ),
+            group=report(result("group.tsv"), caption="../report/group.rst", category="Estimates"),
+            comparison=report(
+                result("comparison.tsv"), caption="../report/comparison.rst", category="Comparison"
+            ),
+        log:
+            str(only_job("compare").log),
+        conda:
+            "../envs/shell.yaml"
+        resources:
+            mem_mb=memory("compare"),
+            runtime=minutes("compare"),
+        params:
+            python=PYTHON,
+            plan=PLAN_FOLDER,
+            title=title("compare"),
+        message:
+            "{params.title}"
+        shell:
+            RUN_JOB

@@ -54,8 +54,8 @@ rule verdict:
         touch(VERDICT),
     log:
         f"{LOGS}/verdict.log",
-    localrule: True
     retries: 0
+    localrule: True
     conda:
         "../envs/shell.yaml"
     resources:

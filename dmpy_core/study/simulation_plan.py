@@ -1,0 +1,154 @@
+"""Checking and planning the analyses that simulate: `checks` and `recovery`."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from itertools import batched, groupby
+from typing import Any
+
+import pandas as pd
+
+from dmpy_core.checks import studies
+from dmpy_core.checks.definitions import check_definitions
+from dmpy_core.checks.settings import RecoverySettings
+from dmpy_core.errors import ConfigError, did_you_mean, listing
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.model import Model
+from dmpy_core.language.traced import TracedModel
+from dmpy_core.study.candidates import Candidate, blaming
+from dmpy_core.study.config import Config
+from dmpy_core.study.fingerprints import code_hash, outputs_hash
+from dmpy_core.study.own_code import load_task, own_code_hash
+from dmpy_core.study.plan import Job, keyed
+from dmpy_core.study.resources import Size
+from dmpy_core.user_code import load_object
+
+_STUDIES_PER_JOB, _SUBJECTS_TO_REHEARSE = 5, 2
+_SAMPLER_OPTIONS = {"chains", "draws", "tune", "starts", "max_sweeps", "sampler"}
+
+
+def imagined(config: Config, model: Model) -> tuple[TracedModel, Trials]:
+    """With no data: the model traced on the largest study that it will play, and that study."""
+    recovery, task = config.recovery or RecoverySettings(), _task(config)
+    sizes = max(recovery.subjects), max(recovery.trials), recovery.runs
+    traced, played = studies.rehearse(
+        model, studies.from_task(task, *sizes, 0), task, recovery.keep
+    )
+    return traced, Trials.of(played)
+
+
+def settled(
+    config: Config, candidates: Mapping[str, Candidate], table: pd.DataFrame | None
+) -> Config:
+    """Refuse what could not be simulated, and fill the gaps in `checks` alike for all models."""
+    task, checks, recovery = _task(config), config.checks, config.recovery
+    traced = [each.traced for each in candidates.values()]
+    if recovery:
+        known = list(dict.fromkeys(name for each in traced for name in each.parameters))
+        for name in sorted({*recovery.values, *recovery.group_values} - set(known)):
+            raise ConfigError(
+                f"`recovery` gives a true value to {name!r}, but the free parameters are "
+                f"{listing(known, 40)}.{did_you_mean(name, known)}"
+            )
+    if table is None:
+        return config
+    if recovery and recovery.trials:
+        with blaming("recovery"):
+            studies.shortened(table, max(recovery.trials))
+    played = {
+        "recovery": recovery,
+        "checks": checks if task and checks and checks.closed_loop else None,
+    }
+    few = table[table.subject.isin(table.subject.unique()[:_SUBJECTS_TO_REHEARSE])]
+    for key, section in played.items():
+        for each in traced if section else []:
+            with blaming(key, f", simulating {each.name} with the config's `task`"):
+                studies.rehearse(each, few, task, section.keep if section else ())
+    if checks is None:
+        return config
+    with blaming("checks"):
+        for reference in checks.statistics.values():
+            if not callable(load_object(reference)):
+                raise ConfigError(f"{reference} should be a function of a table of trials.")
+        formulas = [f for each in candidates.values() for f in each.effects.values()]
+        checks = check_definitions(traced, table, checks, formulas)
+    return config.model_copy(update={"checks": checks})
+
+
+def simulation_jobs(
+    config: Config, candidates: Mapping[str, Candidate], tables: Mapping[str, Job], size: Size
+) -> Iterator[Job]:
+    """`tables` are the jobs that publish each model's fits; with no data there are none."""
+    task = config.model_dump(mode="json")["task"]
+    for name in tables if config.checks else []:
+        settings = config.model_dump(mode="json")["checks"]
+        code = own_code_hash([task, *settings["statistics"].values()])
+        yield keyed(
+            "check",
+            name,
+            f"Check the predictions of {name}",
+            code_hash("checks"),
+            {"model": name, "settings": settings, "task": task, "code": code, "seed": config.seed},
+            [tables[name]],
+            owns=[f"checks/{name}.tsv"],
+            **size.of_checks(settings["draws"]),
+        )
+    if config.recovery:
+        parts = list(_recover_jobs(config, config.recovery, candidates, tables, size, task))
+        yield from parts
+        title, resources = "Summarise the recovery", size.of_tables(len(candidates))
+        yield keyed("recovery", "all", title, None, None, parts, owns=["recovery"], **resources)
+
+
+def _recover_jobs(
+    config: Config,
+    recovery: RecoverySettings,
+    candidates: Mapping[str, Candidate],
+    tables: Mapping[str, Job],
+    size: Size,
+    task: Any,
+) -> Iterator[Job]:
+    options = {"seed": config.seed, "compare_options": config.compare.model_dump()}
+    if not tables:
+        recovery, unfitted = _as_fit_says(config, recovery)
+        options |= unfitted
+    # More replicates or sizes leave the finished ones as they are.
+    settings = recovery.model_dump(mode="json", exclude={"replicates", "subjects", "trials"})
+    shared = {"settings": settings, "task": task, "code": own_code_hash([task]), "options": options}
+    hashes = {name: outputs_hash(each.traced) for name, each in candidates.items()}
+    for (name, subjects, trials), alike in groupby(recovery.jobs(candidates), lambda job: job[:3]):
+        models = list(candidates) if recovery.models else [name]
+        for some in batched(alike, _STUDIES_PER_JOB):
+            first, last = some[0].replicate, some[-1].replicate
+            yield keyed(
+                "recover",
+                f"{name}.{subjects}x{trials}.{first}",
+                f"Recover from {name}, simulated studies {first} to {last}"
+                + f", {subjects} subjects" * bool(subjects)
+                + f", {trials} trials" * bool(trials),
+                (code_hash("checks"), [hashes[each] for each in models]),
+                {"model": name, "studies": [job[1:] for job in some], "models": models, **shared},
+                [tables[each] for each in models if tables],
+                **size.of_recovery(subjects, len(some), len(models), config.fit.chains),
+            )
+
+
+def _as_fit_says(
+    config: Config, recovery: RecoverySettings
+) -> tuple[RecoverySettings, dict[str, Any]]:
+    """With no fit to follow, simulated data are fitted as `fit` asks."""
+    is_group = recovery.hierarchical
+    if is_group is None:
+        is_group = {"mle": False, "map": False, "em": True}.get(
+            recovery.method or "", bool(config.fit.hierarchical)
+        )
+    method = recovery.method or (config.fit.hierarchical if is_group else config.fit.individual)
+    fitting = asdict(config.fit.settings(config.fit.levels[-1], 0, {}))
+    chosen = {name: fitting[name] for name in sorted(_SAMPLER_OPTIONS)}
+    chosen["correlated"] = config.fit.correlated and is_group
+    changes = {"hierarchical": is_group, "method": method or "mcmc"}
+    return recovery.model_copy(update=changes), {"fit_options": chosen, "effects": config.effects}
+
+
+def _task(config: Config) -> Any:
+    with blaming("task"):
+        return load_task(config.model_dump(mode="json")["task"])
