@@ -88,7 +88,9 @@ def _cues(
 ) -> list[str]:
     """The labels that a learning model's prediction reads, if they recur often enough."""
     read: set[str] = set()
+    learned: set[str] = set()
     for model in models:
+        learned |= names_read([carry.next for carry in model.carries])
         for each in model.responses:
             if each.name == response and model.carries:
                 read |= names_read(prediction_nodes(each)) - {model.outcome}
@@ -99,12 +101,12 @@ def _cues(
         problems = pd.DataFrame(np.column_stack([run, *map(columns.__getitem__, names)]))
         return len(run) >= _FEWEST_SHOWINGS * len(problems.drop_duplicates())
 
-    def is_label(values: np.ndarray) -> bool:
-        # Stakes are whole numbers too, but they are not numbered one after another.
-        distinct = np.unique(values[~np.isnan(values)])
-        return bool((np.diff(distinct) == 1).all())
+    def is_label(name: str) -> bool:
+        # Stakes are whole numbers too, but are neither numbered in turn nor learned about.
+        steps = np.diff(np.unique(columns[name][~np.isnan(columns[name])]))
+        return bool((steps % 1 == 0).all() if name in learned else (steps == 1).all())
 
-    cues = [n for n, x in columns.items() if is_label(x) and varies(trials, n, runs)]
+    cues = [name for name in columns if is_label(name) and varies(trials, name, runs)]
     return cues if cues and recur(cues) else []
 
 
