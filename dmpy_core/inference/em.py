@@ -61,7 +61,7 @@ def fit_em(layout: Layout, settings: Settings, work: Work) -> Fit:
 
 def _downhill(scores: np.ndarray, marginal: Marginal, around: Normals) -> tuple[float, np.ndarray]:
     """Minus the log posterior and its gradient, in units of `around`'s SDs."""
-    value, slope = marginal(around.positions(scores[:, None])[0, :, 0])
+    value, slope = marginal.value_and_gradient(around.positions(scores[:, None])[0, :, 0])
     if not np.isfinite(value + slope.sum()):
         return math.inf, np.zeros_like(slope)
     return -value, -around.root[0].T @ slope

@@ -38,7 +38,7 @@ from dmpy_core.language.graph import ZERO, Node, compute, ordered
 RATE, AVERAGED_STEPS = 0.5, 12
 _MOST_STEPS, _DRIFT = 120, 0.3
 _MODE_CHOICES, _MODE_DRAWS = 2, 128
-_MOST_LANES, _MOST_NUMBERS = 2**14, 2**24
+_MOST_LANES, _MOST_NUMBERS = 2**15, 2**25
 
 
 type Sites = tuple[np.ndarray, np.ndarray]  # precisions and shifts, by subject
@@ -101,13 +101,16 @@ class Probe:
     def log_density(self) -> np.ndarray:
         return self._get([self._graphs.log_density])[:, 0]
 
-    def with_slopes(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The log-likelihood, its gradient, and the joint density's gradient in the hypers."""
+    def log_lik_and_pull(self) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihood and its gradient, which is 0 where there is none."""
         log_lik, pull = self._kernel.log_lik_and_gradient(*self._lanes())
         pull = np.where(np.isfinite(log_lik + pull.sum(axis=0)), pull, 0)
-        pull = pull.reshape(-1, *self._shape).swapaxes(0, 1)
+        return log_lik.reshape(self._shape), pull.reshape(-1, *self._shape).swapaxes(0, 1)
+
+    def slopes(self, pull: np.ndarray) -> np.ndarray:
+        """The gradient of the subjects' joint density in the hypers, as (hypers, draws)."""
         self._set("pull", pull)
-        return log_lik.reshape(self._shape), pull, self._get(self._graphs.slopes)
+        return self._get(self._graphs.slopes).sum(axis=0)
 
 
 class Family:
@@ -233,7 +236,7 @@ class Family:
         count = hypers.shape[1]
         scores = balanced(self.streams(subjects), self.hierarchy.varying, count)
         probe = Probe(self, subjects, hypers, scores)
-        _, pull, slopes = probe.with_slopes()
+        pull = probe.log_lik_and_pull()[1]
         centre = probe.positions.mean(axis=2)
         offsets = probe.positions - centre[..., None]
         scatter = offsets @ offsets.mT / count + np.diag(1e-20 * self.widths**2)
@@ -246,7 +249,7 @@ class Family:
         mixed = precision + rates[..., None] * (wanted - precision)
         self.precision[subjects] = precision = sweeps.clip_eigenvalues(mixed, self.widths, 0)
         self.shift[subjects] = old + rates * change + np.matvec(precision, centre)
-        return slopes.sum(axis=0)
+        return probe.slopes(pull)
 
     def conditionals(
         self, subjects: np.ndarray, hyper: np.ndarray, sites: Sites | None = None
@@ -256,6 +259,19 @@ class Family:
         units = np.tile(np.eye(varying, varying + 1, 1), (len(subjects), 1, 1))
         ends = Probe(self, subjects, hyper[:, None], units, sites).positions[:, :varying]
         return Normals(ends[..., 0], ends[..., 1:] - ends[..., :1])
+
+    def mean_slope(self, subjects: np.ndarray, hyper: np.ndarray, sample: Weighted) -> np.ndarray:
+        """The weighted mean of `Probe.slopes`, for a sample of scores stacked on their pulls.
+
+        Slopes are quadratic in those, so a few points with the sample's moments give it exactly.
+        """
+        varying = self.hierarchy.varying
+        mean, covariance = sample.moments()
+        root = np.linalg.cholesky(covariance[:, :varying, :varying] + 1e-9 * np.eye(varying))
+        arms = np.linalg.solve(root, covariance[:, :varying]).mT * math.sqrt(varying + 0.5)
+        points = mean[..., None] + np.dstack([np.zeros_like(mean), arms, -arms])
+        probe = Probe(self, subjects, hyper[:, None], points[:, :varying])
+        return probe.slopes(points[:, varying:]).mean(axis=1)
 
     def log_joint(
         self, subjects: np.ndarray, hyper: np.ndarray, positions: np.ndarray
@@ -293,15 +309,24 @@ class Marginal:
         parts = zip(*family.each(draw, count), strict=True)
         self.scores, self.log_proposal = map(np.concatenate, parts)
 
-    def __call__(self, hyper: np.ndarray) -> tuple[float, np.ndarray]:
-        """The value, up to a constant, and the gradient."""
+    def value(self, hyper: np.ndarray) -> float:
+        """Up to a constant."""
 
+        def piece(subjects: np.ndarray) -> float:
+            probe = Probe(self.family, subjects, hyper[:, None], self.scores[subjects])
+            log_weights = probe.log_lik() + probe.log_density() - self.log_proposal[subjects]
+            return Weighted(probe.positions, log_weights).log_mean.sum()
+
+        subjects = sum(self.family.each(piece, self.count))
+        return subjects + self.family.log_prior(hyper[:, None])[0][0]
+
+    def value_and_gradient(self, hyper: np.ndarray) -> tuple[float, np.ndarray]:
         def piece(subjects: np.ndarray) -> np.ndarray:
             probe = Probe(self.family, subjects, hyper[:, None], self.scores[subjects])
-            log_lik, _, slopes = probe.with_slopes()
+            log_lik, pull = probe.log_lik_and_pull()
             log_weights = log_lik + probe.log_density() - self.log_proposal[subjects]
-            sample = Weighted(slopes, log_weights)
-            return np.append(sample.log_mean.sum(), np.matvec(slopes, sample.shares).sum(axis=0))
+            sample = Weighted(np.hstack([self.scores[subjects], pull]), log_weights)
+            return np.append(sample.log_mean.sum(), self.family.mean_slope(subjects, hyper, sample))
 
         totals = np.sum(self.family.each(piece, self.count), axis=0)
         totals += np.append(*self.family.log_prior(hyper[:, None]))

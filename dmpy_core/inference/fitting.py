@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.engine.evaluation import check_faults, explain
-from dmpy_core.engine.kernel import Kernel
 from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
 from dmpy_core.inference import hierarchical_fit
 from dmpy_core.inference.hierarchy import covariate_matrix
@@ -85,7 +84,7 @@ def fit(
         if chain is not None and layout.size:
             alone = hierarchical_fit.sample_one_chain(layout, settings, chain, work)
             return replace(alone, notes={**alone.notes, "chain": int(chain)})
-        result = _without_evidence(_run(layout, settings, work, finished_chains))
+        result = _without_evidence(fit_layout(layout, settings, work, finished_chains))
     is_estimated = np.isfinite(result.positions[:, :, 0, 0]).all(axis=0)
     if subjects is None and not (is_estimated.any() if layout.size else len(result.usable)):
         raise FitError(result.subjects.message[0])
@@ -121,10 +120,10 @@ def prepare(
             f"No trial can be scored: on every row {listing(r.name for r in traced.responses)} "
             "or a column that its prediction reads is missing, or `scored` is 0."
         )
-    typical = np.array(list(typical_values(traced).values())).reshape(-1, 1)
-    check_faults(
-        Kernel(traced, layout.trials, engine=engine), typical.repeat(len(layout.subjects), 1)
-    )
+    typical = np.zeros((layout.size, len(layout.subjects)))
+    for name, value in typical_values(traced).items():
+        typical[layout.rows(name)[0]] = layout.bounds(name).to_free(value)
+    check_faults(layout.kernel, typical)
     return layout
 
 
@@ -185,7 +184,8 @@ def _check_level(layout: Layout, settings: Settings) -> None:
             )
 
 
-def _run(layout: Layout, settings: Settings, work: Work, finished: Sequence[Fit]) -> Fit:
+def fit_layout(layout: Layout, settings: Settings, work: Work, finished: Sequence[Fit] = ()) -> Fit:
+    """The method itself, on a layout that `prepare` has checked."""
     if layout.size == 0:
         return _nothing_free(layout, settings)
     if settings.method in ("mle", "map"):

@@ -12,7 +12,7 @@ from dmpy_core.engine.kernel import Kernel, point_leaves
 from dmpy_core.errors import ConfigError, did_you_mean, listing
 from dmpy_core.inference.effects import NO_EFFECTS, Effects, parse_effects
 from dmpy_core.language.functions import add_up
-from dmpy_core.language.graph import compute, leaf, leaves
+from dmpy_core.language.graph import Node, compute, leaf, leaves
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.parameters import Bounds, Distribution, Parameter, truncated
 from dmpy_core.language.traced import TracedModel
@@ -141,7 +141,8 @@ class Layout:
     @cached_property
     def kernel(self) -> Kernel:
         """The likelihood as a function of the coordinates."""
-        point, graphs, columns = point_leaves(self.size), [], {}
+        point, graphs = point_leaves(self.size), []
+        columns: dict[Node, np.ndarray] = {}
         for name, effects in self.effects.items():
             level, *slopes = (point[row] for row in self.rows(name))
             own = {leaf("column", ("effect", name, p.name)): p.values for p in effects.within}

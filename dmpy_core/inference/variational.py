@@ -1,4 +1,4 @@
-"""Variational fits: normal approximations on the unbounded scale, checked by importance sampling."""
+"""Variational fits: normals on the unbounded scale, checked by importance sampling."""
 
 import math
 from functools import partial
@@ -25,7 +25,8 @@ from dmpy_core.inference.work import Work, generator
 from dmpy_core.language.graph import compute
 
 HIGH_K, LARGE_SHIFT, LARGE_RATIO = 0.7, 0.5, 1.5
-_CHECK_DRAWS = 512
+_SMALL_SHIFT, _SMALL_RATIO = 0.2, 1.2
+_CHECK_DRAWS, _GROUP_DRAWS = 512, 128
 _FIRST_STEPS = 14
 _SUBJECTS_AT_ONCE = 16
 _ADVICE = "Use method='mcmc'."
@@ -45,7 +46,7 @@ def pareto_k(log_weights: np.ndarray) -> np.ndarray:
     return shapes
 
 
-def _doubt(shift: float, ratio: float, k: float = 0, lost: float = 0) -> str:
+def _doubt(shift: float, ratio: float, k: float = 0, lost: float = 0, ess: float = 0) -> str:
     """Why a normal approximation is not to be trusted, or nothing."""
     if lost > 0.01:
         return f"{lost:.0%} of its draws had no finite likelihood, and were replaced"
@@ -53,7 +54,9 @@ def _doubt(shift: float, ratio: float, k: float = 0, lost: float = 0) -> str:
         return f"importance sampling moves a mean by {shift:.1f} SD"
     if not ratio <= LARGE_RATIO:
         return f"importance sampling finds an SD {ratio:.1f} times as large"
-    return "" if k <= HIGH_K else f"Pareto k is {k:.2f}, above {HIGH_K}"
+    # A high k warns of a heavier tail, which does no harm if a direct look finds it light.
+    is_confirmed = ess >= _CHECK_DRAWS / 4 and shift < _SMALL_SHIFT and ratio < _SMALL_RATIO
+    return "" if k <= HIGH_K or is_confirmed else f"Pareto k is {k:.2f}, above {HIGH_K}"
 
 
 def _flags(checks: np.ndarray) -> dict[int, tuple[str, str]]:
@@ -71,7 +74,7 @@ def _judged(
     is_lost = ~np.isfinite(log_weights)
     for own, lost in zip(draws, is_lost, strict=True):
         own[:, lost] = own[:, np.resize(np.flatnonzero(~lost), lost.sum())]
-    checks = *exact.distortion(normals), pareto_k(log_weights), is_lost.mean(axis=1)
+    checks = *exact.distortion(normals), pareto_k(log_weights), is_lost.mean(axis=1), exact.ess
     return draws, np.column_stack(checks)
 
 
@@ -88,7 +91,7 @@ def _fit_individuals(layout: Layout, settings: Settings, work: Work) -> Fit:
     modes = sweeps.distinct_optima(optima, widths)
     size, kept = layout.size, settings.chains * settings.draws
     draws = np.full((size, len(layout.subjects), kept), np.nan)
-    checks = np.full((len(layout.subjects), 4), np.nan)
+    checks = np.full((len(layout.subjects), 5), np.nan)
 
     def log_density(subjects: np.ndarray, positions: np.ndarray) -> np.ndarray:
         points = positions.swapaxes(0, 1).reshape(size, -1)
@@ -165,32 +168,17 @@ def _fit_hierarchy(layout: Layout, settings: Settings, work: Work) -> Fit:
         _by_chain(hypers, settings),
         problems,
         {"pareto_k": checks[:, 2]},
-        {"group_shift": shift},
+        {"group_shift": shift, "group_ratio": ratio},
     )
 
 
 def _group_distortion(family: Family) -> tuple[float, float]:
-    """As `Weighted.distortion`: from the subjects' shapes, and from the group level's own."""
-    group, varying = family.group, family.hierarchy.varying
-    centre = group.centre.T
-
-    def bound_slope(subjects: np.ndarray) -> np.ndarray:
-        scores = balanced(family.streams(subjects), varying, _CHECK_DRAWS)
-        return Probe(family, subjects, centre, scores).with_slopes()[2].mean(axis=2).sum(axis=0)
-
-    # A Newton step on what the lower bound misses of the exact gradient.
-    missed = Marginal(family, centre[:, 0], _CHECK_DRAWS)(centre[:, 0])[1]
-    missed -= sum(family.each(bound_slope, _CHECK_DRAWS)) + family.log_prior(centre)[1][:, 0]
-    moved = np.abs(group.covariance[0] @ missed) / np.sqrt(group.covariance[0].diagonal())
-
-    scores = balanced([family.rng], len(centre), max(_CHECK_DRAWS, step_draws(len(centre))))
-    hypers = group.positions(scores)
-
-    def height(subjects: np.ndarray) -> np.ndarray:
-        middles = np.zeros((len(subjects), varying, scores.shape[2]))
-        probe = Probe(family, subjects, hypers[0], middles)
-        return (probe.log_lik() + probe.log_density()).sum(axis=0)
-
-    heights = sum(family.each(height, scores.shape[2])) + family.log_prior(hypers[0])[0]
-    shift, ratio = Weighted(hypers, heights + (scores**2).sum(axis=1) / 2).distortion(group)
-    return float(max(moved.max(), shift[0])), float(ratio[0])
+    """As `Weighted.distortion`, from a parabola through the exact density along each hyper."""
+    centre, covariance = family.group.centre[0], family.group.covariance[0]
+    marginal = Marginal(family, centre, _GROUP_DRAWS)
+    # Each row moves one hyper by two SDs, and the others as they go with it.
+    steps = 2 * covariance / np.sqrt(covariance.diagonal())[:, None]
+    above, below = (np.array([marginal.value(centre + s * x) for x in steps]) for s in (1, -1))
+    ratio = ((2 * marginal.value(centre) - above - below) / 4).clip(0.01, 100) ** -0.5
+    shift = np.abs(above - below) / 4 * ratio * np.minimum(ratio, 1)
+    return float(shift.max()), float(ratio.max())
