@@ -82,6 +82,8 @@ class _Walk:
 class _Bandit(Task):
     """Each option has a column: its reward probability, or with `sd` its mean in points."""
 
+    gives_reward = True
+
     def __init__(self, options: int, sd: float | None, outcomes: Sequence[float]) -> None:
         self.options = options
         self.sd = None if sd is None else float(_numbers("sd", sd, 0, 0))

@@ -41,7 +41,7 @@ def _note(own: Findings, name: str, estimate: Estimate) -> None:
 
 def _refit(fit: Fit, layout: Layout, work: Work) -> Fit:
     """As `fit` was made, on other trials, with the same priors and coding of effects."""
-    return fitting._run(layout, fit.settings, work, ())
+    return fitting.fit_layout(layout, fit.settings, work)
 
 
 def add_evidence(fit: Fit, found: dict[int, Findings], work: Work) -> None:

@@ -10,7 +10,7 @@ from dmpy_core.data.columns import find_column
 from dmpy_core.engine.kernel import Kernel
 from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
 from dmpy_core.language.functions import any_of, is_finite, is_present
-from dmpy_core.language.graph import NAN, Node, where
+from dmpy_core.language.graph import NAN, ZERO, Node, where
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model, start_elements
 from dmpy_core.language.traced import TracedModel
@@ -138,6 +138,8 @@ def trial_table(kernel: Kernel, draws: np.ndarray, data: pd.DataFrame) -> pd.Dat
 def check_faults(kernel: Kernel, points: np.ndarray) -> None:
     """Raise for the first trial on which a function fails or a prediction is no probability."""
     faults = any_of([*kernel.traced.faults.values(), *kernel.traced.checks.values()])
+    if faults is ZERO:
+        return
     for subject, values in by_subject(kernel, [faults], points[:, :, None]):
         if values.any():
             raise explain(kernel, subject, points[:, subject], finite=False)

@@ -126,9 +126,9 @@ def node(value: Operand) -> Node:
 ZERO, ONE, NAN = node(0), node(1), node(np.nan)
 
 _BEYOND_NUMPY: dict[str, Callable[..., Any]] = {
-    "expit": lambda x: np.exp(-np.logaddexp(0.0, -x)),
+    "expit": lambda x: 1 / (1 + np.exp(-x)),
     "softplus": lambda x: np.logaddexp(0.0, x),
-    "where": lambda condition, yes, no: np.where(condition != 0, yes, no),
+    "where": lambda condition, yes, no: np.where(condition, yes, no),
     "detach": lambda x: x,
 }
 
@@ -246,11 +246,17 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
 
 def compute(roots: Sequence[Node], values: dict[Node, Any]) -> list[Any]:
     """Evaluate with NumPy. `values` holds the inputs, and keeps every intermediate result."""
+
+    def number(each: Node) -> Any:
+        return values[each] * 1.0 if each.is_truth else values[each]
+
     with np.errstate(all="ignore"):
         for each in ordered(roots, values):
             if each.is_constant:
                 values[each] = each.key
             else:
-                result = numeric(each.op)(*[values[arg] for arg in each.args])
-                values[each] = result * 1.0 if each.is_truth else result
-    return [values[root] for root in roots]
+                # Truth values stay boolean, which is far quicker, until arithmetic needs them.
+                tests = len(each.args) if each.op in LOGIC else each.op == "where"
+                args = [values[a] if i < tests else number(a) for i, a in enumerate(each.args)]
+                values[each] = numeric(each.op)(*args)
+    return [number(root) for root in roots]

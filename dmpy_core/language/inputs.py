@@ -95,13 +95,20 @@ class Trials:
         if labels is not None:
             codes = pd.Index(labels).get_indexer(column.astype(str))
             return np.where(column.isna(), np.nan, codes)[self.rows]
+        if name in self._numbers:
+            return self._numbers[name]
         if not pd.api.types.is_numeric_dtype(column):
             if texts := self.labels(name):
                 raise DataError(f"The column {name!r} holds text ({listing(texts)}), not numbers.")
             column = pd.to_numeric(column.astype(object))
         values = column.to_numpy(float, na_value=np.nan)[self.rows]
         self.refuse(name, np.isinf(values), "Use a finite number, or leave the cell empty.")
-        return values
+        values.flags.writeable = False
+        return self._numbers.setdefault(name, values)
+
+    @cached_property
+    def _numbers(self) -> dict[str, np.ndarray]:
+        return {}
 
     def refuse(self, name: str, is_wrong: np.ndarray, advice: str) -> None:
         if is_wrong.any():

@@ -113,7 +113,7 @@ class TracedResponse:
         """Faults: probabilities that are none."""
         if self.options is None:
             return {}
-        outside = f.any_of((p < -1e-9) | (p > 1 + 1e-9) for p in self.prediction)
+        outside = f.any_of((p < -1e-9) | (p > 1 + 1e-9) for p in self.prediction if p.op != "expit")
         faults = {f"The prediction of {self.name!r} is not a probability from 0 to 1.": outside}
         if self.likelihood == "categorical":
             message = f"The probabilities of the options of {self.name!r} do not sum to 1."

@@ -83,6 +83,13 @@ def settle(
                 "but not how to draw one. To simulate, use a 'bernoulli', 'categorical', 'normal' "
                 "or 'beta' response."
             )
+    if isinstance(task, Task) and task.gives_reward and _learns_without_responses(traced):
+        raise ModelError(
+            f"This task's outcome is the reward for the option chosen, but {traced.name} learns "
+            "from the outcome without knowing the choice, as if it meant 'option 1 was right'. Use "
+            "a model that reads the choice, such as dm.models.delta_rule_counterfactual, or put "
+            "which option is right in the design's `outcome` and give no task."
+        )
     recorded = frozenset(r.name for r in traced.responses if _is_recorded(r, trials))
     read = set(traced.data_columns) - {response.name for response in traced.responses}
     awaited = {name for name in read if not trials.has(name)}
@@ -198,10 +205,21 @@ def _is_recorded(response: TracedResponse, trials: Trials) -> bool:
     return bool(is_free.any())
 
 
-def _learns_from_responses(traced: TracedModel) -> bool:
+def _learned_from(traced: TracedModel) -> tuple[bool, bool]:
+    """Whether the predictions depend on past outcomes, and on past responses."""
     carries, _ = traced.needs([n for r in traced.responses for n in prediction_nodes(r)])
     read = set(leaves([carry.next for carry in carries], "column"))
-    return data_leaf(traced.outcome) in read and any(r.value in read for r in traced.responses)
+    return data_leaf(traced.outcome) in read, any(r.value in read for r in traced.responses)
+
+
+def _learns_from_responses(traced: TracedModel) -> bool:
+    return all(_learned_from(traced))
+
+
+def _learns_without_responses(traced: TracedModel) -> bool:
+    from_outcomes, from_responses = _learned_from(traced)
+    reads_options = any(name.startswith("outcome_") for name in traced.data_columns)
+    return from_outcomes and not from_responses and not reads_options
 
 
 def _belonging_to_choices(traced: TracedModel, has_responses: bool) -> set[str]:

@@ -38,6 +38,7 @@ class Task:
 
     responses: tuple[str, ...] = ("choice",)
     options: int = 2
+    gives_reward = False  # whether `outcome` is the reward for the option chosen
 
     def after(self, choices: Sequence[Node], noise: Noise, wanted: Collection[str]) -> dict:
         """The columns that follow from the last of `choices`; optional ones only if `wanted`."""

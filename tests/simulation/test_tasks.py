@@ -123,3 +123,9 @@ def test_from_settings():
 def test_wrong_settings(name, arguments, message):
     with pytest.raises(dm.ConfigError, match=message):
         dm.tasks.from_settings(name, **arguments)
+
+
+def test_a_bandit_refuses_a_model_that_takes_its_reward_for_the_right_option():
+    task, model = dm.tasks.reversal_bandit(), dm.models.rescorla_wagner
+    with pytest.raises(dm.ModelError, match="without knowing the choice"):
+        dm.simulate(model, task.design(2, 10), dict.fromkeys(model.parameters, 0.5), task)
