@@ -18,6 +18,9 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/snakefmt --check workflow
 
+benchmark: install
+	$(MAKE) -C benchmarks run
+
 install: .venv/.installed
 	@$(BIN)/python -m compileall -q dmpy_core
 

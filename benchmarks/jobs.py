@@ -8,6 +8,7 @@ A job is a dict with `side` ("ours", "stan", "numpyro", "pymc" or "numba"), `tas
     hierarchical  runs: [seconds, ess, r_hat,            import_s, compile_s, runs: [warmup_s,
                   posterior]                             sampling_s, warmup_steps, sampling_steps,
                                                          ess, r_hat, posterior]
+    nuts          as hierarchical
     cold          seconds, ess, r_hat                    (read from hierarchical)
     individual    runs: [seconds, ess, r_hat,            runs: [warmup_s, sampling_s, ess, r_hat,
                   posterior]                             posterior], with the median subject's ess
@@ -58,6 +59,7 @@ def run_job(job: dict) -> dict:
             "BENCHMARK_CACHE": str(cache),
             "BENCHMARK_STARTED": str(time.time()),
             "XDG_CACHE_HOME": str(cache),
+            "DMPY_CACHE": str(cache / "dmpy"),
             "NUMBA_CACHE_DIR": str(cache / "numba"),
             "PYTENSOR_FLAGS": f"base_compiledir={cache / 'pytensor'}",
             "OPENBLAS_NUM_THREADS": "1",

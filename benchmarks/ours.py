@@ -17,8 +17,13 @@ from benchmarks import models
 from benchmarks.jobs import CORES, ROOT
 from benchmarks.timing import seconds_per_call, timed
 from benchmarks.workloads import ARM_REWARD_RATES, TRIALS, WORKLOADS
-
-GROUP_TERMS = {"mean": "mean", "sd": "sd"}  # `fit.group`'s names, and the benchmark's
+from dmpy_core.engine.machine import Tape
+from dmpy_core.engine.program import aligned
+from dmpy_core.inference.algebra import lane, shared, stage, total, vector
+from dmpy_core.inference.fitting import prepare
+from dmpy_core.inference.hierarchy import Hierarchy
+from dmpy_core.inference.settings import Settings
+from dmpy_core.language.derivatives import gradient as slopes
 
 
 def inputs(job: dict) -> tuple[dm.Model, pd.DataFrame]:
@@ -45,25 +50,45 @@ def warm_up(model: dm.Model, data: pd.DataFrame, hierarchical: bool = True) -> N
 def describe(fit, seconds: float, hierarchical: bool = True) -> dict:
     table = fit.parameters.assign(label=fit.parameters["subject"])
     if hierarchical:
-        group = fit.group[fit.group["term"].isin(GROUP_TERMS) & (fit.group["scale"] != "natural")]
-        table = pd.concat([table, group.assign(label=group["term"].map(GROUP_TERMS))])
+        group = fit.group[fit.group["scale"] != "natural"]
+        table = pd.concat([table, group.assign(label=group["term"])])
     rows = table[["estimate", "sd", "ess_bulk", "r_hat"]].to_numpy(float).tolist()
     return {
         "seconds": seconds,
         "ess": float(table["ess_bulk"].min()),
+        "median_ess": float(table.groupby("label")["ess_bulk"].min().median()),
         "r_hat": float(table["r_hat"].max()),
         "posterior": dict(zip(table["parameter"] + "/" + table["label"], rows, strict=True)),
     }
 
 
 def gradient(job: dict) -> dict:
-    """The hierarchy's log density and gradient, on one core."""
-    model, data = inputs(job)
-    density = dm.pymc_model(model, data, hierarchical=True)
-    function = density.logp_dlogp_function(ravel_inputs=True)
-    function.set_extra_values({})
-    position = np.concatenate([np.ravel(value) for value in density.initial_point().values()])
-    return {"gradient_us": 1e6 * seconds_per_call(lambda: function(position))}
+    """The hierarchy's log density and gradient, on one core, called as the sampler calls it."""
+    layout = prepare(*inputs(job), Settings(hierarchical=True))
+    hierarchy, kernel, count = Hierarchy.of(layout), layout.kernel, len(layout.subjects)
+    hyper, point = shared("hyper", len(hierarchy.hypers)), lane("point", layout.size)
+    subject = hierarchy.log_density(point, *hierarchy.moments(hierarchy.natural(hyper), []))
+    prior = hierarchy.log_prior(hyper)
+    pulls = zip(slopes(subject, list(hyper)), slopes(prior, list(hyper)), strict=True)
+    rest = stage(
+        {"slope": lane("point_gradient", layout.size) + vector(slopes(subject, list(point)))},
+        {
+            "density": total(subject + lane("point_log_lik")) + prior,
+            "hyper_slope": [total(own) + common for own, common in pulls],
+        },
+    )
+    blocks = kernel.blocks(np.arange(count))
+    arrays = {
+        name: aligned((layout.size, blocks.lanes)) for name in ("point", "point_gradient", "slope")
+    }
+    arrays["point"][...] = np.array([prior.centre_and_width[0] for prior in layout.priors])[:, None]
+    arrays |= {name: np.zeros(len(hyper)) for name in ("hyper", "hyper_slope", "density")}
+    arrays |= {"point_log_lik": aligned((blocks.lanes,)), "blocks": blocks}
+    arrays["is_real"] = (np.arange(blocks.lanes) < count) * 1.0
+    tape, repeats = Tape([(kernel.gradient, arrays), (rest, arrays)], blocks.lanes), 10
+    seconds = seconds_per_call(lambda: tape.run(repeats)) / repeats
+    assert np.isfinite(arrays["density"][0])
+    return {"gradient_us": 1e6 * seconds}
 
 
 def hierarchical(job: dict, hierarchical: bool = True) -> dict:
@@ -75,6 +100,13 @@ def hierarchical(job: dict, hierarchical: bool = True) -> dict:
 
 def individual(job: dict) -> dict:
     return hierarchical(job, hierarchical=False)
+
+
+def nuts(job: dict) -> dict:
+    """The same hierarchy by plain NUTS, for the default sampler to be checked against."""
+    options = {"hierarchical": True, "sampler": "nuts", "chains": CORES, "max_sweeps": 8000}
+    fit, seconds = timed(lambda: dm.fit(*inputs(job), seed=1, cores=CORES, **options))
+    return {"runs": [describe(fit, seconds)]}
 
 
 def cold(job: dict) -> dict:

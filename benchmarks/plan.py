@@ -15,6 +15,7 @@ from benchmarks.workloads import REAL_SUBJECTS, WORKLOADS
 ROWS = (
     "gradient",
     "warm",
+    "nuts",
     "cold",
     "individual",
     "mle",
@@ -28,7 +29,7 @@ MEDIUM = 50
 LARGE = 1000
 TUNE = 400
 DRAWS = 1000
-MLE_STARTS = 10
+MLE_STARTS = 16
 SCALING_SIZES = (100, LARGE)
 SCALING_TRIALS = 500
 
@@ -58,7 +59,9 @@ def workload_jobs(name: str, options: Namespace) -> Iterator[dict]:
         extrapolated = quick and n == LARGE
         if "gradient" in rows:
             yield job("ours", "gradient", n)
-        if "warm" in rows:
+        if "nuts" in rows and not extrapolated:
+            yield job("ours", "nuts", n)
+        if rows & {"warm", "nuts"}:
             yield job("ours", "hierarchical", n, seeds=seeds_for(n))
         if "cold" in rows:
             yield job("ours", "cold", n)

@@ -83,6 +83,10 @@ def our_rate(result: dict) -> float:
     return median(run["ess"] / run["seconds"] for run in result["runs"])
 
 
+def our_median_rate(result: dict) -> float:
+    return median(run["median_ess"] / run["seconds"] for run in result["runs"])
+
+
 def our_time(result: dict) -> float:
     return median(run["seconds"] for run in result.get("runs", [result]))
 
@@ -120,6 +124,7 @@ TARGETS = (
     Target(
         "individual", "`mcmc` per subject, s", 10, our_time, peer_converged, agreement.posteriors
     ),
+    Target("individual", "`mcmc` per subject, median ESS a second", 10, our_median_rate, peer_rate),
     Target("mle", "`mle`, s", 10, our_time, peer_mle, agreement.maxima),
     Target("loo", "LOO and WAIC, s", 10, our_time, our_time, agreement.elpd),
     Target("simulate", "Simulation, s", 1, our_time, our_time, agreement.rewards),
@@ -153,7 +158,7 @@ def compared(target: Target, results: Results, workload: str, subjects: int) -> 
     peers = target.peer_results(results, workload, subjects)
     if not (ours or peers) or (target.row == "workflow" and WORKLOADS[workload].trials):
         return None
-    higher_is_better = target.row == "warm"
+    higher_is_better = target.peer is peer_rate
     mine, theirs, ratio, met, verdicts = "", "", "", "", []
     if ours:
         mine, verdicts = number(target.ours(ours)), unconverged(ours)
@@ -194,6 +199,24 @@ def lines(results: Results, rows: list[str]) -> Iterator[list[str]]:
             for subjects in sorted({*workload.sizes, REAL_SUBJECTS}):
                 if line := compared(target, results, name, subjects):
                     yield line
+    for name, workload in WORKLOADS.items():
+        for subjects in workload.sizes if "nuts" in rows else ():
+            ours, nuts = (
+                results.get("ours", task, name, subjects) for task in ("hierarchical", "nuts")
+            )
+            if ours and nuts:
+                passed, seen = agreement.posteriors(ours, nuts)
+                verdict = ["yes", seen] if passed else ["no", f"**FAILED: {seen}**"]
+                yield [
+                    'Agrees with `sampler="nuts"`',
+                    name,
+                    str(subjects),
+                    "",
+                    "",
+                    "",
+                    "",
+                    *verdict,
+                ]
     for name in WORKLOADS:
         if "workflow" in rows and (run := results.get("ours", "workflow", name, REAL_SUBJECTS)):
             yield limit("`dmpy check`, s", name, REAL_SUBJECTS, run["check_s"], 3)
