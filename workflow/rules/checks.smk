@@ -53,6 +53,7 @@ rule recovery:
         receipt=receipt("recovery"),
     log:
         log_of("recovery"),
+    localrule: is_small("recovery")
     conda:
         "../envs/shell.yaml"
     resources:

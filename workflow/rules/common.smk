@@ -42,6 +42,7 @@ def current_plan():
 PLAN_VARIABLE = opening.plan_variable(config)
 PLAN = current_plan()
 os.environ[PLAN_VARIABLE] = str(PLAN.folder)
+os.environ["DMPY_PYTHON"] = sys.executable  # for the generic profile
 
 
 envvars:
@@ -90,6 +91,11 @@ def cores(rule):
     if workflow.is_main_process and workflow.local_exec and workflow.resource_settings.cores:
         share = -(-workflow.cores // max(1, len(PLAN.of_rule(rule))))
     return lambda wildcards: min(share, job_of(rule, wildcards).threads)
+
+
+def is_small(rule):
+    """Whether its jobs take less time than a cluster's queue would."""
+    return all(job.mem_mb <= 1300 and job.minutes <= 11 for job in PLAN.of_rule(rule))
 
 
 def final_outputs():

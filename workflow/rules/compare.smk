@@ -30,6 +30,7 @@ rule trials:
         receipt=receipt("trials"),
     log:
         log_of("trials"),
+    localrule: is_small("trials")
     conda:
         "../envs/shell.yaml"
     resources:
@@ -63,6 +64,7 @@ if PLAN.of_rule("compare"):
             ),
         log:
             str(only_job("compare").log),
+        localrule: is_small("compare")
         conda:
             "../envs/shell.yaml"
         resources:

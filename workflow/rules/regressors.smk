@@ -6,6 +6,7 @@ rule regressors:
         receipt=receipt("regressors"),
     log:
         log_of("regressors"),
+    localrule: is_small("regressors")
     conda:
         "../envs/shell.yaml"
     resources:

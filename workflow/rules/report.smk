@@ -7,6 +7,7 @@ rule report:
         page=report(result("report.html"), caption="../report/page.rst", category="Report"),
     log:
         str(only_job("report").log),
+    localrule: is_small("report")
     conda:
         "../envs/shell.yaml"
     resources:

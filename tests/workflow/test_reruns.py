@@ -1,0 +1,198 @@
+"""Exactly the stale work is redone, and what is reused gives the same results as starting afresh."""
+
+import os
+import re
+import shutil
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import dmpy_core as dm
+from dmpy_core.study.fingerprints import batches
+
+ENDING = {"prepare study", "compare models", "report page", "tidy store"}
+
+
+@pytest.fixture(scope="module")
+def kept(tmp_path_factory):
+    return tmp_path_factory.mktemp("finished") / "study"
+
+
+@pytest.fixture
+def done(study, kept):
+    """A finished study. Its folder can be moved, so it is fitted once and copied."""
+    study.config["fit"] = {"individual": "map", "hierarchical": "em", "subjects_per_job": 3}
+    study.with_regressors(model="all")
+    if kept.exists():
+        shutil.copytree(kept, study.folder, dirs_exist_ok=True)
+        assert study.work() == set()
+    else:
+        study.work()
+        shutil.copytree(study.folder, kept)
+    return study
+
+
+def fits(jobs):
+    return {job for job in jobs if job.startswith("fit_")}
+
+
+def models_in(jobs):
+    return {re.split("[ .]", job)[1] for job in jobs - ENDING}
+
+
+def test_nothing_or_a_touch_redoes_nothing(done):
+    assert done.work() == set()
+    for path in done.folder.rglob("*"):
+        os.utime(path)
+    assert done.work() == set()
+
+
+def test_a_model_added(done):
+    done.config["models"]["three"] = "delta_rule"
+    redone = done.work()
+    assert models_in(redone) == {"three"} and redone >= ENDING
+    assert set(done.table("comparison.tsv").model) == {"one", "two", "three"}
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("models.py", "+= alpha * pe", "+= alpha * pe / 2"),
+        ("helpers.py", "outcome - value", "2 * outcome - value"),
+        ("models.py", "Gamma(2, 0.5)", "Gamma(3, 0.5)"),
+    ],
+)
+def test_a_models_function_helper_or_prior(done, file, old, new):
+    before = done.table("parameters.tsv")
+    done.edit(file, old, new)
+    redone = done.work()
+    assert models_in(redone) == {"one"} and "fit_hierarchy one" in redone
+    changed = before.estimate != done.table("parameters.tsv").estimate
+    assert set(before.model[changed]) == {"one"}
+
+
+def test_a_comment_or_a_new_output_refits_nothing(done):
+    done.edit("models.py", "import dmpy_core", "# A note.\n\nimport dmpy_core")
+    assert not models_in(done.work())
+    done.edit(
+        "models.py",
+        "alpha * pe\n    return q, pe",
+        "alpha * pe\n    size = abs(pe)\n    return q, pe, size",
+    )
+    assert done.work() - ENDING == {"trials one", "regressors one"}
+    table = done.table("trials/one.tsv")
+    pd.testing.assert_series_equal(table["size"], table.pe.abs(), check_names=False)
+
+
+@pytest.mark.parametrize("change", ["added", "corrected"])
+def test_a_subject_added_or_corrected(done, change):
+    before = {job.name: job.arguments["subjects"] for job in done.plan().of_rule("fit_subjects")}
+    if change == "added":
+        subject = "sub-07"
+        done.data = pd.concat([done.everyone.query("subject == 'sub-07'"), done.data])
+    else:
+        subject, row = "sub-02", done.data.query("subject == 'sub-02'").dropna().index[0]
+        done.data.loc[row, "outcome"] = 1 - done.data.loc[row, "outcome"]
+    refitted = [job for job in done.plan().unfinished() if job.rule == "fit_subjects"]
+    others = {name for job in refitted for name in job.arguments["subjects"]} - {subject}
+    assert any(others <= set(batch) for batch in before.values()) and len(others) <= 3
+    assert {"fit_hierarchy one", "fit_hierarchy two"} <= done.work()
+    assert done.tables() == done.afresh()
+
+
+def test_regressor_settings_refit_nothing(done):
+    done.with_regressors(model="all", scale=True)
+    assert done.work() - ENDING == {"regressors one", "regressors two"}
+
+
+def test_compare_settings_refit_nothing(done):
+    done.config["compare"] = {"holdout": "future"}
+    redone = done.work()
+    assert not fits(redone) and "score one" in redone
+    assert set(done.table("comparison.tsv").criterion) == {"elpd_future"}
+
+
+def test_corrected_onsets_reach_the_results_without_a_fit(done):
+    done.data["feedback_onset"] += 0.5
+    assert not fits(done.work())
+    stored = dm.load(done.folder / "results/fits/one/individual.nc")
+    assert stored.data.feedback_onset.iloc[0] == done.data.feedback_onset.iloc[0]
+    assert done.tables() == done.afresh()
+
+
+def test_a_module_that_prepare_imports(done):
+    done.write("coding.py", "REWARD = 1\n")
+    done.write(
+        "prepare.py",
+        "import coding\ndef tidy(t):\n    return t.assign(outcome=t.outcome * coding.REWARD)\n",
+    )
+    done.config["data"]["prepare"] = "prepare.py:tidy"
+    assert not fits(done.work())
+    done.write("coding.py", "REWARD = 2.0\n")
+    assert {"fit_hierarchy one", "fit_hierarchy two"} <= done.work()
+
+
+def test_a_subject_or_model_removed_leaves_no_file(done):
+    done.write("results/my notes.md", "mine")
+    del done.config["models"]["two"]
+    done.config["data"]["exclude"] = ["sub-03"]
+    done.work()
+    for top in ("results", ".dmpy"):
+        left = [str(path.relative_to(done.folder)) for path in (done.folder / top).rglob("*")]
+        assert not [name for name in left if "two" in name or "sub-03" in name]
+    holders = [name for name, content in done.tables().items() if b"sub-03" in content]
+    assert holders == ["data/exclusions.tsv"]
+    assert (done.folder / "results/my notes.md").exists()
+
+
+def test_going_back_to_earlier_settings_gives_the_earlier_results(done):
+    from dmpy_core.study.running import run_job
+
+    before = done.tables()
+    done.with_regressors(model="best", scale=True)
+    plan = done.plan()
+    for job in plan.unfinished()[:-1]:  # stopped before clearing up
+        run_job(plan, job.id)
+    done.with_regressors(model="all")
+    done.work()
+    assert done.tables() == before
+
+
+def test_a_deleted_result_is_made_again(done):
+    before = done.tables()
+    (done.folder / "results/trials/one.tsv").unlink()
+    shutil.rmtree(done.folder / "results/regressors/two/fsl")
+    assert done.work() == {"trials one", "regressors two"}
+    assert done.tables() == before
+
+
+def test_snakemake_does_what_is_missing_and_follows_the_package(study, frozen, tmp_path):
+    def jobs(output):
+        return dict(re.findall(r"^(\w+) +(\d+)$", output, re.MULTILINE))
+
+    package = shutil.copytree(frozen, tmp_path / "newer")
+    study.environment["PYTHONPATH"] = str(package)
+    study.run("dmpy", "run")
+    for path in [*study.folder.rglob("*"), *package.rglob("*.smk")]:
+        os.utime(path)
+    assert "Nothing to be done" in study.run("snakemake")
+    study.config["models"]["three"] = "delta_rule"
+    assert jobs(study.run("snakemake", "-n"))["fit_subjects"] == "1"
+    del study.config["models"]["three"]
+    assert "Nothing to be done" in study.run("dmpy", "run")
+    for layer, refits in (("report/page.py", None), ("inference/search.py", "2")):
+        with (package / "dmpy_core" / layer).open("a") as file:
+            file.write("\n# Newer.\n")
+        planned = jobs(study.run("dmpy", "run", "--dry-run"))
+        assert (planned.get("fit_subjects"), planned["report"]) == (refits, "1")
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(st.lists(st.text(min_size=1), min_size=2, max_size=60, unique=True), st.integers(1, 9))
+def test_adding_a_subject_changes_at_most_one_batch(subjects, most):
+    before, after = batches(subjects[1:], most), batches(subjects, most)
+    assert sorted(name for batch in after.values() for name in batch) == sorted(subjects)
+    assert max(map(len, after.values())) <= most
+    assert sum(after.get(label) != batch for label, batch in before.items()) <= 1
