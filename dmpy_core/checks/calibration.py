@@ -5,7 +5,7 @@ draws from the right posterior is uniform.
 """
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,7 @@ import pandas as pd
 
 from dmpy_core.checks import studies
 from dmpy_core.checks.refitting import refit
-from dmpy_core.checks.studies import Truth
+from dmpy_core.checks.studies import Population
 from dmpy_core.errors import ConfigError, DataError, did_you_mean
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.results import Fit
@@ -128,21 +128,41 @@ def calibrate(
         work.expect(whole_number("replicates", replicates, highest=100_000))
         for replicate in range(1, replicates + 1):
             rng = generator(seed, "calibration", replicate)
-            true = studies.from_prior(layout, fitting, rng)
-            fit: Fit | str
-            try:
-                data = true.data(design, task, rng, keep)
-            except DataError as error:
-                fit = f"No data could be simulated. {error}"
-            else:
-                settings = Settings(method, hierarchical, int(rng.integers(2**62)), **options)
-                fit = refit(layout, data, settings, cores)
-            rows += _ranks(true, fit, replicate, rng)
+            true, positions, data = _simulated(layout, fitting, design, task, rng, keep)
+            settings = replace(fitting, seed=int(rng.integers(2**62)))
+            fit = data if isinstance(data, str) else refit(layout, data, settings, cores)
+            rows += _ranks(true, positions, fit, replicate, rng)
             work.advance(1)
     return Calibration(pd.DataFrame(rows, columns=_COLUMNS))
 
 
-def _ranks(true: Truth, fit: Fit | str, replicate: int, rng: np.random.Generator) -> list[tuple]:
+def _simulated(
+    layout: Layout,
+    fitting: Settings,
+    design: pd.DataFrame,
+    task: AnyTask,
+    rng: np.random.Generator,
+    keep: Collection[str],
+) -> tuple[Population, np.ndarray, pd.DataFrame | str]:
+    """True values from the prior, with their data or why there are none."""
+    # Drawing one member of a group afresh would change the joint prior; drawing it all does not.
+    whole, each = (studies.REDRAWS, 1) if fitting.hierarchical else (1, studies.REDRAWS)
+    for _ in range(whole):
+        true = studies.from_prior(layout, fitting, rng)
+        try:
+            return true, *true.play(design, task, rng, keep, each)
+        except DataError as error:
+            problem = f"No data could be simulated. {error}"
+    return true, true.members(), problem
+
+
+def _ranks(
+    true: Population,
+    positions: np.ndarray,
+    fit: Fit | str,
+    replicate: int,
+    rng: np.random.Generator,
+) -> list[tuple]:
     layout, count = true.layout, len(true.layout.subjects)
     group = [each for each in true.group if each.scale != "natural"]
     # Along the last axis: the true value, then the draws.
@@ -152,7 +172,7 @@ def _ranks(true: Truth, fit: Fit | str, replicate: int, rng: np.random.Generator
     problems = [("failed", fit)] * count if isinstance(fit, str) else []
     if isinstance(fit, Fit):
         kept, kernel = fit.spaced_draws(RANK_DRAWS), fit.layout.kernel
-        points = np.dstack([true.positions, fit.draws[:, :, kept]])
+        points = np.dstack([positions, fit.draws[:, :, kept]])
         blocks = kernel.blocks(np.repeat(np.arange(count), 1 + RANK_DRAWS))
         log_lik = kernel.log_lik(blocks, points.reshape(layout.size, log_lik.size)).reshape(
             count, -1

@@ -10,10 +10,10 @@ import pandas as pd
 
 from dmpy_core.checks import truth
 from dmpy_core.checks.definitions import check_definitions
-from dmpy_core.checks.replicates import one_step, scored_rows, simulated_columns
+from dmpy_core.checks.replicates import Replicates, closed_loop, one_step, scored_rows
 from dmpy_core.checks.settings import CheckSettings
 from dmpy_core.checks.statistics import Key, Statistic, Statistics, Values
-from dmpy_core.errors import ConfigError, DataError, FitError
+from dmpy_core.errors import ConfigError, DataError
 from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.hierarchy import Hierarchy
 from dmpy_core.inference.layout import Layout
@@ -142,10 +142,10 @@ def _posterior(fit: Fit, count: int) -> Source:
 def _prior(layout: Layout, fitting: Settings) -> Source:
     def positions(part: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not fitting.hierarchical:
-            return truth.playable(layout, lambda: truth.prior_subjects(layout, len(part), rng))
+            return truth.prior_subjects(layout, len(part), rng)
         hierarchy = Hierarchy.of(layout, fitting.correlated)
         hypers = truth.prior_hypers(hierarchy, len(part), rng)
-        return truth.playable(layout, lambda: truth.group_members(layout, hierarchy, hypers, rng))
+        return truth.group_members(layout, hierarchy, hypers, rng)
 
     return positions
 
@@ -178,11 +178,14 @@ class _Checker:
                 labels = {**self.labels, "source": source, "mode": mode}
                 skipped = labels | {"status": "skipped"}
                 replicates, problem = self._replicates(source, mode, positions)
-                if problem and mode == CLOSED_LOOP:
+                if problem and replicates:
+                    message = f"{problem} {labels.get('message', '')}".strip()
+                    labels |= {"status": "flagged", "message": message}
+                elif problem and mode == CLOSED_LOOP:
                     yield pd.DataFrame([skipped | {"message": problem}])
                     continue
                 for key in self.observed:
-                    if problem and key.statistic != "outcome_curve":
+                    if not replicates and key.statistic != "outcome_curve":
                         yield self._rows(key, []).assign(**skipped | {"message": problem})
                     elif any(np.isfinite(each.get(key, np.nan)).any() for each in replicates):
                         yield self._rows(key, replicates).assign(**labels)
@@ -190,43 +193,44 @@ class _Checker:
                         yield self._rows(key, []).assign(**skipped | {"message": _NOT_TRIALWISE})
 
     def _replicates(self, source: str, mode: str, positions: Source) -> tuple[list[Values], str]:
-        """Each replicate's statistics, or why there can be none."""
+        """Each replicate's statistics, if there can be any, and what went wrong."""
         layout, draws = self.layout, self.settings.draws
         for response in layout.traced.responses:
             if response.likelihood == "custom":
                 return [], f"{response.name!r} has a log-density function, which cannot be drawn."
-        found = []
+        found, broken, reason, is_closed = [], 0, "", mode == CLOSED_LOOP
         pieces = min(draws, -(-draws * len(layout.trials.rows) // _ROWS_AT_ONCE))
         for number, part in enumerate(np.array_split(np.arange(draws), pieces)):
             rng = generator(self.seed, "checks", source, number)
             points = positions(part, rng)
             try:
-                is_closed = mode == CLOSED_LOOP
-                columns = self._closed(points, rng) if is_closed else one_step(layout, points, rng)
-            except (DataError, FitError) as error:
-                if is_closed and self.task is not None and source != "prior":
+                made = self._closed(points, rng) if is_closed else one_step(layout, points, rng)
+            except DataError as error:
+                if self.task is not None:
                     raise
                 return [], str(error)
-            for i in range(len(part)):
-                replaced = {name: values[i] for name, values in columns.items()}
+            broken, reason = broken + made.is_broken.sum(), reason or made.reason
+            for i in np.flatnonzero(~made.is_broken.all(axis=0)):
+                is_out = np.repeat(made.is_broken[:, i], layout.trials.counts)
+                replaced = {
+                    name: np.where(is_out, np.nan, x[i]) for name, x in made.columns.items()
+                }
                 found.append(self.statistics.of(replaced, is_closed, self.own[mode]))
-        return found, ""
+        share = f"{broken:,} of {draws * len(layout.subjects):,} replicated subjects"
+        return (
+            found,
+            f"{share} are left out, since the model broke down. {reason}" if broken else "",
+        )
 
-    def _closed(self, points: np.ndarray, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        layout, first = self.layout, self.statistics.behaviours[0]
-        trials, keep = layout.trials, self.settings.keep
-        columns = simulated_columns(layout, trials.frame, points, self.task, rng, keep)
-        if (
-            self.task is None
-            and first.options
-            and not first.is_answer
-            and first.outcome not in keep
-        ):
+    def _closed(self, points: np.ndarray, rng: np.random.Generator) -> Replicates:
+        first, trials, keep = self.statistics.behaviours[0], self.layout.trials, self.settings.keep
+        made = closed_loop(self.layout, trials.frame, points, self.task, rng, keep)
+        is_reward = first.options and not first.is_answer and self.task is None
+        if is_reward and first.outcome and first.outcome not in keep:
             # A model that ignores rewards plays without a task, but earns none of those recorded.
-            for name in [first.outcome] if first.outcome else []:
-                blank = np.full((points.shape[2], len(trials.rows)), np.nan)
-                columns.setdefault(str(trials.column(name).name), blank)
-        return {name: values[:, trials.rows] for name, values in columns.items()}
+            blank = np.full((points.shape[2], len(trials.rows)), np.nan)
+            made.columns.setdefault(str(trials.column(first.outcome).name), blank)
+        return made
 
     def _rows(self, key: Key, replicates: Sequence[Values]) -> pd.DataFrame:
         observed, statistics = self.observed[key], self.statistics

@@ -11,7 +11,7 @@ from dmpy_core.checks import studies
 from dmpy_core.checks.recovery_tables import Recovery
 from dmpy_core.checks.refitting import refit
 from dmpy_core.checks.settings import RecoveryJob, RecoverySettings
-from dmpy_core.checks.studies import Truth
+from dmpy_core.checks.studies import Population
 from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.comparison.ranking import best_model, compare
 from dmpy_core.comparison.results import Score
@@ -46,7 +46,8 @@ def parameter_recovery(
     **options: Any,
 ) -> Recovery:
     """`recover`, fitting only the model that made the data. See `.parameters` and `.trade_offs`."""
-    return recover(model, design, task, **{"parameters": True, "models": False} | options)
+    options = {"parameters": True, "models": False, **options}
+    return recover(model, design, task, **options)
 
 
 def model_recovery(
@@ -58,7 +59,8 @@ def model_recovery(
     """`recover`, for two or more models by name. See `.confusion` and `.matrix()`."""
     if not isinstance(candidates, Mapping) or len(candidates) < 2:
         raise ConfigError("Model recovery needs two or more models: give a dict of them by name.")
-    return recover(candidates, design, task, **{"models": True} | options)
+    options.setdefault("models", True)
+    return recover(candidates, design, task, **options)
 
 
 def recover(
@@ -154,10 +156,13 @@ def recover_once(
     read = [name for each in entries.values() for name in each.layout.traced.data_columns]
     design = design.assign(**{name: np.nan for name in read if not trials.has(name)})
     fits: dict[str, Fit | str]
-    true = None
+    entry = entries[job.model]
+    positions = np.full((entry.layout.size, len(sources)), np.nan)
+    true = Population(entry.layout, positions.copy)
     try:
-        true = _truth(entries[job.model], sources, settings, rng)
-        data, fit_seed = true.data(design, task, rng, settings.keep), _seed(rng)
+        true = _population(entry, sources, settings, rng)
+        positions, data = true.play(design, task, rng, settings.keep)
+        fit_seed = _seed(rng)
     except (DataError, FitError) as error:
         fits = dict.fromkeys(fitted, f"No data could be simulated. {error}")
     else:
@@ -167,9 +172,8 @@ def recover_once(
         }
     estimates = selections = pd.DataFrame()
     if settings.parameters:
-        entry = entries[job.model]
-        true = true or Truth(entry.layout, np.full((entry.layout.size, len(sources)), np.nan))
-        estimates = _estimates(true, fits[job.model], entry.fitting, settings).assign(**labels)
+        estimates = _estimates(true, positions, fits[job.model], entry.fitting, settings)
+        estimates = estimates.assign(**labels)
     if is_compared:
         selections = _selections(fits, compare_options or {}, cores).assign(**labels)
     return Recovery(estimates, selections)
@@ -224,7 +228,7 @@ def _check_names(
     entries: Mapping[str, _Entry], settings: RecoverySettings, effects: Mapping[str, str]
 ) -> None:
     known = sorted({name for each in entries.values() for name in each.layout.traced.parameters})
-    sections = {
+    sections: dict[str, Mapping[str, Any]] = {
         "values": settings.values,
         "group_values": settings.group_values,
         "effects": effects,
@@ -237,9 +241,9 @@ def _check_names(
             )
 
 
-def _truth(
+def _population(
     entry: _Entry, sources: pd.Index, settings: RecoverySettings, rng: np.random.Generator
-) -> Truth:
+) -> Population:
     if entry.fit is None:
         true = studies.from_prior(entry.layout, entry.fitting, rng)
     else:
@@ -249,15 +253,17 @@ def _truth(
 
 
 def _estimates(
-    true: Truth, fit: Fit | str, fitting: Settings, settings: RecoverySettings
+    true: Population,
+    positions: np.ndarray,
+    fit: Fit | str,
+    fitting: Settings,
+    settings: RecoverySettings,
 ) -> pd.DataFrame:
     layout = true.layout
     subjects = pd.DataFrame(
         [
             (subject, quantity.parameter, quantity.condition, value)
-            for subject, values in zip(
-                layout.subjects, layout.natural(true.positions).T, strict=True
-            )
+            for subject, values in zip(layout.subjects, layout.natural(positions).T, strict=True)
             for quantity, value in zip(layout.quantities, values, strict=True)
         ],
         columns=["subject", "parameter", "condition", "true"],

@@ -1,18 +1,32 @@
 """Replicated data for given parameter values: one step ahead, and in closed loop."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import NamedTuple, override
 
 import numpy as np
 import pandas as pd
 
 from dmpy_core.data.columns import find_column
 from dmpy_core.engine.evaluation import by_subject, explain
+from dmpy_core.errors import DataError
 from dmpy_core.inference.layout import Layout
 from dmpy_core.language.graph import Node
+from dmpy_core.language.inputs import Trials
 from dmpy_core.language.responses import TracedResponse
-from dmpy_core.simulation.setting import AnyTask
-from dmpy_core.simulation.simulate import simulate_replicates
+from dmpy_core.simulation.running import Simulator
+from dmpy_core.simulation.setting import AnyTask, Setting, settle
+
+
+class Replicates(NamedTuple):
+    """Columns as (draws, rows), in grouped order and under the data's own names.
+
+    A model can break down on some values, as an HGF does. `is_broken` (subjects, draws) says
+    where, and `reason` describes the first case.
+    """
+
+    columns: dict[str, np.ndarray]
+    is_broken: np.ndarray
+    reason: str
 
 
 def scored_rows(layout: Layout) -> dict[str, np.ndarray]:
@@ -40,44 +54,67 @@ def _drawn(response: TracedResponse, values: np.ndarray, rng: np.random.Generato
     return response.lower + (response.upper - response.lower) * rng.beta(*values.clip(1e-300))
 
 
-def one_step(
-    layout: Layout, positions: np.ndarray, rng: np.random.Generator
-) -> dict[str, np.ndarray]:
-    """Each response as (draws, rows), drawn from its prediction after the recorded history."""
+def one_step(layout: Layout, positions: np.ndarray, rng: np.random.Generator) -> Replicates:
+    """Each response drawn from its prediction after the recorded history."""
     trials, columns = layout.trials, {}
+    is_broken, reason = np.zeros(positions.shape[1:], dtype=bool), ""
     for response in layout.traced.responses:
         drawn = np.tile(trials.numbers(response.name), (positions.shape[2], 1))
         roots = [response.is_scored, *_ingredients(response)]
         for subject, values in by_subject(layout.kernel, roots, positions):
             rows = np.flatnonzero(values[0, :, 0])
             ingredients = values[1:, rows]
-            is_broken = ~np.isfinite(ingredients).all(axis=(0, 1))
-            if is_broken.any():
-                raise explain(layout.kernel, subject, positions[:, subject, is_broken.argmax()])
+            is_broken[subject] |= ~np.isfinite(ingredients).all(axis=(0, 1))
+            if is_broken[subject].any() and not reason:
+                point = positions[:, subject, is_broken[subject].argmax()]
+                reason = str(explain(layout.kernel, subject, point))
+            ingredients[..., is_broken[subject]] = 1
             drawn[:, trials.starts[subject] + rows] = _drawn(response, ingredients, rng).T
         columns[str(trials.column(response.name).name)] = drawn
-    return columns
+    return Replicates(columns, is_broken, reason)
 
 
-def simulated_columns(
+class _Persevering(Simulator):
+    """Notes the rows on which the model breaks down, where `Simulator` would stop."""
+
+    def __init__(self, setting: Setting, by_row: Mapping[str, np.ndarray], draws: int) -> None:
+        super().__init__(setting, by_row)
+        self.is_broken, self.reason = np.zeros((draws, len(self.trials.rows)), dtype=bool), ""
+
+    @override
+    def _refuse(self, codes: np.ndarray, start: int, points: np.ndarray) -> None:
+        self.is_broken[:, start : start + codes.shape[1]] = codes != 0
+        try:
+            super()._refuse(codes, start, points)
+        except DataError as error:
+            self.reason = self.reason or str(error)
+
+
+def closed_loop(
     layout: Layout,
     design: pd.DataFrame,
     positions: np.ndarray,
     task: AnyTask,
     rng: np.random.Generator,
     keep: Collection[str],
-) -> dict[str, np.ndarray]:
-    """Closed-loop columns as (draws, rows), in the design's order and under its names."""
-    parameters: Any
-    if any(effects.within for effects in layout.effects.values()):
-        parameters = [
-            {name: pd.Series(x, design.index) for name, x in layout.row_values(each).items()}
-            for each in np.moveaxis(positions, 2, 0)
-        ]
-    else:
-        names = layout.traced.parameters
-        natural = [layout.bounds(n).to_natural(positions[layout.rows(n)[0]]) for n in names]
-        parameters = np.reshape(natural, positions.shape)
-    seed = int(rng.integers(2**62))
-    columns = simulate_replicates(layout.traced, design, parameters, None, task, seed, keep=keep)
-    return {find_column(map(str, design.columns), n) or n: x for n, x in columns.items()}
+) -> Replicates:
+    """The model's own play of a design that has the layout's rows."""
+    trials, seed = layout.trials, int(rng.integers(2**62))
+    setting = settle(layout.traced, Trials.of(design), task, seed, keep)
+    natural = [layout.bounds(n).to_natural(positions[layout.rows(n)[0]]) for n in layout.effects]
+    points = np.reshape(natural, (len(natural), *positions.shape[1:]))
+    varying = [name for name, effects in layout.effects.items() if effects.within]
+    # Values that vary by row are columns of the design, so each such draw is played by itself.
+    together = 1 if varying else points.shape[2]
+    runs, broken, reason = [], [], ""
+    for first in range(0, points.shape[2], together):
+        values = layout.row_values(positions[..., first]) if varying else {}
+        simulator = _Persevering(setting, {n: values[n][trials.rows] for n in varying}, together)
+        runs.append(simulator.run(points[..., first : first + together], seed, first))
+        broken.append(np.logical_or.reduceat(simulator.is_broken, trials.starts, axis=1))
+        reason = reason or simulator.reason
+    absent, columns = np.full((together, len(trials.rows)), np.nan), {}
+    for name in dict.fromkeys(name for run in runs for name in run):
+        every = np.concatenate([run.get(name, absent) for run in runs])
+        columns[find_column(map(str, design.columns), name) or name] = every[:, trials.rows]
+    return Replicates(columns, np.concatenate(broken).T, reason)

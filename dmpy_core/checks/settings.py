@@ -152,6 +152,6 @@ class RecoverySettings(_Section):
 
     def jobs(self, models: Iterable[str]) -> list[RecoveryJob]:
         """Every unit of work, for the models of these names."""
-        sizes = (sorted(set(counts)) or [0] for counts in (self.subjects, self.trials))
+        subjects, trials = (sorted(set(counts)) or [0] for counts in (self.subjects, self.trials))
         replicates = range(1, self.replicates + 1)
-        return [RecoveryJob(*each) for each in product(models, *sizes, replicates)]
+        return [RecoveryJob(*each) for each in product(models, subjects, trials, replicates)]

@@ -1,6 +1,6 @@
 """Simulated studies: a design of the size asked for, true values, and the data they make."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.checks import truth
-from dmpy_core.checks.replicates import simulated_columns
-from dmpy_core.errors import ConfigError, did_you_mean, listing
+from dmpy_core.checks.replicates import closed_loop
+from dmpy_core.errors import ConfigError, DataError, did_you_mean, listing
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.results import Fit
@@ -25,6 +25,8 @@ from dmpy_core.simulation.parameters import with_subjects
 from dmpy_core.simulation.setting import AnyTask, settle, ungrouped
 from dmpy_core.simulation.simulate import simulate
 from dmpy_core.simulation.task import Task, check_size
+
+REDRAWS = 50
 
 
 def trial_in_run(trials: Trials) -> np.ndarray:
@@ -88,11 +90,11 @@ def rehearse(
 
 
 @dataclass(frozen=True)
-class Truth:
-    """Subjects' positions (coordinates, subjects), and natural hypers if they share a group."""
+class Population:
+    """`members` draws everyone's positions (coordinates, subjects). `hypers` are natural."""
 
     layout: Layout
-    positions: np.ndarray
+    members: Callable[[], np.ndarray]
     hierarchy: Hierarchy | None = None
     hypers: np.ndarray | None = None
 
@@ -103,32 +105,53 @@ class Truth:
         free = truth.free_hypers(self.hierarchy, self.hypers[:, None])
         return list(group_quantities(self.layout, self.hierarchy, free))
 
-    def data(
-        self, design: pd.DataFrame, task: AnyTask, rng: np.random.Generator, keep: Collection[str]
-    ) -> pd.DataFrame:
-        points = self.positions[..., None]
-        columns = simulated_columns(self.layout, design, points, task, rng, keep)
-        return design.assign(**{name: values[0] for name, values in columns.items()})
+    def play(
+        self,
+        design: pd.DataFrame,
+        task: AnyTask,
+        rng: np.random.Generator,
+        keep: Collection[str],
+        tries: int = REDRAWS,
+    ) -> tuple[np.ndarray, pd.DataFrame]:
+        """True positions and their data. A subject whose model breaks down is drawn afresh."""
+        trials, positions = self.layout.trials, self.members()
+        is_own = np.array([not each.shared for each in self.layout.coordinates], dtype=bool)
+        # Any schedule that the task draws must be the same at every try, and be in the data.
+        if isinstance(task, Task):
+            schedule = task.schedule(Trials.of(design), int(rng.integers(2**62)))
+            design = design.assign(**{n: ungrouped(trials, x) for n, x in schedule.items()})
+        is_pending = np.ones(len(trials.counts), dtype=bool)
+        columns: dict[str, np.ndarray] = {}
+        for _ in range(tries):
+            made = closed_loop(self.layout, design, positions[..., None], task, rng, keep)
+            is_new = np.repeat(is_pending, trials.counts)
+            for name, values in made.columns.items():
+                columns[name] = np.where(is_new, values[0], columns.get(name, np.nan))
+            is_pending &= made.is_broken[:, 0]
+            if not is_pending.any():
+                simulated = {name: ungrouped(trials, x) for name, x in columns.items()}
+                return positions, design.assign(**simulated)
+            positions = np.where(np.outer(is_own, is_pending), self.members(), positions)
+        raise DataError(made.reason)
 
 
-def from_prior(layout: Layout, fitting: Settings, rng: np.random.Generator) -> Truth:
+def from_prior(layout: Layout, fitting: Settings, rng: np.random.Generator) -> Population:
     if not fitting.hierarchical:
-        positions = truth.playable(layout, lambda: truth.prior_subjects(layout, 1, rng))
-        return Truth(layout, positions[..., 0])
+        return Population(layout, lambda: truth.prior_subjects(layout, 1, rng)[..., 0])
     hierarchy = Hierarchy.of(layout, fitting.correlated)
     return _from_group(layout, hierarchy, truth.prior_hypers(hierarchy, 1, rng)[:, 0], rng)
 
 
 def _from_group(
     layout: Layout, hierarchy: Hierarchy, hypers: np.ndarray, rng: np.random.Generator
-) -> Truth:
-    positions = truth.playable(
-        layout, lambda: truth.group_members(layout, hierarchy, hypers[:, None], rng)
-    )
-    return Truth(layout, positions[..., 0], hierarchy, hypers)
+) -> Population:
+    def members() -> np.ndarray:
+        return truth.group_members(layout, hierarchy, hypers[:, None], rng)[..., 0]
+
+    return Population(layout, members, hierarchy, hypers)
 
 
-def from_fit(layout: Layout, fit: Fit, sources: pd.Index, rng: np.random.Generator) -> Truth:
+def from_fit(layout: Layout, fit: Fit, sources: pd.Index, rng: np.random.Generator) -> Population:
     """New members of a hierarchy's group, or else a draw for each of the subjects `sources`."""
     fit.require_usable()
     hierarchy = Hierarchy.of(layout, fit.settings.correlated)
@@ -144,12 +167,13 @@ def from_fit(layout: Layout, fit: Fit, sources: pd.Index, rng: np.random.Generat
         return _from_group(layout, hierarchy, hypers, rng)
     who = fit.layout.subjects.get_indexer(sources)
     who = np.where(np.isin(who, fit.usable), who, rng.choice(fit.usable, len(who)))
-    return Truth(layout, fit.draws[:, who, rng.integers(fit.draws.shape[2], size=len(who))])
+    count = fit.draws.shape[2]
+    return Population(layout, lambda: fit.draws[:, who, rng.integers(count, size=len(who))])
 
 
 def with_group_values(
-    given: Truth, values: Mapping[str, Mapping[str, float]], rng: np.random.Generator
-) -> Truth:
+    given: Population, values: Mapping[str, Mapping[str, float]], rng: np.random.Generator
+) -> Population:
     """New subjects from the same group, but for these terms of the group table."""
     layout, hierarchy = given.layout, given.hierarchy
     values = {name: terms for name, terms in values.items() if name in layout.traced.parameters}
@@ -186,9 +210,19 @@ def with_group_values(
     return _from_group(layout, hierarchy, hypers, rng)
 
 
-def with_values(given: Truth, values: Mapping[str, float | str], rng: np.random.Generator) -> Truth:
+def with_values(
+    given: Population, values: Mapping[str, float | str], rng: np.random.Generator
+) -> Population:
     """With these parameters set, or drawn, afresh for each subject and free of effects."""
-    layout, positions = given.layout, given.positions.copy()
+    return replace(given, members=lambda: _set_values(given.layout, given.members(), values, rng))
+
+
+def _set_values(
+    layout: Layout,
+    positions: np.ndarray,
+    values: Mapping[str, float | str],
+    rng: np.random.Generator,
+) -> np.ndarray:
     for name in sorted(values.keys() & layout.traced.parameters.keys()):
         value, bounds = values[name], layout.bounds(name)
         if isinstance(value, str):
@@ -203,4 +237,4 @@ def with_values(given: Truth, values: Mapping[str, float | str], rng: np.random.
             )
         positions[layout.rows(name)] = 0
         positions[layout.rows(name)[0]] = truth.unbounded(bounds, natural)
-    return replace(given, positions=positions)
+    return positions

@@ -12,8 +12,6 @@ from dmpy_core.inference.hierarchy import LKJ_SHAPE, Hierarchy, covariate_matrix
 from dmpy_core.inference.layout import Layout
 from dmpy_core.language.parameters import Bounds, Distribution
 
-_REDRAWS = 50
-
 
 def _families() -> dict[str, Callable[..., Any]]:
     """SciPy's form of each prior, before truncation to its support."""
@@ -54,15 +52,20 @@ def draw(distribution: Distribution, shape: Any, rng: np.random.Generator) -> np
     name, arguments = distribution.prior.name, dict(distribution.prior.arguments)
     family = _families()[name](**arguments)
     ends = np.array([distribution.bounds.lower, distribution.bounds.upper])
+    levels = rng.random(shape)
+
+    def between(limits: np.ndarray) -> np.ndarray:
+        return limits[0] + levels * (limits[1] - limits[0])
+
     if name == "VonMises":
         # SciPy's distribution function gains 1 with each turn of the circle.
-        turns, levels = np.divmod(rng.uniform(*family.cdf(ends - arguments["mu"]), shape), 1)
-        return arguments["mu"] + family.ppf(levels) + 2 * np.pi * turns
+        turns, rest = np.divmod(between(family.cdf(ends - arguments["mu"])), 1)
+        return arguments["mu"] + family.ppf(rest) + 2 * np.pi * turns
     power = arguments["a"] if name == "Kumaraswamy" else 1
     ends = ends**power
     if family.cdf(ends[0]) > 0.5:
-        return family.isf(rng.uniform(*family.sf(ends[::-1]), shape)) ** (1 / power)
-    return family.ppf(rng.uniform(*family.cdf(ends), shape)) ** (1 / power)
+        return family.isf(between(family.sf(ends))) ** (1 / power)
+    return family.ppf(between(family.cdf(ends))) ** (1 / power)
 
 
 def unbounded(bounds: Bounds, values: Any) -> np.ndarray:
@@ -122,19 +125,4 @@ def prior_subjects(layout: Layout, count: int, rng: np.random.Generator) -> np.n
     for row, coordinate, prior in zip(positions, layout.coordinates, layout.priors, strict=True):
         bounds = Bounds() if coordinate.slope else layout.bounds(coordinate.parameter)
         row[:] = unbounded(bounds, draw(prior, row.shape, rng))
-    return positions
-
-
-def playable(layout: Layout, drawn: Callable[[], np.ndarray]) -> np.ndarray:
-    """`drawn()`, again for each subject on whose trials the model breaks down, as an HGF can."""
-    positions = drawn()
-    size, subjects, count = positions.shape
-    own = [not coordinate.shared for coordinate in layout.coordinates]
-    blocks = layout.kernel.blocks(np.repeat(np.arange(subjects), count))
-    for _ in range(_REDRAWS):
-        log_lik = layout.kernel.log_lik(blocks, positions.reshape(size, subjects * count))
-        is_broken = np.isnan(log_lik).reshape(subjects, count)
-        if not is_broken.any():
-            break
-        positions = np.where(np.reshape(own, (size, 1, 1)) & is_broken, drawn(), positions)
     return positions

@@ -267,3 +267,14 @@ def test_bad_settings_are_explained(fitted, options, message):
 def test_the_settings_load_without_numpy():
     code = "import sys, dmpy_core.checks.settings; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_subjects_on_whom_the_model_breaks_down_are_left_out_and_counted():
+    model = dm.Model(None, lambda p: np.sqrt(p), parameters={"p": dm.Parameter(-0.25, 1)})
+    data = pd.DataFrame({"subject": np.arange(200) // 10, "choice": np.arange(200) % 2})
+    table = dm.prior_checks(model, data, bins=1)
+    assert set(table["mode"]) == {"one step ahead", "closed loop"}
+    assert set(table.status) == {"flagged"}
+    np.testing.assert_allclose(table["mean"], 2 / 3, atol=0.015)
+    left_out = table.message.str.extract(r"^(\d+) of 4,000")[0].astype(int)
+    np.testing.assert_allclose(left_out, 800, atol=80)

@@ -172,3 +172,13 @@ def test_default_priors_follow_the_points_of_a_task_before_any_data():
 def test_bad_settings_are_explained(options, message):
     with pytest.raises(dm.DmpyError, match=message):
         dm.parameter_recovery(DELTA, **{"task": TASK, "subjects": 3, "trials": 20} | options)
+
+
+def test_a_subject_on_whom_the_model_breaks_down_is_drawn_afresh():
+    model = dm.Model(None, lambda p: np.sqrt(p), parameters={"p": dm.Parameter(-0.5, 1)})
+    result = dm.parameter_recovery(
+        model, subjects=50, trials=200, replicates=1, method="map", **QUIET
+    )
+    assert result.estimates["true"].min() >= 0
+    assert result.parameters.correlation.item() > 0.95
+    assert result.parameters.n.item() == 50
