@@ -36,7 +36,7 @@ ifneq ($(CONDA),)
 else
 	command -v $(UV) || python3 -m pip install --quiet --target .bootstrap uv \
 		|| (python3 -m venv .bootstrap && .bootstrap/bin/pip install --quiet uv)
-	$(UV) venv --python '>=3.12' .venv
+	$(UV) venv --python '>=3.12,<3.14' .venv
 	$(UV) pip install --quiet --python .venv --compile-bytecode --requirement requirements.lock
 endif
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --no-deps --no-build-isolation --editable .
