@@ -2,29 +2,30 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from dmpy_core.data.columns import require_column
 from dmpy_core.errors import ConfigError, DataError, listing
+from dmpy_core.plots.canvas import MAX_PANELS, styled
 
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
-MAX_PANELS = 48
 MAX_COLOURS = 24
 
 
+@styled
 def plot_trajectories(
     trial_table: pd.DataFrame,
     variables: str | Sequence[str] | None = None,
     *,
     subjects: Any = None,
     hue: str | None = None,
-) -> "Figure":
+) -> Figure:
     """A row of panels per variable, against each subject's trials counted from 1.
 
     Parameters
@@ -39,9 +40,6 @@ def plot_trajectories(
     hue
         A column, such as a group or a true parameter, whose values get a colour each.
     """
-    import seaborn as sns
-    from matplotlib import pyplot
-
     names = [name for name in trial_table.columns if isinstance(name, str)]
     table = trial_table.reset_index(drop=True)
     who = table[require_column(names, "subject", "plot_trajectories")]
@@ -58,21 +56,19 @@ def plot_trajectories(
         raise ConfigError(
             f"{hue!r} has {colours.nunique()} values, too many to colour. Group them with pd.qcut."
         )
-    with sns.axes_style("ticks"):
-        size = (max(8, 3.5 * len(panels) + 1.5), 2.2 * len(rows) + 0.6)
-        figure, axes = pyplot.subplots(
-            len(rows), len(panels), figsize=size, sharex=True, sharey="row", squeeze=False,
-            layout="constrained",
-        )  # fmt: skip
+    size = (max(8, 3.5 * len(panels) + 1.5), 2.2 * len(rows) + 0.6)
+    figure, axes = pyplot.subplots(
+        len(rows), len(panels), figsize=size, sharex=True, sharey="row", squeeze=False,
+        layout="constrained",
+    )  # fmt: skip
     for row, (variable, columns) in zip(axes, rows.items(), strict=True):
         for panel, (title, is_shown) in zip(row, panels.items(), strict=True):
             _draw(panel, table.loc[is_shown, columns], trial, colours, panel is row[-1])
             panel.set(xlabel="Trial", ylabel=variable)
-            panel.set_title(title if panel in axes[0] else "", parse_math=False)
+            panel.set_title(title if panel in axes[0] else "")
             if "run" in table:
                 _mark_runs(panel, table.loc[is_shown, "run"], trial)
             panel.label_outer()
-    sns.despine(figure)
     return figure
 
 
@@ -107,17 +103,16 @@ def _panels(who: pd.Series, subjects: Any) -> dict[str, pd.Series]:
 
 
 def _draw(
-    panel: "Axes", values: pd.DataFrame, trial: pd.Series, colours: pd.Series | None, legend: bool
+    panel: Axes, values: pd.DataFrame, trial: pd.Series, colours: pd.Series | None, legend: bool
 ) -> None:
-    import seaborn as sns
-
     long = values.astype(float).melt(var_name="column", value_name=" value", ignore_index=False)
     long["trial "] = trial
     elements = "column" if values.shape[1] > 1 else None
     looks: dict[str, Any] = {"hue": elements}
     if colours is not None:
         # As a category of the whole table, a value has the same colour in every panel.
-        long[str(colours.name)] = colours.astype("category")
+        levels = colours.astype("category")
+        long[str(colours.name)] = levels.cat.rename_categories(_kept_in_legends)
         looks = {"hue": str(colours.name), "style": elements}
     sns.lineplot(
         long.reset_index(drop=True), x="trial ", y=" value", errorbar="se", legend=legend,
@@ -128,7 +123,12 @@ def _draw(
         sns.move_legend(panel, "upper left", bbox_to_anchor=(1, 1), frameon=False, **title)
 
 
-def _mark_runs(panel: "Axes", runs: pd.Series, trial: pd.Series) -> None:
+def _kept_in_legends(label: Any) -> Any:
+    """Matplotlib drops a label that begins with an underscore."""
+    return f" {label}" if str(label).startswith("_") else label
+
+
+def _mark_runs(panel: Axes, runs: pd.Series, trial: pd.Series) -> None:
     """A dotted line where every subject shown begins a new run."""
     by_trial = runs.groupby(trial)
     earlier, later = by_trial.first().shift(), by_trial.first()

@@ -1,31 +1,112 @@
-"""Writes report.html."""
+"""Writes report.html, and its figures beside it."""
 
-import json
+import re
+import traceback
+import warnings
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-import pandas as pd
-from jinja2 import Environment
+import matplotlib.style
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
-_PAGE = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><title>Model comparison</title>
-<style>body{font-family:sans-serif;margin:2em}td,th{padding:.2em .6em;text-align:right}</style>
-</head><body>
-<h1>{% if best %}The best model is {{ best }}{% else %}No model could be ranked{% endif %}</h1>
-{% for title, table in tables.items() if table | length %}
-<h2>{{ title }}</h2>{{ table.to_html(index=False, na_rep="", border=0) | safe }}
-{% endfor %}
-</body></html>
-"""
-_TABLES = {"Problems": "problems.tsv", "Comparison": "comparison.tsv", "Group": "group.tsv"}
+from dmpy_core.plots.canvas import offscreen
+from dmpy_core.report.answer import answer
+from dmpy_core.report.blocks import Block, aside
+from dmpy_core.report.doubts import Doubt, doubts
+from dmpy_core.report.gallery import Gallery
+from dmpy_core.report.results import Results
+from dmpy_core.report.sections import (
+    behaviour,
+    comparison,
+    methods,
+    parameters,
+    regressors,
+    simulations,
+)
 
 
-def write_report(results: Path, out: Path) -> None:
-    """Make the page at `out` from the files under `results`, and nothing else."""
-    tables = {
-        title: pd.read_csv(results / name, sep="\t", dtype={"subject": str}).round(3)
-        for title, name in _TABLES.items()
-        if (results / name).exists()
-    }
-    best = json.loads((results / "best.json").read_bytes())["model"]
-    page = Environment(autoescape=True).from_string(_PAGE).render(best=best, tables=tables)
-    out.write_text(page, encoding="utf-8")
+class Section(NamedTuple):
+    title: str
+    make: Callable[[Results, Gallery], Iterable[Block]]
+    needs_data: bool = True
+
+
+_SECTIONS = {
+    "answer": Section("Answer", comparison.opening, False),
+    "data": Section("Data", behaviour.data),
+    "comparison": Section("Comparison", comparison.comparison),
+    "parameters": Section("Parameters", parameters.parameters),
+    "convergence": Section("Convergence", parameters.convergence),
+    "checks": Section("Predictive checks", simulations.checks),
+    "recovery": Section("Recovery", simulations.recovery, False),
+    "regressors": Section("Regressors", regressors.regressors),
+    "subjects": Section("Each subject", behaviour.subjects),
+    "methods": Section("Methods", methods.methods, False),
+    "provenance": Section("Provenance", methods.provenance, False),
+}
+
+
+def write_report(results: Path | str, out: Path | str) -> None:
+    """Make the page at `out`, and `figures/` beside it, from the files under `results` alone."""
+    study, out = Results(Path(results)), Path(out)
+    gallery, found = Gallery(out.parent / "figures"), doubts(study)
+    sections = {}
+    with matplotlib.style.context("default"), offscreen(), warnings.catch_warnings():
+        # Labels stay text in an SVG, so the reader's browser finds a font for any script.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        for key, section in _SECTIONS.items():
+            if study.has_data or not section.needs_data:
+                blocks, failure = _made(section, study, gallery)
+                sections[key] = section.title, blocks
+                found += [Doubt(failure, key, True)] if failure else []
+    found = [d if d.section in sections else d._replace(section="recovery") for d in found]
+    found.sort(key=lambda doubt: not doubt.is_failure)
+    page = _environment().get_template("page.html.jinja")
+    text = page.render(
+        answer=answer(study),
+        doubts=found,
+        sections=sections,
+        study=study,
+        unchecked=_unchecked(study),
+    )
+    out.write_text(text, encoding="utf-8")
+
+
+def _made(section: Section, study: Results, gallery: Gallery) -> tuple[list[Block], str]:
+    """One figure that cannot be drawn must not cost the reader the rest of the page."""
+    blocks: list[Block] = []
+    try:
+        blocks.extend(section.make(study, gallery))
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        traceback.print_exception(error)
+        failure = f"The section “{section.title}” is incomplete. {type(error).__name__}: {error}"
+        return [*blocks, aside(failure)], failure
+    return blocks, ""
+
+
+def _unchecked(study: Results) -> str:
+    names = {"checks": "predictive checks", "recovery": "recovery"}
+    return " or ".join(name for key, name in names.items() if not study.config[key])
+
+
+def _with_code(text: str) -> Markup:
+    """Escaped, with what stands between backticks set as code."""
+    parts = re.split(r"`([^`]+)`", text)
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(part) if i % 2 else part for i, part in enumerate(parts))
+
+
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("dmpy_core.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"with_code": _with_code, "kind": lambda block: type(block).__name__}
+    return environment

@@ -1,0 +1,122 @@
+"""A results folder, read lazily. A file that the study did not make is an empty table."""
+
+import json
+from collections import defaultdict
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from dmpy_core.comparison.matching import BIC_LIKE
+from dmpy_core.inference.results import Fit
+from dmpy_core.inference.storage import load
+from dmpy_core.plots.canvas import model_colours
+
+MODELS_DRAWN = 6
+_TEXT = (
+    *("model", "fitted", "subject", "session", "run", "condition", "parameter", "other", "term"),
+    *("group", "statistic", "response", "measure", "regressor", "event", "message", "reason"),
+    *("file", "column", "source", "coding", "step", "status", "level"),
+)
+
+
+def read_table(path: Path, **options: Any) -> pd.DataFrame:
+    """Labels stay text, whatever they look like: a subject may be called 01, or NA."""
+    table = pd.read_csv(
+        path, sep="\t", dtype=dict.fromkeys(_TEXT, "str"), keep_default_na=False,
+        na_values=["n/a"], low_memory=False, **options,
+    )  # fmt: skip
+    return table.fillna({name: "" for name in _TEXT if name in table})
+
+
+def rows_where(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
+    """No rows, if the table lacks one of these columns."""
+    for name, value in values.items():
+        table = table[table[name] == value] if name in table else table[:0]
+    return table
+
+
+class Results:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config_text = (folder / "config.yaml").read_text(encoding="utf-8")
+        self.config: dict[str, Any] = defaultdict(lambda: None, yaml.safe_load(self.config_text))
+        self.models: dict[str, Any] = self.json("models.json")
+        self.provenance: dict[str, Any] = self.json("provenance.json")
+        self.has_data = self.config["data"] is not None
+        self.best: str | None = self.json("best.json")["model"] if self.has_data else None
+        self.colours = model_colours(self.models)
+        self._tables: dict[str, pd.DataFrame] = {}
+
+    def json(self, name: str) -> Any:
+        return json.loads((self.folder / name).read_bytes())
+
+    def table(self, name: str) -> pd.DataFrame:
+        if name not in self._tables:
+            path = self.folder / name
+            self._tables[name] = read_table(path) if path.exists() else pd.DataFrame()
+        return self._tables[name]
+
+    def fit(self, model: str, level: str) -> Fit | None:
+        path = self.folder / f"fits/{model}/{level}.nc"
+        return load(path) if path.exists() else None
+
+    @cached_property
+    def data(self) -> pd.DataFrame:
+        return pd.read_parquet(self.folder / "data/trials.parquet")
+
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        tables = [self.table(f"checks/{name}.tsv") for name in self.models]
+        return pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
+
+    @cached_property
+    def ranked(self) -> pd.DataFrame:
+        table = self.table("comparison.tsv")
+        return table[table["rank"].notna()] if len(table) else table
+
+    @cached_property
+    def deciding(self) -> pd.DataFrame:
+        """The ranked rows of the level that `best_model` goes by, first rank first."""
+        if not self.best:
+            return self.ranked[:0]
+        ranked = self.ranked
+        preference = 2 * ranked.criterion.isin(BIC_LIKE) + (ranked.level != "hierarchical")
+        return ranked[preference == preference.min()].sort_values("rank")
+
+    @cached_property
+    def leading(self) -> list[str]:
+        """Every model: the best, then the others by rank, then those with none."""
+        ranked = [self.best, *self.deciding.model] if self.best else []
+        return list(dict.fromkeys([*ranked, *self.models]))
+
+    @cached_property
+    def used_levels(self) -> dict[str, str]:
+        """For each model with a usable fit, the level behind its trial table."""
+        used = rows_where(self.table("fits.tsv"), used=True)
+        return {row["model"]: row["level"] for row in used.to_dict("records")}
+
+    @cached_property
+    def featured(self) -> str | None:
+        """The model shown in detail: the best, or else the first with a usable fit."""
+        return next((name for name in self.leading if name in self.used_levels), None)
+
+    @cached_property
+    def featured_fit(self) -> Fit | None:
+        return self.fit(self.featured, self.used_levels[self.featured]) if self.featured else None
+
+    @cached_property
+    def best_by_subject(self) -> pd.DataFrame:
+        """The best model's row for each compared subject."""
+        if not self.best:
+            return pd.DataFrame()
+        level = self.deciding.level.iloc[0]
+        rows = rows_where(self.table("comparison/subjects.tsv"), model=self.best, level=level)
+        return rows[rows["rank"].notna()]
+
+    @cached_property
+    def regressor_models(self) -> list[str]:
+        folder = self.folder / "regressors"
+        return [name for name in self.leading if (folder / name / "regressors.json").exists()]

@@ -1,0 +1,113 @@
+"""The fMRI regressors: an example run, collinearity, and where the files are."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core import plots
+from dmpy_core.plots.regressors import HIGH_VIF
+from dmpy_core.regressors.convolution import time_courses
+from dmpy_core.regressors.design import Condition, Design, RunDesign
+from dmpy_core.regressors.settings import RegressorSettings
+from dmpy_core.report.blocks import Block, Fold, Text, aside, counted, joined, table
+from dmpy_core.report.gallery import Gallery
+from dmpy_core.report.results import Results, read_table, rows_where
+
+_RUN = ["subject", "session", "run"]
+_ROWS_AT_FIRST, _MOST_DRAWN = 5000, 20
+_FORMATS = {
+    "bids": "BIDS events files with sidecars",
+    "nilearn": "Events tables for nilearn's FirstLevelModel",
+    "fsl": "Three-column files for FEAT",
+    "spm": "Multiple-conditions .mat files for SPM",
+    "afni": "Timing files for 3dDeconvolve",
+    "convolved": "Convolved series, a row per volume",
+}
+
+
+def regressors(results: Results, gallery: Gallery) -> Iterator[Block]:
+    if not results.config["regressors"]["events"]:
+        example = "regressors: {events: {feedback: {onset: COLUMN, modulators: [pe]}}}"
+        yield aside(f"None were asked for. To write them, set `{example}`.")
+        return
+    if not results.regressor_models:
+        yield aside("No regressors could be written. Convergence, above, says why.")
+        return
+    model = results.regressor_models[0]
+    folder, colour = f"regressors/{model}", results.colours[model]
+    record = results.json(f"{folder}/regressors.json")
+    settings = RegressorSettings.model_validate(record["settings"])
+    whose = "each subject's own" if settings.parameters == "subject" else "the group's typical"
+    others = results.regressor_models[1:]
+    yield Text(
+        f"Regressors were written for {counted(len(results.table(f'{folder}/runs.tsv')), 'run')} "
+        f"from the {record['provenance']['level']} fit of {model}, with {whose} parameters."
+        + f" Beside them are those of {joined(others)}."
+        * bool(others)
+    )
+    present = [name for name in _FORMATS if (results.folder / folder / name).is_dir()]
+    files = pd.DataFrame(
+        [(f"{folder}/{name}/", _FORMATS[name]) for name in present], columns=["path", "content"]
+    )
+    files.loc[len(files)] = [f"{folder}/regressors.tsv", "Every onset, duration and amplitude"]
+    yield table("Where the files are", files, {"path": "Beside this page", "content": "Content"})
+    if (rows := results.table(f"{folder}/collinearity.tsv")).empty:
+        yield aside("Every regressor is empty, so there is nothing to draw.")
+        return
+    run = {key: rows[key].iloc[0] for key in _RUN}
+    courses = _written_courses(results, f"{folder}/regressors.tsv", run, settings)
+    where = ", ".join(f"{key} {value}" for key, value in run.items() if value)
+    caption = (
+        f"Convolved with the {settings.hrf} response function, each on its own scale. Rows that "
+        "rise and fall together are hard to tell apart in the brain."
+    )
+    figure = plots.plot_time_courses(courses.iloc[:, :_MOST_DRAWN], colour=colour)
+    yield gallery.add("time_courses", figure, f"An example: {where}", caption)
+    names = rows.regressor.unique()
+    caption = (
+        f"Variance inflation above {HIGH_VIF} (dashed) means that the other regressors largely "
+        "determine this one, so its coefficient will be noisy. It is cut off at 1,000. No "
+        "filtering or confounds are included."
+    ) + f" The first {_MOST_DRAWN} regressors are drawn." * (len(names) > _MOST_DRAWN)
+    figure = plots.plot_collinearity(rows[rows.regressor.isin(names[:_MOST_DRAWN])], colour=colour)
+    yield gallery.add("collinearity", figure, "Collinearity", caption)
+    typical = rows.groupby("regressor", sort=False).outcome_correlation.median().dropna()
+    if len(typical):
+        yield Text(
+            "In the median run, the correlation with the outcome itself is "
+            f"{joined(f'{r:.2f} for {name}' for name, r in typical.items())}. Where that is high, "
+            "a region that responds to the outcome alone also loads on the modulator."
+        )
+    if len(notes := results.table(f"{folder}/notes.tsv")):
+        summary = notes.groupby(["event", "note"]).trials.agg(["size", "sum"]).reset_index()
+        columns = {"event": "Event", "note": "Note", "size": "Runs|,.0f", "sum": "Trials|,.0f"}
+        shown = table("Notes", summary, columns, source=f"{folder}/notes.tsv")
+        yield Fold("Trials that were left out or changed", [shown])
+
+
+def _written_courses(
+    results: Results, name: str, run: dict[str, str], settings: RegressorSettings
+) -> pd.DataFrame:
+    """From the exported table, so that the figure shows what the files hold."""
+    count = _ROWS_AT_FIRST
+    while True:
+        start = read_table(results.folder / name, nrows=count)
+        rows = rows_where(start, **run)
+        if len(start) < count or (len(rows) and rows.index[-1] < count - 1):
+            break
+        count *= 4
+    conditions = []
+    for condition, own in rows.groupby("condition", sort=False):
+        amplitudes = {
+            str(k): v.to_numpy(float) for k, v in own.groupby("regressor", sort=False).amplitude
+        }
+        events = rows_where(own, regressor=next(iter(amplitudes)))
+        timing = [events[key].to_numpy(float) for key in ("trial_in_run", "onset", "duration")]
+        outcome = np.full(len(events), np.nan)
+        conditions.append(
+            Condition(str(condition), "", timing[0], timing[1], timing[2], outcome, {}, amplitudes)
+        )
+    unnamed: Any = None
+    return time_courses(Design(settings, [RunDesign(unnamed, conditions, None)], pd.DataFrame()))
