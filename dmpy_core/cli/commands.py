@@ -105,6 +105,16 @@ def run(context: typer.Context) -> None:
 
 
 @app.command()
+def schema() -> None:
+    """Print the config's JSON schema, with which an editor can complete and check keys."""
+    import json
+
+    from dmpy_core.study import config_file
+
+    print(json.dumps(config_file.schema(), indent=2))
+
+
+@app.command()
 def models(name: Annotated[str, typer.Argument(help="Describe this one in full.")] = "") -> None:
     """List the built-in models."""
     import inspect

@@ -67,7 +67,7 @@ class Request:
         return _merged(layers), files
 
     def command(self) -> list[str]:
-        command = [sys.executable, "-m", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
+        command = [sys.executable, "-Pm", "snakemake", "--snakefile", str(WORKFLOW / "Snakefile")]
         command += [f"--profile={profile}" for profile in self.profiles]
         says_how = r"-[a-z]*[cje].*|--(cores|jobs|executor|workflow-profile)(=.*)?"
         is_local = not self.profiles and "SNAKEMAKE_PROFILE" not in os.environ

@@ -99,8 +99,7 @@ def is_small(rule):
 
 
 def final_outputs():
-    receipts = [str(PLAN.receipt_path(job.id)) for job in PLAN.jobs.values() if job.owns]
-    receipts.append(str(PLAN.receipt_path(only_job("tidy").id)))
+    receipts = [str(PLAN.receipt_path(job_id)) for job_id in PLAN.jobs]
     # `dmpy run` gives the verdict itself, without the noise of a failed rule.
     if not IS_LAUNCHED and (PLAN.unfinished() or has_failed(PLAN)):
         receipts.append(VERDICT)

@@ -1,0 +1,132 @@
+"""What the workflow writes, against the library called directly and against published answers."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import dmpy_core as dm
+from dmpy_core.study.outcome import has_failed
+from dmpy_core.study.running import run_job
+from dmpy_core.user_code import load_object
+
+TASK = """
+from odds import CHANCES
+
+def outcome(row, responses, rng):
+    return float(rng.random() < CHANCES[int(responses["choice"])])
+
+def share_of_ones(trials):
+    return trials.choice.mean()
+"""
+
+
+def test_tables_are_the_librarys_whatever_the_batches_chains_order_and_cores(study):
+    study.config |= {"fit": {}, "effects": {"alpha": "group"}, "seed": 3}
+    study.config["models"].pop("two")
+    whole = study.afresh()
+    study.config["fit"] = {"subjects_per_job": 2, "chains_as_jobs": True}
+    plan = study.plan()
+    first = [job for job in plan.jobs.values() if not job.needs][::-1]
+    assert len(plan.of_rule("fit_chain")) == 4 and len(plan.of_rule("fit_subjects")) >= 3
+    for job in [*first, *(job for job in plan.jobs.values() if job.needs)]:
+        run_job(plan, job.id, cores=2)
+    assert study.tables() == whole
+    model = load_object("models.py:one").replace(reset_on=["run"])
+    fit = dm.fit(model, study.data, hierarchical=True, seed=3, effects={"alpha": "group"}, cores=1)
+    np.testing.assert_allclose(study.table("group.tsv").estimate, fit.group.estimate, rtol=1e-9)
+    np.testing.assert_allclose(study.table("trials/one.tsv").pe, fit.trials().pe, rtol=1e-9)
+    assert study.table("comparison.tsv").elpd_loo[0] == pytest.approx(
+        dm.compare({"one": fit}, cores=1).elpd_loo[0]
+    )
+
+
+def test_awkward_ids_are_safe_and_the_run_is_recorded(study):
+    import hashlib
+
+    ids = ["007", "a b", "../../up", 'O\'Neil "x"', "Zoë", "$(touch made); `x`"]
+    study.data["subject"] = study.data.subject.map(
+        dict(zip(study.data.subject.unique(), ids, strict=True))
+    )
+    study.config["fit"]["subjects_per_job"] = 1
+    study.with_regressors()
+    study.work()
+    assert list(study.table("parameters.tsv").subject.unique()) == ids
+    assert list(dm.load("results/fits/one/individual.nc").subjects.subject) == ids
+    assert len(list(study.folder.glob("results/regressors/*/nilearn/**/*events.tsv"))) == 12
+    assert not any(name in job_id for name in ids[1:] for job_id in study.plan().jobs)
+    results = study.folder / "results"
+    record = json.loads((results / "provenance.json").read_text())
+    checksum = hashlib.sha256((study.folder / "trials.csv").read_bytes()).hexdigest()
+    assert record["files"] == {"trials.csv": checksum}
+    assert record["versions"]["dmpy-core"] == dm.__version__
+    assert (
+        "q[choice] += alpha * pe"
+        in json.loads((results / "models.json").read_text())["one"]["source"]
+    )
+    study.config = yaml.safe_load((results / "config.yaml").read_text())
+    assert study.work() == set()
+
+
+def test_checks_and_recovery_follow_the_tasks_code(study):
+    study.write("task.py", TASK)
+    study.write("odds.py", "CHANCES = [0.8, 0.2]\n")
+    study.config["task"] = "task.py:outcome"
+    study.config["checks"] = {"draws": 20, "statistics": {"ones": "task.py:share_of_ones"}}
+    study.config["recovery"] = {"replicates": 2}
+    study.work()
+    assert not has_failed(study.plan())
+    ones = study.table("checks/one.tsv").query("statistic == 'ones'")
+    assert set(ones["mode"]) == {"one step ahead", "closed loop"}
+    assert ones.observed.to_numpy() == pytest.approx(study.data.choice.mean())
+    fits = {name: dm.load(f"results/fits/{name}/individual.nc") for name in ("one", "two")}
+    from dmpy_core.checks import recover
+
+    direct = recover(fits, task=load_object("task.py:outcome"), replicates=2, cores=1)
+    found = study.table("recovery/estimates.tsv")
+    np.testing.assert_allclose(found.estimate, direct.estimates.estimate, rtol=1e-9)
+    assert len(study.table("recovery/confusion.tsv").query("unit == 'study'")) == 4
+    study.write("odds.py", "CHANCES = [0.7, 0.3]\n")
+    stale = {job.rule for job in study.plan().unfinished()}
+    assert stale == {"check", "recover", "recovery", "report", "tidy"}
+    study.config |= {"checks": False, "recovery": False}
+    study.work()
+    assert not {"checks", "recovery"} & {path.name for path in study.folder.glob("results/*")}
+
+
+def test_a_study_is_sized_without_data(study):
+    del study.config["data"]
+    study.config["models"] = ["delta_rule"]
+    study.config["task"] = {"name": "reversal_bandit", "every": 15}
+    values = {"alpha": "Beta(2, 2)", "beta": 6}
+    study.config["recovery"] = {
+        "subjects": 30,
+        "trials": [15, 300],
+        "replicates": 1,
+        "values": values,
+    }
+    study.run("dmpy", "run")
+    short, long = study.table("recovery/parameters.tsv").query("parameter == 'alpha'").rmse
+    assert long < 0.6 * short
+    assert (study.folder / "results/report.html").exists()
+
+
+def test_ds002543_agrees_with_stan(study, frozen, reference):
+    shutil.copytree(frozen / "config/ds002543", study.folder / "config/ds002543")
+    study.config = yaml.safe_load((frozen / "config/ds002543/config.yaml").read_text())
+    study.config["data"]["path"] = str(reference.resolve() / "data/ds002543")
+    study.work()
+    ranking = study.table("comparison.tsv").query("level == 'hierarchical'").set_index("model")
+    expected = {"one_rate": [-6847.8, -6847.6], "two_rates": [-6619.2, -6618.9]}
+    for model, scores in expected.items():
+        assert list(ranking.loc[model, ["elpd_loo", "elpd_waic"]]) == pytest.approx(scores, abs=4)
+    answers = pd.read_csv(reference / "answers/ds002543_posterior.tsv", sep="\t")
+    ours = study.table("parameters.tsv").query("level == 'hierarchical'")
+    both = answers.merge(ours, on=["model", "subject", "parameter"], suffixes=("", "_ours"))
+    assert len(both) == 45 * 5
+    assert ((both["mean"] - both.estimate).abs() / both.sd).max() < 0.3
+    record = json.loads((study.folder / "results/regressors/two_rates/regressors.json").read_text())
+    assert record["settings"]["tr"] == 2
