@@ -3,8 +3,7 @@
 Names load on first use, so that importing the package costs nothing.
 """
 
-from importlib import import_module
-from typing import Any
+from dmpy_core.lazy import loader
 
 __version__ = "0.1.0"
 
@@ -35,17 +34,10 @@ _HOMES = {
     "DataError": "errors",
     "FitError": "errors",
     "ModelError": "errors",
+    **dict.fromkeys(("learning", "observation", "models", "tensor", "tasks", "plots")),
 }
-_MODULES = ("learning", "observation", "models", "tensor", "tasks", "plots")
-__all__ = [*_HOMES, *_MODULES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__all__ = list(_HOMES)
+__getattr__ = loader(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

@@ -1,10 +1,8 @@
 """Predictive checks, parameter and model recovery, and simulation-based calibration."""
 
-from importlib import import_module
-from typing import Any
+from dmpy_core.lazy import loader
 
-# Loaded on first use, so that reading the config does not import pandas.
-_MODULE_OF = {
+_HOMES = {
     "CheckSettings": "settings",
     "RecoverySettings": "settings",
     "RecoveryJob": "settings",
@@ -19,10 +17,5 @@ _MODULE_OF = {
     "calibrate": "calibration",
     "Calibration": "calibration",
 }
-__all__ = list(_MODULE_OF)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+__all__ = list(_HOMES)
+__getattr__ = loader(__name__, _HOMES)

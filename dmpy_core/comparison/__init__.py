@@ -1,7 +1,6 @@
 """Model comparison. Names load on first use, so that reading the settings costs nothing."""
 
-from importlib import import_module
-from typing import Any
+from dmpy_core.lazy import loader
 
 _HOMES = {
     "CompareSettings": "settings",
@@ -12,10 +11,5 @@ _HOMES = {
     "compare_subjects": "subjects",
     "random_effects": "selection",
 }
-__all__ = [*_HOMES]
-
-
-def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+__all__ = list(_HOMES)
+__getattr__ = loader(__name__, _HOMES)
