@@ -121,7 +121,7 @@ def test_variants_are_the_models_that_python_would_declare(study):
     base = dm.models.delta_rule.replace(reset_on=["run"])
     expected = {
         "fixed": base.replace(parameters={"alpha": 0.3}),
-        "freed": base.replace(parameters={"alpha": dm.Parameter(0, 0.5, "Beta(2, 2)")}),
+        "freed": base.replace(parameters={"alpha": dm.Parameter(0.0, 0.5, "Beta(2, 2)")}),
         "shared": base.replace(parameters={"alpha": dm.Parameter(0, 1, shared=True)}),
         "carried": base.replace(reset_on=[], options=3),
     }

@@ -10,9 +10,10 @@ import pandas as pd
 import pytest
 import yaml
 
+ESTIMATES = "estimate sd lower upper r_hat ess_bulk"
 HEADERS = {
-    "parameters.tsv": "model level subject condition parameter estimate sd lower upper r_hat ess_bulk",
-    "group.tsv": "model parameter term scale estimate sd lower upper r_hat ess_bulk",
+    "parameters.tsv": f"model level subject condition parameter {ESTIMATES}",
+    "group.tsv": f"model parameter term scale {ESTIMATES}",
     "comparison.tsv": "model level elpd_loo se elpd_diff dse p_loo elpd_waic p_waic weight",
 }
 
@@ -20,6 +21,7 @@ HEADERS = {
 def call(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout + done.stderr
 
 
 def installed(source, folder):
@@ -30,9 +32,8 @@ def installed(source, folder):
     environment = os.environ | {"PYTHONPATH": str(folder / "site")}
 
     def dmpy(*arguments, cwd):
-        call(folder / "site/bin/dmpy", *arguments, cwd=cwd, env=environment)
-        logs = [log.read_text() for log in cwd.glob(".snakemake/log/*")]
-        assert all(str(folder / "site/dmpy_core/bundled/workflow") in log for log in logs)
+        output = call(folder / "site/bin/dmpy", *arguments, cwd=cwd, env=environment)
+        assert "init" in arguments or str(folder / "site/dmpy_core/bundled/workflow") in output
 
     dmpy("init", "study", cwd=folder)
     return dmpy

@@ -1,4 +1,4 @@
-"""Exactly the stale work is redone, and what is reused gives the same results as starting afresh."""
+"""Exactly the stale work is redone, and what is reused gives the results of starting afresh."""
 
 import os
 import re

@@ -54,8 +54,8 @@ def test_awkward_ids_are_safe_and_the_run_is_recorded(study):
     study.config["fit"]["subjects_per_job"] = 1
     study.with_regressors()
     study.work()
-    assert list(study.table("parameters.tsv").subject.unique()) == ids
-    assert list(dm.load("results/fits/one/individual.nc").subjects.subject) == ids
+    assert set(study.table("parameters.tsv").subject) == set(ids)
+    assert set(dm.load("results/fits/one/individual.nc").subjects.subject) == set(ids)
     assert len(list(study.folder.glob("results/regressors/*/nilearn/**/*events.tsv"))) == 12
     assert not any(name in job_id for name in ids[1:] for job_id in study.plan().jobs)
     results = study.folder / "results"

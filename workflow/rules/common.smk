@@ -47,6 +47,7 @@ os.environ["DMPY_PYTHON"] = sys.executable  # for the generic profile
 
 envvars:
     PLAN_VARIABLE,
+    "DMPY_PYTHON",
 
 
 def receipt(rule):
