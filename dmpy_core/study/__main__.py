@@ -1,5 +1,6 @@
 """`python -m dmpy_core.study PLAN RECEIPT CORES` runs one job; PLAN alone gives the verdict."""
 
+import gc
 import os
 import sys
 import tempfile
@@ -26,4 +27,7 @@ def main(folder: str, receipt: str = "", cores: str = "1") -> None:
 
 
 if __name__ == "__main__":
+    # Imports make many objects and little garbage, and a job is often as short as its imports.
+    gc.set_threshold(100_000)
     main(*sys.argv[1:])
+    gc.freeze()

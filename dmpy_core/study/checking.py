@@ -1,6 +1,7 @@
 """Everything that can be found wrong with a study before any job starts."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -50,9 +51,9 @@ class CheckedStudy:
 
 def check_study(config: Config) -> CheckedStudy:
     """Paths are relative to the working folder. Raises a `DmpyError` at the first mistake."""
-    _check_results_folder(Path(config.results))
     models = declare_models(config)
     study = read_study(config.data) if config.data else None
+    _check_results_folder(Path(config.results), study.files["path"] if study else ())
     if study is None:
         from dmpy_core.study.simulation_plan import imagined
 
@@ -71,7 +72,19 @@ def check_study(config: Config) -> CheckedStudy:
     return CheckedStudy(config, study, models, candidates, notes)
 
 
-def _check_results_folder(results: Path) -> None:
+def _check_results_folder(results: Path, inputs: Iterable[str]) -> None:
+    """The workflow replaces and removes files there, so none may be the user's."""
+    top = results.resolve()
+    if Path.cwd().is_relative_to(top) or results.is_file():
+        raise ConfigError(f"`results` is {str(results)!r}. Name a folder of its own for results.")
+    owned = {top / name for name in OWNED}
+    for name in inputs:
+        path = Path(os.path.normpath(Path.cwd() / name))
+        if not owned.isdisjoint([path, *path.parents]):
+            raise ConfigError(
+                f"The data file {name} is among the results, which each run replaces. Copy it "
+                "elsewhere, or name another folder with `results:` in the config."
+            )
     taken = [name for name in OWNED if (results / name).exists()]
     if taken and not (results / MARKER).exists():
         raise ConfigError(

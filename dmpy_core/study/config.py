@@ -108,6 +108,12 @@ class FitSection(_Section):
         default=False, description="Run each chain of a hierarchical `mcmc` fit as its own job."
     )
 
+    @field_validator("individual", "hierarchical", mode="before")
+    @classmethod
+    def _none_however_spelt(cls, given: Any) -> Any:
+        """Snakemake's --config gives nested values as text."""
+        return None if str(given).lower() in ("none", "null", "false") else given
+
     @property
     def levels(self) -> list[str]:
         return [level for level in ("individual", "hierarchical") if getattr(self, level)]
@@ -181,7 +187,9 @@ class Config(_Section):
     regressors: RegressorSettings = Field(
         default=RegressorSettings(), description="The fMRI regressors to write."
     )
-    results: str = Field(default="results", min_length=1, description="The folder for results.")
+    results: str = Field(
+        default="results", pattern=r"^[^{}<>]+$", description="The folder for results."
+    )
 
     @model_validator(mode="before")
     @classmethod

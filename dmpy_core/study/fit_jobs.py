@@ -15,9 +15,7 @@ from dmpy_core.inference.results import Fit
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.storage import load
 from dmpy_core.study.levels import at_level
-from dmpy_core.study.running import Workspace, explain_failure
-
-FIT, SCORE = "fit.nc", "score.npz"
+from dmpy_core.study.running import FIT, SCORE, Workspace, explain_failure
 
 
 def fit_subjects(

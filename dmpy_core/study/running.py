@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
     from dmpy_core.language.traced import TracedModel
 
+FIT, SCORE = "fit.nc", "score.npz"
+
 
 class Rule(NamedTuple):
     """Where a rule's function is, and whether the study can go on without its result."""
@@ -32,7 +34,7 @@ RULES = {
     "fit_hierarchy": Rule("fit_jobs", True),
     "score": Rule("fit_jobs", True),
     "trials": Rule("table_jobs", True),
-    "compare": Rule("table_jobs", False),
+    "compare": Rule("compare_job", False),
     "regressors": Rule("table_jobs", True),
     "check": Rule("simulation_jobs", True),
     "recover": Rule("simulation_jobs", True),

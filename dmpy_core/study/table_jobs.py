@@ -1,29 +1,21 @@
 """The jobs that turn fits into tables and regressors."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from dmpy_core.comparison.ranking import best_model
-from dmpy_core.comparison.ranking import compare as rank_models
-from dmpy_core.comparison.results import Score
-from dmpy_core.comparison.selection import random_effects
-from dmpy_core.comparison.subjects import compare_subjects
-from dmpy_core.errors import DmpyError, FitError
+from dmpy_core.errors import FitError
 from dmpy_core.inference.storage import load
 from dmpy_core.language.inputs import Trials
-from dmpy_core.study.fit_jobs import FIT, SCORE
 from dmpy_core.study.levels import on_current_study
-from dmpy_core.study.plan import write_json
-from dmpy_core.study.running import Workspace
+from dmpy_core.study.running import FIT, Workspace
 from dmpy_core.study.tables import stack, write_table
 
-_FIT_RULES = {"individual": "fit_subjects", "hierarchical": "fit_hierarchy"}
+FIT_RULES = {"individual": "fit_subjects", "hierarchical": "fit_hierarchy"}
 _ESTIMATES = ["estimate", "sd", "lower", "upper", "r_hat", "ess_bulk", "status"]
-_COLUMNS = {
+COLUMNS = {
     "parameters": ["model", "level", "subject", "condition", "parameter", *_ESTIMATES],
     "group": ["model", "parameter", "term", "scale", *_ESTIMATES],
     "fits": ["model", "level", "method", "status", "message", "subjects", "failed", "used"],
@@ -36,21 +28,22 @@ def trials(work: Workspace, model: str, levels: list[str]) -> None:
     fits, rows = {}, []
     for level in levels:
         row = {"model": model, "level": level, "subjects": len(study.subjects)}
-        if parts := [load(path) for path in work.files(FIT, _FIT_RULES[level])]:
+        if parts := [load(path) for path in work.files(FIT, FIT_RULES[level])]:
             fit = fits[level] = on_current_study(parts, traced, study)
             fit.save(work.out / f"fits/{model}/{level}.nc")
             lost = len(study.subjects) - len(fit.subjects)
             status = "flagged" if lost and fit.status == "ok" else fit.status
             message = f"{lost} subjects could not be fitted. " * bool(lost) + fit.message
             row |= {"method": fit.method, "status": status, "message": message.strip()}
+            row["sampler"] = fit.notes.get("sampler", "sweeps") if fit.method == "mcmc" else None
             rows.append(row | {"failed": len(study.subjects) - len(fit.usable)})
         else:
-            why = _why_missing(work, model, level)
+            why = why_missing(work, model, level)
             rows.append(row | {"status": "failed", "message": why, "failed": len(study.subjects)})
     used = next((fit for fit in reversed(fits.values()) if fit.status != "failed"), None)
     tables = {
-        "parameters": stack([fit.parameters for fit in fits.values()], _COLUMNS["parameters"]),
-        "group": stack([fit.group for fit in fits.values()], _COLUMNS["group"]),
+        "parameters": stack([fit.parameters for fit in fits.values()], COLUMNS["parameters"]),
+        "group": stack([fit.group for fit in fits.values()], COLUMNS["group"]),
         "fits": pd.DataFrame(rows).assign(used=[bool(used) and used.level == n for n in levels]),
     }
     for name, table in tables.items():
@@ -72,61 +65,7 @@ def used_fit(work: Workspace, model: str) -> Path | None:
     return None
 
 
-def compare(work: Workspace, models: list[str], levels: list[str]) -> None:
-    """Gather every model's estimates, rank the models, and name the best."""
-    for name, columns in _COLUMNS.items():
-        parts = [pd.read_parquet(path) for path in work.files(f"{name}.parquet", "trials")]
-        write_table(stack(parts, columns), work.out / f"{name}.tsv")
-    scores, unscored = _gather_scores(work, models, levels)
-    ranking, best = pd.DataFrame(), None
-    try:
-        if scores:
-            ranking = rank_models(scores)
-            write_table(compare_subjects(scores), work.out / "comparison/subjects.tsv")
-            write_table(random_effects(scores), work.out / "comparison/random_effects.tsv")
-            _note_doubts(work, ranking, scores)
-            best = best_model(ranking)
-    except DmpyError as error:
-        work.note("failed", str(error))
-    least = ["model", "level", "rank", "status", "message"]
-    write_table(stack([ranking, unscored], list(ranking) or least), work.out / "comparison.tsv")
-    write_json(work.out / "best.json", {"model": best})
-
-
-def _gather_scores(
-    work: Workspace, models: list[str], levels: list[str]
-) -> tuple[dict[str, list[Score]], pd.DataFrame]:
-    """Each model's scores, in the study's order, and rows for the fits that have none."""
-    subjects = list(work.table(["subject"]).subject.unique())
-    scores: dict[str, list[Score]] = {}
-    unscored = []
-    for model in models:
-        for level in levels:
-            paths = work.files(SCORE, "score", *_FIT_RULES.values(), model=model, step=level)
-            if not paths:
-                why = _why_missing(work, model, level)
-                unscored.append({"model": model, "level": level, "message": why})
-                continue
-            whole = Score.join(list(map(Score.load, paths)))
-            if lost := sorted(set(subjects) - set(whole.subjects.subject)):
-                why = "The fit ended with an error; see problems.tsv."
-                rows = {"subject": lost, "status": "failed", "message": why, "n_trials": 0}
-                whole = replace(whole, subjects=stack([whole.subjects, pd.DataFrame(rows)]))
-            scores.setdefault(model, []).append(whole.select(subjects))
-    return scores, pd.DataFrame(unscored).assign(status="failed")
-
-
-def _note_doubts(work: Workspace, ranking: pd.DataFrame, scores: dict[str, list[Score]]) -> None:
-    """Record what only the comparison found. The fits' own troubles are recorded already."""
-    known = {(name, each.level): each.message for name in scores for each in scores[name]}
-    reported = {(each["model"], each["step"]) for each in work.plan.problems()}
-    for row in ranking[ranking.status != "ok"].itertuples():
-        fit = row.model, row.level
-        if message := row.message.removeprefix(known[fit] if fit in reported else "").strip():
-            work.note(row.status, message, model=row.model, step=f"{row.level} comparison")
-
-
-def _why_missing(work: Workspace, model: str, level: str) -> str:
+def why_missing(work: Workspace, model: str, level: str) -> str:
     own = (p for p in work.plan.problems() if (p["model"], p["step"]) == (model, level))
     return next((each["message"] for each in own if each["status"] == "failed"), "")
 

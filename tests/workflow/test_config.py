@@ -87,6 +87,7 @@ def variant(**changes):
         ({"task": {"name": "reversal_bandit", "evry": 3}}, "Did you mean 'every'?"),
         ({"checks": {"draw": 50}}, "`checks.draw` is not a key. Did you mean 'draws'?"),
         ({"recovery": {"values": {"alfa": 0.1}}}, "Did you mean 'alpha'?"),
+        ({"results": "."}, "a folder of its own"),
         ({"results": "config"}, "which this workflow did not write"),
     ],
 )
@@ -141,6 +142,19 @@ def test_a_config_file_changes_the_default_study_or_stands_alone(study):
     alone = study.run("snakemake", "-n", "--configfile", "own.yaml")
     assert set(re.findall(r"Fit (\w+)", laid_over)) == {"one", "two", "three"}
     assert set(re.findall(r"Fit (\w+)", alone)) == {"delta_rule"}
+
+
+def test_results_are_not_taken_as_data_that_the_run_would_replace(study):
+    study.work()
+    study.config["data"]["path"] = "results/data/trials.parquet"
+    with pytest.raises(dm.ConfigError, match="is among the results"):
+        study.plan()
+
+
+def test_settings_on_the_command_line(study):
+    study.config["fit"] = {}
+    output = study.run("dmpy", "run", "-n", "--config", "fit={hierarchical: null, draws: 50}")
+    assert "each alone" in output and "to the group" not in output
 
 
 def test_check_shows_the_data_and_each_models_steps(study, tmp_path):
