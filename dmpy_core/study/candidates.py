@@ -215,6 +215,7 @@ def _changed(
 ) -> Parameter | float:
     if isinstance(change, float):
         return change
+    given: dict[str, Any]
     if isinstance(change, str):
         given = {"shared": change == "shared"}
     else:

@@ -191,14 +191,6 @@ class Config(_Section):
         default="results", pattern=r"^[^{}<>]+$", description="The folder for results."
     )
 
-    @model_validator(mode="before")
-    @classmethod
-    def _skip_empty_keys(cls, given: Any) -> Any:
-        """YAML gives null for a key whose entries are all commented out."""
-        if not isinstance(given, dict):
-            return given
-        return {k: v for k, v in given.items() if v is not None or k not in cls.model_fields}
-
     @field_validator("models", mode="before", json_schema_input_type=_ModelsAsWritten)
     @classmethod
     def _name_every_model(cls, given: Any) -> Any:

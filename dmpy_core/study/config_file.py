@@ -49,8 +49,10 @@ def read_settings(path: Path) -> dict[str, Any]:
 
 def validate(settings: Mapping[str, Any], files: Sequence[Path] = ()) -> Config:
     """The checked config. `files`, in the order read, give the lines of mistakes."""
+    # YAML gives null for a section whose entries are all commented out.
+    empty = {key for key in Config.model_fields if settings.get(key) is None}
     try:
-        return Config.model_validate(dict(settings))
+        return Config.model_validate({key: settings[key] for key in settings if key not in empty})
     except ValidationError as error:
         problems = [(_keys_in(settings, each), each) for each in error.errors()]
     lines = {keys: f"{path}, line {n}: " for path in files for keys, n in _key_lines(path)}

@@ -41,7 +41,7 @@ def describe_outcome(plan: Plan) -> str:
 def _line(group: list[dict[str, str]]) -> str:
     first, subjects = group[0], [each["subject"] for each in group if each["subject"]]
     who = f"{'subjects' if len(subjects) > 1 else 'subject'} {listing(subjects, 5)}"
-    where = ", ".join(filter(None, [first["model"], first["step"], subjects and who]))
+    where = ", ".join(filter(None, [first["model"], first["step"], who if subjects else ""]))
     return f"{where}: {first['message']}"
 
 

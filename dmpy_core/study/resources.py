@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypedDict
 
 from dmpy_core.study.candidates import Candidate
 from dmpy_core.study.config import FitSection
@@ -14,6 +14,12 @@ _COPIES_OF_DRAWS, _COPIES_OF_TABLE = 8, 6
 _MOST_THREADS = 4
 # Some ten times what is usual, for a slow node and chains that must run long to converge.
 _SECONDS_PER_STEP = 1e-9
+
+
+class Request(TypedDict):
+    threads: int
+    mem_mb: int
+    minutes: int
 
 
 @dataclass(frozen=True)
@@ -45,22 +51,22 @@ class Size:
             sum(counts) * operations * samples * 10,
         )
 
-    def of_fit(self, threads: int) -> dict[str, int]:
+    def of_fit(self, threads: int) -> Request:
         megabytes = 8e-6 * (_COPIES_OF_DRAWS * self.draws + self.cells)
         return _request(megabytes, self.steps * _SECONDS_PER_STEP * 2, threads)
 
-    def of_tables(self, models: int = 1) -> dict[str, int]:
+    def of_tables(self, models: int = 1) -> Request:
         megabytes = 8e-6 * (
             _COPIES_OF_DRAWS * self.draws + (_COPIES_OF_TABLE + models) * self.cells
         )
         return _request(megabytes, self.steps * _SECONDS_PER_STEP / 10 + self.cells * 2e-5, 1)
 
-    def of_checks(self, replicates: int) -> dict[str, int]:
+    def of_checks(self, replicates: int) -> Request:
         request = self.of_tables()
         extra = math.ceil(replicates * self.cells * 2e-6 / 60)
         return request | {"mem_mb": request["mem_mb"] + 500, "minutes": request["minutes"] + extra}
 
-    def of_recovery(self, subjects: int, studies: int, models: int, threads: int) -> dict[str, int]:
+    def of_recovery(self, subjects: int, studies: int, models: int, threads: int) -> Request:
         """For simulated studies of this many subjects; 0 is as many as there are."""
         scale = subjects / self.subjects if subjects else 1
         draws = self.draws * (models + scale * (models + _COPIES_OF_DRAWS))
@@ -69,7 +75,7 @@ class Size:
         return _request(megabytes, seconds, threads)
 
 
-def _request(megabytes: float, seconds: float, threads: int) -> dict[str, int]:
+def _request(megabytes: float, seconds: float, threads: int) -> Request:
     return {
         "threads": min(threads, _MOST_THREADS),
         "mem_mb": _BASE_MB + 100 * math.ceil(megabytes / 100),

@@ -44,7 +44,9 @@ def trials(work: Workspace, model: str, levels: list[str]) -> None:
     tables = {
         "parameters": stack([fit.parameters for fit in fits.values()], COLUMNS["parameters"]),
         "group": stack([fit.group for fit in fits.values()], COLUMNS["group"]),
-        "fits": pd.DataFrame(rows).assign(used=[bool(used) and used.level == n for n in levels]),
+        "fits": pd.DataFrame(rows).assign(
+            used=[used is not None and used.level == n for n in levels]
+        ),
     }
     for name, table in tables.items():
         table.to_parquet(work.folder / f"{name}.parquet")
