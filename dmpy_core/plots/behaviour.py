@@ -1,10 +1,10 @@
 """The recorded behaviour, before any model: misses and learning curves."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
-import seaborn as sns
 
 from dmpy_core.checks.behaviour import Levels
 from dmpy_core.checks.definitions import check_definitions, varies
@@ -20,6 +20,8 @@ from dmpy_core.plots.canvas import INK, Plot
 
 _MOST_GROUPS = 8
 _MARKERS = "os^Dv<>P"
+# Groups are not models, so they keep clear of the models' colours.
+_SHADES = (INK, "#7b4fc9", "#9aa5b1", "#a3195b", "#4d6a6d", "#b9a2e8", "#6b5b2e", "#332288")
 
 
 @canvas.styled
@@ -52,7 +54,8 @@ def plot_learning_curves(
     """Mean behaviour over trials with its standard error, as the predictive checks define it.
 
     The model only says what the responses, runs and stimuli are. Groups are those of `settings`,
-    else the factors in the formulas `effects`, else the data's `group` column.
+    else the factors in the formulas `effects`, else the data's `group` column. A point with under a
+    quarter of its group's subjects is left out.
     """
     trials = Trials.of(data)
     traced = trace(model, trials)
@@ -64,9 +67,9 @@ def plot_learning_curves(
     parts = table.groupby(["response", "measure"], sort=False)
     figure, axes = canvas.panels(table, len(parts), 2, 2.5)
     groups = list(table.group.unique())
-    shades = sns.color_palette("blend:#22272e,#b5651d,#9aa5b1", max(3, len(groups)))
-    looks = {
-        g: {"color": shades[i], "marker": _MARKERS[i], "ms": 3.5} for i, g in enumerate(groups)
+
+    looks: dict[object, dict[str, Any]] = {
+        g: {"color": _SHADES[i], "marker": _MARKERS[i], "ms": 3.5} for i, g in enumerate(groups)
     }
     cues = settings.stimulus if isinstance(settings.stimulus, dict) else {}
     for panel, ((response, measure), rows) in zip(axes, parts, strict=True):
@@ -76,18 +79,17 @@ def plot_learning_curves(
             panel.plot(own.trial, own["mean"], linewidth=1.3, **looks[group])
         panel.set_xlabel(canvas.wrapped(trial_label(settings, bool(cues.get(str(response)))), 50))
         panel.set_ylabel(canvas.wrapped(measure, 28))
-        panel.set_title(canvas.wrapped(response, 40), color=INK)
+        panel.set_title(canvas.wrapped(response, 40) if len(parts) > 1 else "")
     if len(groups) > 1:
-        canvas.legend(figure, looks)
+        canvas.legend(figure, {str(group): each for group, each in looks.items()})
     return figure
 
 
 def trial_label(settings: CheckSettings, has_stimuli: bool) -> str:
     """What the x axis of a curve counts."""
     counted = "Showing of the stimulus" if has_stimuli else "Trial"
-    return settings.trial or counted + f" within {' and '.join(settings.runs or ())}" * bool(
-        settings.runs
-    )
+    within = f" within {' and '.join(settings.runs)}" if settings.runs else ""
+    return settings.trial or counted + within
 
 
 def _curves(traced: TracedModel, trials: Trials, settings: CheckSettings) -> pd.DataFrame:
@@ -111,6 +113,8 @@ def _curves(traced: TracedModel, trials: Trials, settings: CheckSettings) -> pd.
         rows = {"group": group, "trial": trial + 0 * history.trial, "who": subject, "value": values}
         means = pd.DataFrame(rows).dropna().groupby(["group", "trial", "who"]).value.mean()
         curve = means.groupby(["group", "trial"]).agg(subjects="size", mean="mean", se="sem")
+        # A point from the last few subjects with long runs would pass for the group's.
+        curve = curve[curve.subjects >= curve.subjects.groupby("group").transform("max") / 4]
         parts.append(curve.reset_index().assign(response=name, measure=measure))
     table = pd.concat(parts)
     if table.empty:

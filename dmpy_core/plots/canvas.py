@@ -37,6 +37,8 @@ _STYLE: Any = {
     **dict.fromkeys(["xtick.labelsize", "ytick.labelsize"], 8.5),
     **dict.fromkeys(["axes.spines.top", "axes.spines.right", "legend.frameon"], False),
     "font.sans-serif": ["Arial", "Liberation Sans", "Helvetica", "DejaVu Sans"],
+    "figure.constrained_layout.wspace": 0.05,
+    "figure.constrained_layout.hspace": 0.06,
     "axes.titlesize": 9.5,
     "axes.titley": 1.0,  # Searching for a title's place takes a third of the time to draw.
     "axes.formatter.useoffset": False,
@@ -178,7 +180,8 @@ def legend(figure: Figure, entries: Mapping[str, Mapping[str, Any]]) -> None:
     """Above the panels, from each label's line properties. The figure grows to hold it."""
     labels = [wrapped(label, 44, 1) for label in entries]
     fitting = int(figure.get_figwidth() / (0.075 * max(map(len, labels)) + 0.6))
-    across = max(1, min(len(labels), fitting))
+    is_one_row = sum(0.075 * len(label) + 0.6 for label in labels) < figure.get_figwidth()
+    across = len(labels) if is_one_row else max(1, min(len(labels), fitting))
     handles = [Line2D([], [], **looks) for looks in entries.values()]
     box = figure.legend(handles, ["x"] * len(labels), loc="outside upper center", ncols=across)
     # Set afterwards, since Matplotlib drops a label that begins with an underscore.
@@ -202,6 +205,7 @@ def matrix(panel: Axes, values: pd.DataFrame, signed: bool, width: int = 24) -> 
     if size <= 8:
         for (row, column), value in np.ndenumerate(numbers):
             ink, text = "white" if abs(value) > 0.7 else INK, f"{value:z.2f}".replace("nan", "")
+            text = text.replace("-", "\N{MINUS SIGN}")
             panel.text(column, row, text, ha="center", va="center", color=ink, size=8)
     else:
         panel.figure.colorbar(mesh, ax=panel, shrink=0.6)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 
 from dmpy_core.data.columns import require_column
 from dmpy_core.errors import ConfigError, DataError, listing
@@ -42,7 +43,7 @@ def prediction_columns(trial_table: pd.DataFrame, response: str) -> list[str]:
 
 def subjects_per_sheet(trial_table: pd.DataFrame, response: str) -> int:
     """As many as fit on a printed page."""
-    return 18 if 2 < len(prediction_columns(trial_table, response)) <= MOST_LANES else 24
+    return 15 if 2 < len(prediction_columns(trial_table, response)) <= MOST_LANES else 24
 
 
 def _lanes(responses: np.ndarray, predictions: np.ndarray) -> list[Lane]:
@@ -68,8 +69,8 @@ def plot_choices(
 ) -> Plot:
     """A panel per subject: the model's prediction as a line, and the responses as ticks.
 
-    With two options the line is the probability of option 1. With three to eight, each has a band
-    of its own. With more, the line is the likeliest option.
+    With two options the line is the probability of option 1. With three to eight, each has a
+    band of its own. With more, the line is the likeliest option.
     """
     names = [str(name) for name in canvas.needing(trial_table, ["subject"], "a trial table")]
     given = f"data_{response}" if f"data_{response}" in names else response
@@ -84,7 +85,7 @@ def plot_choices(
     lanes = _lanes(numbers[:, 0], numbers[:, 1:])
 
     across = min(len(chosen), 3 if len(chosen) > 8 else 2)
-    height = (0.6 if len(lanes) == 1 else 0.16 * len(lanes)) * (1, 2, 1.3, 1)[across]
+    height = (0.6 if len(lanes) == 1 else 0.21 * len(lanes)) * (1, 2, 1.3, 1)[across]
     cell = WIDTH / across, height + _ABOVE + _BELOW
     total = math.ceil(len(chosen) / across) * cell[1] + _FOOT
     figure = canvas.blank(table[["subject", *columns]], WIDTH, total)
@@ -111,9 +112,16 @@ def plot_choices(
         "lines": {"color": colour, "linewidth": 0.9},
         "marks": {"color": INK, "linewidth": 0.6, "solid_capstyle": "butt"},
     }
+    is_dense = len(table) > _MANY_TRIALS
+    if len(lanes) > 1:
+        # Filled down to its floor, a line cannot be taken for the next lane's.
+        floors = [frame[1, 0] for frame in layers["frames"]]
+        areas = map(_area, layers.pop("lines")[::2], floors)
+        fill: dict[str, Any] = {"facecolor": colour, "alpha": 0.55, "rasterized": is_dense}
+        sheet.add_collection(PolyCollection(list(areas), linewidth=0, **fill), autolim=False)
     for name, pieces in layers.items():
-        is_dense = len(table) > _MANY_TRIALS and name in ("lines", "marks")
-        sheet.plot(*np.hstack(pieces), rasterized=is_dense, snap=False, **looks[name])
+        as_pixels = is_dense and name in ("lines", "marks")
+        sheet.plot(*np.hstack(pieces), rasterized=as_pixels, snap=False, **looks[name])
     return figure
 
 
@@ -128,6 +136,11 @@ def _add_lane(
     layers["marks"].append(_upright(x[has_mark], marks - 0.7 * _TICK, marks + 0.3 * _TICK))
     for at, label in lane.labels.items():
         sheet.text(x[0] - 0.06, y + h * at, label, size=7, color=GREY, ha="right", va="center")
+
+
+def _area(line: np.ndarray, floor: float) -> np.ndarray:
+    ends = np.stack([line[0, -1:], line[0, :1]]).ravel()
+    return np.hstack([line, [ends, np.full(len(ends), floor)]]).T
 
 
 def _upright(x: np.ndarray, low: Any, high: Any) -> np.ndarray:

@@ -20,7 +20,7 @@ def effect_rows(group: pd.DataFrame) -> pd.DataFrame:
 
 def term_label(term: str) -> str:
     """`group[T.patient]` as `group = patient`."""
-    return re.sub(r"\[T\.(.*?)\](?=:|\)?$)", r" = \1", term)
+    return re.sub(r"\[T\.(.*?)\](?=[:,]|\)?$)", r" = \1", term)
 
 
 def quantity_labels(rows: pd.DataFrame) -> pd.Series:
@@ -93,8 +93,11 @@ def plot_estimates(parameters: Any, model: str | None = None, *, colours: Colour
         alone = rows.subject.map(others.set_index("subject").estimate).to_numpy(float)
         size = 3.5 if len(rows) < 150 else 1.5
         looks: dict[str, Any] = {"rasterized": len(rows) > 300}
-        panel.vlines(places, rows.lower, rows.upper, color=colour, alpha=0.4, linewidth=1, **looks)
-        panel.plot(places, alone, "x", color=GREY, markersize=size, markeredgewidth=0.7, **looks)
+        bars: dict[str, Any] = {"color": colour, "alpha": 0.4, "linewidth": min(1, 60 / len(rows))}
+        panel.vlines(places, rows.lower, rows.upper, **bars, **looks)
+        panel.plot(
+            places, alone, "x", color=GREY, markersize=size, markeredgewidth=size / 5, **looks
+        )
         panel.plot(places, rows.estimate, "o", color=colour, markersize=size, mew=0, **looks)
         _frame(panel, np.append(rows.estimate, alone), np.append(rows.lower, rows.upper))
         panel.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
@@ -137,6 +140,6 @@ def plot_correlations(parameters: Any, model: str | None = None) -> Plot:
     height = 1.0 + 0.3 * len(order) + 0.03 * min(24, max(map(len, order)))
     figure, axes = canvas.panels(table, len(found), 2, height)
     for panel, (level, values) in zip(axes, found.items(), strict=True):
-        canvas.matrix(panel, values, signed=True)
+        canvas.matrix(panel, values.mask(np.eye(len(values), dtype=bool)), signed=True)
         panel.set_title(f"{str(level).capitalize()} estimates")
     return figure

@@ -12,6 +12,7 @@ from dmpy_core.inference.diagnostics import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
 from dmpy_core.inference.hierarchy import covariate_predictors
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.summaries import around
+from dmpy_core.language.graph import compute, leaf
 from dmpy_core.language.parameters import Distribution
 from dmpy_core.plots import canvas
 from dmpy_core.plots.canvas import GREY, Colours, Plot
@@ -46,6 +47,27 @@ def _subject_unknowns(fit: Fit) -> Iterator[Unknown]:
             yield name, layout.priors[row], layout.bounds(name).to_natural(draws)
 
 
+def _span(values: np.ndarray, tail: float = 0.001) -> tuple[float, float]:
+    """Nearly all the values, but not a tail so long that it would hide the rest."""
+    least, low, high, most = np.quantile(values, [tail, 0.1, 0.9, 1 - tail])
+    return max(least, 2 * low - high), min(most, 2 * high - low)
+
+
+def _densities(prior: Distribution, draws: np.ndarray) -> Iterator[pd.DataFrame]:
+    """The prior's in the middle of fine bins, and then the draws' as a histogram."""
+    edges = np.histogram_bin_edges(draws, 12 if len(draws) < 1000 else 30, _span(draws))
+    start, end = _span(prior.bounds.to_natural(prior.quantile(_LEVELS)), 0.01)
+    wide = np.linspace(min(edges[0], start), max(edges[-1], end), 121)
+    wide, x = wide.clip(prior.bounds.lower, prior.bounds.upper), leaf("parameter", "x")
+    middles = (wide[1:] + wide[:-1]) / 2
+    heights = np.exp(compute([prior.prior.log_density(x)], {x: middles})[0] - prior.log_mass)
+    shares = np.histogram(draws, edges)[0] / len(draws) / np.diff(edges)
+    for kind, at, density in [("prior", wide, heights), ("posterior", edges, shares)]:
+        yield pd.DataFrame(
+            {"distribution": kind, "from": at[:-1], "to": at[1:], "density": density}
+        )
+
+
 def _require_fit(fit: Any) -> None:
     if not isinstance(fit, Fit):
         raise DataError(f"This plot takes the result of dm.fit, not a {type(fit).__name__}.")
@@ -61,19 +83,11 @@ def plot_prior_posterior(fit: Fit, *, colours: Colours = None) -> Plot:
     if fit.method == "mle":
         raise DataError("A fit by `mle` has no priors. Use plot_estimates.")
     unknowns = list(_subject_unknowns(fit) if fit.hypers is None else _group_unknowns(fit))
-    parts = []
-    for title, prior, draws in unknowns[:_MOST_PANELS]:
-        quantiles = prior.bounds.to_natural(prior.quantile(_LEVELS))
-        low, high = np.quantile(draws, [0.002, 0.998] if fit.hypers is not None else [0, 0.98])
-        edges = np.linspace(*np.histogram_bin_edges([low, high], 1), 13 if len(draws) < 999 else 31)
-        wide = np.linspace(min(low, quantiles[60]), max(high, np.quantile(quantiles, 0.9)), 121)
-        shares = {
-            "prior": (wide, np.diff(np.interp(wide, np.sort(quantiles), _LEVELS))),
-            "posterior": (edges, np.histogram(draws, edges)[0] / len(draws)),
-        }
-        for kind, (at, share) in shares.items():
-            bins = {"from": at[:-1], "to": at[1:], "density": share / np.diff(at)}
-            parts.append(pd.DataFrame({"quantity": title, "distribution": kind, **bins}))
+    parts = [
+        bins.assign(quantity=title)
+        for title, prior, draws in unknowns[:_MOST_PANELS]
+        for bins in _densities(prior, draws)
+    ]
     name = fit.traced.name
     colour = canvas.colours_for([name], colours)[name]
     figure, axes = canvas.panels(pd.concat(parts), len(parts) // 2, 4, 1.45)
@@ -135,7 +149,8 @@ def plot_convergence(estimates: Any, *, colours: Colours = None) -> Plot:
         for name, own in rows.groupby("model", sort=False):
             panel.plot(
                 own.ess_bulk.clip(lower=1), own.r_hat.clip(upper=_WORST_R_HAT), "o", markersize=3.5,
-                color=colours[str(name)], alpha=0.6, mew=0, rasterized=len(rows) > canvas.MANY_MARKS,
+                color=colours[str(name)], alpha=0.6, mew=0,
+                rasterized=len(rows) > canvas.MANY_MARKS,
             )  # fmt: skip
         panel.axhline(GOOD_R_HAT, color=GREY, linewidth=0.8, linestyle="--")
         panel.axvline(GOOD_ESS, color=GREY, linewidth=0.8, linestyle="--")

@@ -29,7 +29,7 @@ def answer(results: Results) -> Answer:
     sizes = {"subject": len(subjects), "trial": subjects.trials.sum(), "model": len(results.models)}
     scope = " · ".join(counted(count, noun) for noun, count in sizes.items())
     if not results.best:
-        why = "No model has a usable score, so this report names no best model."
+        why = "So this report names no best model. Any fit that is usable is shown below."
         return Answer("No model could be ranked", scope, [why])
     headline, verdict = _verdict(results)
     paragraphs = [verdict, " ".join(_by_subject(results)), " ".join(_effects(results))]
@@ -67,7 +67,7 @@ def _verdict(results: Results) -> tuple[str, str]:
     text += f" Of these, {best} {why}, so it is taken as best."
     if own not in rows[:2]:
         text += f" It trails {first['model']} by {_gap(own)}."
-    return f"No clear winner: {best} is taken from {len(tied)} models that tie", text
+    return f"No clear winner; {best} is taken as best", text
 
 
 def _by_subject(results: Results) -> Iterator[str]:
@@ -115,11 +115,12 @@ def _effects(results: Results) -> Iterator[str]:
     group = rows_where(results.table("group.tsv"), model=results.best, scale="natural")
     rows = effect_rows(group[group.status != "failed"]).to_dict("records")
     for row in rows[:_MOST_EFFECTS]:
-        text = f"The effect of {term_label(row['term'])} on {row['parameter']} is "
+        against = " (against the reference level)" * ("[T." in row["term"])
+        text = f"The effect of {term_label(row['term'])}{against} on {row['parameter']} is "
         text += number(row["estimate"])
         if ends := interval(row["lower"], row["upper"]):
             side = "includes" if row["lower"] <= 0 <= row["upper"] else "excludes"
-            text += f" (95% interval {ends}, which {side} 0)"
+            text += f", with a 95% interval of {ends}, which {side} 0"
         yield text + "."
     if len(rows) > _MOST_EFFECTS:
         yield f"Parameters, below, has {counted(len(rows) - _MOST_EFFECTS, 'more effect')}."

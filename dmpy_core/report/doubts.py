@@ -1,7 +1,7 @@
 """Anything that should stop the reader from trusting the answer, gravest first."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -48,9 +48,17 @@ def _fit_names(rows: pd.DataFrame, level: str) -> str:
     return joined((f"{name} ({' and '.join(each)})" for name, each in levels.items()), 3)
 
 
+def _cause(results: Results, fit: dict[Any, Any]) -> str:
+    """The first failure's own message, since the comparison's begins with a list of subjects."""
+    where = {"model": fit["model"], "step": fit["level"], "status": "failed"}
+    rows = rows_where(results.table("problems.tsv"), **where)
+    return rows.message.iloc[0] if len(rows) else fit["message"]
+
+
 def _failed_fits(results: Results) -> Iterator[Doubt]:
     failed = rows_where(results.table("comparison.tsv"), status="failed")
     if len(failed):
+        failed = failed.assign(message=[_cause(results, row) for row in failed.to_dict("records")])
         is_unconverged = failed.message.str.contains("Did not converge")
         for rows, what in [(failed[is_unconverged], "to converge"), (failed[~is_unconverged], "")]:
             if len(rows):
@@ -76,7 +84,7 @@ def _other_problems(results: Results) -> Iterator[Doubt]:
         text += f"every model's {joined(rows.step.unique())} comparison. {_reason(rows, results)}"
         yield Doubt(text, "convergence", True)
     for step, rows in problems[~is_subject & is_failed].groupby("step", sort=False):
-        whose = joined(filter(None, rows.model.unique()), 3)
+        whose = joined((name for name in rows.model.unique() if name in results.models), 3)
         text = f"The step “{step}” failed{f' for {whose}' * bool(whose)}. {_reason(rows, results)}"
         yield Doubt(text, "convergence", True)
     if len(rows := problems[is_fit & ~is_subject & ~is_failed]):
@@ -176,5 +184,7 @@ def _faulty_data(results: Results) -> Iterator[Doubt]:
         text = f"{counted(len(who), 'subject')} missed over {MANY_MISSED:.0%} of trials"
         yield Doubt(f"{text}: {joined(who, 4)}.", "data")
     if len(notes):
-        kinds = joined(notes.kind.str.replace("_", " ").unique(), 4)
-        yield Doubt(f"Reading the data left {counted(len(notes), 'note')}: {kinds}.", "data")
+        first = ": ".join(filter(None, [notes.subject[0], notes.message[0]]))
+        text = f"Reading the data left {counted(len(notes), 'note')}"
+        text += ", such as this. " if len(notes) > 1 else ". "
+        yield Doubt(text + shortened(first, _LONGEST_MESSAGE).rstrip(".") + ".", "data")

@@ -25,7 +25,8 @@ def data(results: Results, gallery: Gallery) -> Iterator[Block]:
     trials, missed = figure.table.trials.sum(), figure.table.missed.sum()
     yield Text(
         f"The study has {counted(len(subjects), 'subject')}, {counted(subjects.runs.sum(), 'run')} "
-        f"and {counted(trials, 'trial')}. A response is missing on {missed:,} of them "
+        f"and {counted(trials, 'trial')}. A response is missing on "
+        f"{counted(missed, 'trial')} "
         f"({missed / trials:.1%}); a missing response is not scored."
         + " No subject, run or file was excluded."
         * excluded.empty
@@ -64,7 +65,8 @@ def _learning_curves(results: Results, gallery: Gallery) -> Block:
     caption = "Recorded behaviour, with no model in it. "
     if len(fit.subjects) > 1:
         caption += (
-            "Points are means over subjects in bins of trials, in a band of ± 1 standard error."
+            "Points are means over subjects in bins of trials, in a band of ± 1 standard error. "
+            "Bins with under a quarter of the subjects are left out."
         )
     else:
         caption += "Points are means in bins of trials."
@@ -132,7 +134,7 @@ def _how_to_read(likelihood: str, options: int) -> str:
         text = "The line is the prediction, given the trials before. Ticks are the responses."
     elif options <= MOST_LANES:
         text = (
-            "Each option has a band. Its line is its probability, from 0 to 1, on the trials where "
+            "Each option has a band, filled to its probability, from 0 to 1, on the trials where "
             "it was on offer; ticks mark when it was chosen."
         )
     else:

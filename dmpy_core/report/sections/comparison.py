@@ -8,10 +8,11 @@ import pandas as pd
 from dmpy_core import plots
 from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.plots.comparison import CRITERIA
-from dmpy_core.report.blocks import Block, Fold, Heading, Text, aside, joined, number, table
+from dmpy_core.report.blocks import Block, Fold, Heading, Table, Text, aside, joined, table
 from dmpy_core.report.gallery import Gallery
 from dmpy_core.report.results import Results, rows_where
 
+_SHORT_TABLE = 12
 _SCORES = {
     "elpd_future": "Later trials",
     "elpd_subjects": "New subjects",
@@ -53,8 +54,13 @@ def comparison(results: Results, gallery: Gallery) -> Iterator[Block]:
         title = f"{level.capitalize()} fits" + ", which decide the answer" * (level == deciding)
         yield _ranking(title, rows)
     subjects = results.table("comparison/subjects.tsv")
-    scores = [_every_score(rows, subjects) for _, rows in results.ranked.groupby("level")]
-    yield Fold("Every score, with its standard error", scores)
+    scores = {
+        level: _every_score(rows, subjects) for level, rows in results.ranked.groupby("level")
+    }
+    if scores[deciding].total <= _SHORT_TABLE:
+        yield scores.pop(deciding)
+    if scores:
+        yield Fold(f"Every score of the {joined(scores)} fits", list(scores.values()))
 
     yield Heading("Subject by subject")
     rivals = len(results.deciding) > 1
@@ -100,28 +106,24 @@ def _ranking(title: str, rows: pd.DataFrame) -> Block:
     return table(title, rows, columns, caption, "comparison.tsv")
 
 
-def _every_score(ranked: pd.DataFrame, subjects: pd.DataFrame) -> Block:
+def _every_score(ranked: pd.DataFrame, subjects: pd.DataFrame) -> Table:
     """The comparison has errors for its criterion alone; the others' follow from the subjects."""
-    ranked, level = ranked.sort_values("rank"), ranked.level.iloc[0]
-    own = rows_where(subjects, level=level).dropna(subset="rank")
-    shown, columns = ranked[["model", "p_loo"] if "p_loo" in ranked else ["model"]].copy(), {}
+    models, level = list(ranked.sort_values("rank").model), ranked.level.iloc[0]
+    own, parts = rows_where(subjects, level=level).dropna(subset="rank"), []
     for name in [name for name in _SCORES if name in own and own[name].notna().all()]:
-        values = own.pivot(index="subject", columns="model", values=name)[list(ranked.model)]
-        gaps = values.sub(values.iloc[:, 0], axis=0)
-        shown[name] = [_with_error(values[model]) for model in values]
-        shown[f"{name}_gap"] = ["", *(_with_error(gaps[model]) for model in gaps.columns[1:])]
-        columns |= {name: f"{_SCORES[name]}|", f"{name}_gap": "Difference|"}
+        values = own.pivot(index="subject", columns="model", values=name)[models]
+        gaps, root = values.sub(values[models[0]], axis=0)[models[1:]], np.sqrt(len(values))
+        sums = {"total": values.sum(), "se": root * values.std(), "gap": gaps.sum()}
+        part = pd.DataFrame(sums | {"dse": root * gaps.std()}, index=models)
+        parts.append(part.assign(score=_SCORES[name], model=models))
+    columns = {"score": "Score", "model": "Model", "total": "Total|,.1f", "se": "SE|,.1f"}
+    columns |= {"gap": "Difference|,.1f", "dse": "Its SE|,.1f"}
     caption = (
-        "Totals over subjects ± 1 standard error, and differences from the first row. Scores that "
-        "disagree on the order are a reason for caution."
+        "Differences are from the first model. Lower is better for AIC and BIC, and higher for the "
+        "rest. Scores that disagree on the order are a reason for caution."
     )
-    columns = {"model": "Model", **columns, "p_loo": "p_loo|,.1f"}
-    return table(f"{level.capitalize()} fits", shown, columns, caption, "comparison/subjects.tsv")
-
-
-def _with_error(values: pd.Series) -> str:
-    total, error = number(values.sum(), ",.1f"), np.sqrt(len(values)) * values.std()
-    return total if np.isnan(error) else f"{total} ± {error:,.1f}"
+    title = f"Every score, {level} fits"
+    return table(title, pd.concat(parts), columns, caption, "comparison/subjects.tsv")
 
 
 def _random_effects(results: Results, gallery: Gallery) -> Iterator[Block]:

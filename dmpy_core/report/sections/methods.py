@@ -49,10 +49,13 @@ def methods(results: Results, gallery: Gallery) -> Iterator[Block]:
     yield from map(Text, filter(None, paragraphs))
     yield _priors(results)
     cited = [f"{key}. {work}" for key, work in _WORKS.items() if key in " ".join(paragraphs)]
-    cited += [model["reference"] for model in results.models.values() if model["reference"]]
+    users: dict[str, list[str]] = {}
+    for name, model in results.models.items():
+        users.setdefault(model["reference"], []).append(name)
+    cited += [f"{work} For {joined(names, 4)}." for work, names in users.items() if work]
     if cited:
         yield Heading("References")
-        yield from (Text(each, aside=False) for each in sorted(set(cited)))
+        yield from map(Text, sorted(cited))
     sources: list[Block] = []
     for name, model in results.models.items():
         sources += [Heading(name), Text(model["summary"] or ""), Code(model["source"][:20_000])]
@@ -69,7 +72,7 @@ def _study(results: Results) -> Iterator[str]:
         size = f"{counted(subjects.trials.sum(), 'trial')} of {counted(len(subjects), 'subject')}"
         yield f"We fitted {what} to {size} with {tool}."
         if len(excluded := results.table("data/exclusions.tsv")):
-            yield f"Before that we applied {counted(len(excluded), 'exclusion')}, listed under Data."
+            yield f"We first applied {counted(len(excluded), 'exclusion')}, listed under Data."
     else:
         yield f"We simulated studies from {what} with {tool}."
     kinds = dict.fromkeys(pair for model in models.values() for pair in model["responses"].items())
@@ -100,7 +103,8 @@ def _fitting(results: Results) -> Iterator[str]:
             spread = f"multivariate normal, with an LKJ({LKJ_SHAPE}) prior on their correlations,"
         yield (
             f"All subjects were fitted together by {_METHODS[config['hierarchical']]}, in a "
-            f"hierarchy in which subjects' parameters were {spread} on a logit, log or natural scale."
+            f"hierarchy in which subjects' parameters were {spread} on a logit, log or "
+            "natural scale."
         )
     effects: dict[str, list[str]] = {}
     for name, model in results.models.items():
@@ -111,7 +115,7 @@ def _fitting(results: Results) -> Iterator[str]:
         listed = "; ".join(f"{text} in {joined(names, _ALL)}" for text, names in effects.items())
         yield f"Effects were estimated within the fits: {listed}."
     if "mcmc" in (config["individual"], config["hierarchical"]):
-        yield f"We kept {config['draws']:,} draws from each of {counted(config['chains'], 'chain')}."
+        yield f"We kept {config['draws']:,} draws of each of {counted(config['chains'], 'chain')}."
         yield from _samplers(results, fits)
         yield (
             f"Fits were flagged above a rank-normalised R-hat of {GOOD_R_HAT} or under a bulk "
@@ -120,9 +124,9 @@ def _fitting(results: Results) -> Iterator[str]:
         )
     failed, flagged = (len(rows_where(fits, status=status)) for status in ("failed", "flagged"))
     if failed or flagged:
-        yield f"Of {counted(len(fits), 'fit')}, {failed} failed and {flagged} had doubts or lost subjects."
+        yield f"Of {counted(len(fits), 'fit')}, {failed} failed and {flagged} had doubts."
     else:
-        yield "No fit failed or was flagged."
+        yield "No fit failed or was flagged for convergence."
     yield "The table below gives the bounds and any priors."
 
 
@@ -156,6 +160,10 @@ def _comparison(results: Results) -> Iterator[str]:
     yield f"We scored the {first.level} fits, on {size}, by {how}."
     if first.criterion == "elpd_loo" and (count := results.deciding.pareto_k_remedied.sum()):
         yield f"Terms with a high Pareto k ({count:,.0f} over all models) were computed afresh."
+    if first.criterion == "elpd_loo" and (count := results.deciding.pareto_k_high.sum()):
+        yield f"Pareto k stayed high for {counted(count, 'term')}."
+    if unranked := [name for name in results.models if name not in set(results.deciding.model)]:
+        yield f"The ranking leaves out {joined(unranked, _ALL)}, whose fit or scoring failed."
     if len(results.deciding) < 2:
         return
     yield (
@@ -170,8 +178,8 @@ def _comparison(results: Results) -> Iterator[str]:
         and results.table("comparison/random_effects.tsv").frequency.count() > 1
     ):
         yield (
-            "We also ran random-effects selection on subjects' log evidence (Stephan et al., 2009), "
-            "with protected exceedance probabilities (Rigoux et al., 2014)."
+            "We also ran random-effects selection on subjects' log evidence (Stephan et al., "
+            "2009), with protected exceedance probabilities (Rigoux et al., 2014)."
         )
 
 
@@ -184,7 +192,9 @@ def _simulations(results: Results) -> Iterator[str]:
     for kind, name in tables.items():
         if len(rows := results.table(f"recovery/{name}.tsv")):
             studies = rows[["model", "subjects", "trials", "replicate"]].drop_duplicates()
-            text = f"{kind} recovery used {counted(len(studies), 'simulated study', 'simulated studies')}"
+            text = f"{kind} recovery used " + counted(
+                len(studies), "simulated study", "simulated studies"
+            )
             method = results.config["recovery"]["method"]
             yield text + (f", fitted by {_METHODS[method]}." if method else ".")
 

@@ -161,6 +161,8 @@ def _priors(results: Results, gallery: Gallery, model: str) -> Block:
         "far out in the prior's tail, the prior may be pulling it."
     )
     figure = plots.plot_prior_posterior(fit, colours={fit.traced.name: results.colours[model]})
+    if len(figure.axes) == _MOST_QUANTITIES:
+        caption += f" At most {_MOST_QUANTITIES} are drawn."
     return gallery.add("prior_posterior", figure, f"What the data changed, {model}", caption)
 
 

@@ -68,8 +68,8 @@ def checks(results: Results, gallery: Gallery) -> Iterator[Block]:
     cells = fitted[(fitted.group == "all") != (fitted.condition == "all")]
     if split := list(curves("check_curves_split", cells, "By group and condition", caption)):
         yield Fold("The same by group and condition", split)
-    single = fitted[fitted.trial.isna()]
-    single = single[single.groupby(["group", "condition"], sort=False).ngroup() < _MOST_CELLS]
+    margins = fitted[fitted.trial.isna() & ((fitted.group == "all") | (fitted.condition == "all"))]
+    single = margins[margins.groupby(["group", "condition"], sort=False).ngroup() < _MOST_CELLS]
     kind = single.groupby(["statistic", "response", "measure"], sort=False).ngroup()
     if len(single := single[kind < _MOST_PANELS]):
         caption = (
@@ -77,16 +77,20 @@ def checks(results: Results, gallery: Gallery) -> Iterator[Block]:
             "cross the stroke. Win-stay is the share of choices repeated after a win, and "
             "lose-shift the share changed after a loss."
         )
+        caption += " More are in the tables under `checks/`." * (len(single) < len(margins))
         figure = plots.plot_check_statistics(single, colours=results.colours)
         yield gallery.add("check_statistics", figure, "Summary statistics", caption + note)
     if len(rows := misfits(whole)):
         counts = rows.groupby(["model", "mode", "statistic"], sort=False).outside
         texts = counts.sum().astype(str) + " of " + counts.size().astype(str)
-        wide = texts.unstack(sort=False)
+        wide = texts.unstack(sort=False).iloc[:, :_MOST_CELLS]
         columns = {f"statistic {i}": f"{name}|" for i, name in enumerate(wide)}
         wide = wide.set_axis(list(columns), axis=1).reset_index()
-        caption = "Observed values outside the model's 95% interval. About 1 in 20 is expected."
-        yield table("Misses", wide, {"model": "Model", "mode": "Mode"} | columns, caption)
+        caption = "Observed values outside the model's 95% interval. Up to 1 in 20 is expected."
+        caption += " More are under `checks/`." * (rows.statistic.nunique() > _MOST_CELLS)
+        yield table(
+            "Where the models miss", wide, {"model": "Model", "mode": "Mode"} | columns, caption
+        )
     prior = rows_where(replicated(whole, prior=True), model=names[0], group="all", condition="all")
     caption = "The same, drawn from the priors. The band should cover all plausible behaviour."
     if before := list(curves("prior_curves", prior, "Before seeing the data", caption)):
