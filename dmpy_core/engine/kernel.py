@@ -25,7 +25,7 @@ from dmpy_core.language.graph import (
     where,
 )
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.traced import Carry, TracedModel
+from dmpy_core.language.traced import Carry, TracedModel, with_parameters
 
 
 def point_leaves(count: int) -> list[Node]:
@@ -155,8 +155,8 @@ def _lanes_of(points: np.ndarray, blocks: Blocks) -> np.ndarray:
 
 @built_once
 def _in_lanes(request: _Request) -> _Step:
-    roots, carries, meaning = request
-    parts = substitute([*(part for carry in carries for part in carry), *roots], dict(meaning))
+    roots, carries = with_parameters(*request[:2], dict(request[2]))
+    parts = [*(part for carry in carries for part in carry), *roots]
     nodes, from_data = ordered(parts), set()
     for each in nodes:
         if each.op == "column" or (

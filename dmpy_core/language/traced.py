@@ -12,7 +12,7 @@ import numpy as np
 from dmpy_core.language.branching import Faults
 from dmpy_core.language.calls import Call
 from dmpy_core.language.functions import any_of
-from dmpy_core.language.graph import Node, intern, leaf, leaves, ordered
+from dmpy_core.language.graph import ZERO, Node, intern, leaf, leaves, ordered, substitute, where
 from dmpy_core.language.inputs import Trials, check_choices
 from dmpy_core.language.parameters import Parameter
 from dmpy_core.language.responses import TracedResponse
@@ -24,6 +24,21 @@ class Carry(NamedTuple):
     leaf: Node
     start: Node
     next: Node
+
+
+def with_parameters(
+    roots: Sequence[Node], carries: Sequence[Carry], meaning: Mapping[Node, Node]
+) -> tuple[list[Node], list[Carry]]:
+    """Roots and carries, with each parameter leaf replaced by what it stands for."""
+    meaning, starts = dict(meaning), substitute([carry.start for carry in carries], meaning)
+    is_first = leaf("column", ("reset",)) > 0
+    for position, (carry, start) in enumerate(zip(carries, starts, strict=True)):
+        # A start that varies by row can only be read once the first trial has begun.
+        if leaves([start], "column"):
+            meaning[carry.leaf], starts[position] = where(is_first, start, carry.leaf), ZERO
+    parts = substitute([*roots, *(carry.next for carry in carries)], meaning)
+    names = [carry.leaf for carry in carries]
+    return parts[: len(roots)], list(map(Carry, names, starts, parts[len(roots) :]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,7 +9,7 @@ from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.language.functions import add_up, all_of, is_finite, is_present
 from dmpy_core.language.graph import NAN, ONE, ZERO, Node, apply, leaf, leaves, substitute, where
 from dmpy_core.language.responses import TracedResponse
-from dmpy_core.language.traced import Carry, TracedModel
+from dmpy_core.language.traced import Carry, TracedModel, with_parameters
 from dmpy_core.language.tracing import data_leaf
 from dmpy_core.simulation.noise import WORDS, Noise
 from dmpy_core.simulation.setting import Setting, names_read, not_supplied, prediction_nodes
@@ -86,22 +86,12 @@ def build_step(setting: Setting, by_row: Sequence[str], trajectories: bool) -> S
         each: leaf("column", ("parameter", each.key)) if each.key in by_row else point
         for each, point in zip(traced.parameter_leaves, points[WORDS:], strict=True)
     }
-    carries = [*traced.carries, *noise.carries(points)]
-    return _with_parameters(Step(simulated, carries, results, list(problems)), meaning)
-
-
-def _with_parameters(step: Step, meaning: dict[Node, Node]) -> Step:
-    starts = substitute([carry.start for carry in step.carries], meaning)
-    is_first = leaf("column", ("reset",)) > 0
-    for position, (carry, start) in enumerate(zip(step.carries, starts, strict=True)):
-        # A start that varies by row can only be read once the first trial has begun.
-        if leaves([start], "column"):
-            meaning[carry.leaf], starts[position] = where(is_first, start, carry.leaf), ZERO
-    roots = iter(substitute(step.roots, meaning))
-    simulated = {name: next(roots) for name in step.simulated}
-    results = {name: next(roots) for name in step.results}
-    carries = list(map(Carry, [carry.leaf for carry in step.carries], starts, roots))
-    return Step(simulated, carries, results, step.problems)
+    roots, carries = with_parameters(
+        [*simulated.values(), *results.values()], [*traced.carries, *noise.carries(points)], meaning
+    )
+    following = iter(roots)
+    simulated, results = ({name: next(following) for name in x} for x in (simulated, results))
+    return Step(simulated, carries, results, list(problems))
 
 
 def _answered(traced: TracedModel, task: Task) -> list[str]:

@@ -207,3 +207,20 @@ def test_ds002543_gives_the_authors_prediction_errors(reference, engine):
     assert len(answered) == 13174 - 98
     np.testing.assert_allclose(answered.pe, answered.RPE, atol=1e-3)
     assert table.log_lik.sum() == pytest.approx(-6569.52, abs=0.005)
+
+
+@pytest.mark.parametrize("reset_on", [["run"], []])
+def test_a_start_may_differ_between_conditions(reset_on):
+    def keep(o, t, v):
+        return v
+
+    model = dm.Model(keep, None, {"v": dm.Parameter(0, 1)}, reset_on=reset_on)
+    choices = [1, 0, 0, 0, 1, 1, 1, 0]
+    data = pd.DataFrame({"subject": 1, "run": np.repeat([1, 2], 4), "choice": choices})
+    fit = dm.fit(model, data.assign(outcome=0), "map", effects={"v_start": "run"}, cores=1)
+    first, second = fit.parameters.estimate
+    expected = np.repeat([first, second if reset_on else first], 4)
+    np.testing.assert_allclose(fit.trials().v, expected)
+    if reset_on:
+        best = dm.fit(model, fit.data, "mle", effects={"v_start": "run"}, cores=1)
+        np.testing.assert_allclose(best.parameters.estimate, [0.25, 0.75], atol=1e-4)
