@@ -110,6 +110,38 @@ def parse_effects(parameter: str, formula: str, trials: Trials) -> Effects:
     return Effects(slopes, covariates, _conditions(table.loc[:, varies], slopes))
 
 
+def within_values(
+    parameter: str, formula: str, effects: Effects, fitted: Trials, design: Trials
+) -> list[np.ndarray]:
+    """The values of `effects.within` on a design's rows, from fitted rows of the same condition."""
+    if not effects.within:
+        return []
+    named = dict.fromkeys(c for term in read_terms(parameter, formula) for c in term[0].columns)
+    names = [name for name in named if design.has(name)]
+
+    def conditions(trials: Trials) -> list[tuple]:
+        columns = [trials.column(name).iloc[trials.rows].tolist() for name in names]
+        return list(zip(*columns, strict=True)) or [()] * len(trials.rows)
+
+    known, wanted = conditions(fitted), conditions(design)
+    row_of = {condition: row for row, condition in enumerate(known)}
+    values = np.array([predictor.values for predictor in effects.within])
+    if not np.allclose(values, values[:, [row_of[condition] for condition in known]]):
+        raise DataError(
+            f"In the fit, {parameter!r} depends on {listing(named)}, but the design lacks "
+            f"{listing(name for name in named if name not in names)}. Add each as a column."
+        )
+    for position, condition in enumerate(wanted):
+        if condition not in row_of:
+            found = listing(f"{n} = {x!r}" for n, x in zip(names, condition, strict=True))
+            raise DataError(
+                f"The design has {found} at {design.place(position)}, and the fitted data never "
+                f"do, so the fit gives no {parameter!r} there. Keep to the fitted conditions, or "
+                "give the values yourself, as a column of the design."
+            )
+    return list(values[:, [row_of[condition] for condition in wanted]])
+
+
 def _column(trials: Trials, name: str) -> pd.Series:
     column = trials.column(name).iloc[trials.rows].reset_index(drop=True)
     trials.refuse(

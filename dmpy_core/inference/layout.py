@@ -10,7 +10,7 @@ import pandas as pd
 
 from dmpy_core.engine.kernel import Kernel, point_leaves
 from dmpy_core.errors import ConfigError, did_you_mean, listing
-from dmpy_core.inference.effects import NO_EFFECTS, Effects, parse_effects
+from dmpy_core.inference.effects import NO_EFFECTS, Effects, parse_effects, within_values
 from dmpy_core.language.functions import add_up
 from dmpy_core.language.graph import Node, compute, leaf, leaves
 from dmpy_core.language.inputs import Trials
@@ -85,6 +85,23 @@ class Layout:
         }
         frame = trials.frame.iloc[np.sort(trials.rows[is_kept])]
         return replace(self, trials=Trials.of(frame), effects=effects)
+
+    def on(self, design: Trials, formulas: Mapping[str, str]) -> tuple["Layout", np.ndarray]:
+        """Other trials of these subjects, with effects coded as before; and their positions."""
+        subjects = self.subjects.get_indexer(design.subjects)
+        if (subjects < 0).any():
+            raise ConfigError(
+                f"The design has subjects that the fit lacks: "
+                f"{listing(map(repr, design.subjects[subjects < 0]))}. Keep to the fitted ones."
+            )
+        effects = {
+            name: old.with_values(
+                within_values(name, formulas.get(name, ""), old, self.trials, design),
+                [p.values[subjects] for p in old.covariates],
+            )
+            for name, old in self.effects.items()
+        }
+        return replace(self, trials=design, effects=effects), subjects
 
     @staticmethod
     def join(parts: Sequence["Layout"]) -> "Layout":

@@ -18,6 +18,7 @@ from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.settings import POINT_METHODS, Settings
 from dmpy_core.inference.summaries import ESTIMATES, GroupQuantity
+from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced import TracedModel
 
 if TYPE_CHECKING:
@@ -214,17 +215,23 @@ class Fit:
             draws = np.repeat(typical, len(usable), axis=1)
         return trial_table(layout.kernel, draws, layout.trials.frame)
 
-    def parameter_values(self, draw: int | None = None) -> pd.DataFrame | dict[str, np.ndarray]:
+    def parameter_values(
+        self, draw: int | None = None, design: pd.DataFrame | None = None
+    ) -> pd.DataFrame | dict[str, np.ndarray]:
         """The estimates, or one posterior draw, in the form that `simulate` takes.
 
-        That is a row per subject, or with effects within subjects a value per row of the data.
+        That is a row per subject, or with effects within subjects a value per row of `design`,
+        which is the fitted data unless given.
         """
         layout, total = self.layout, self.draws.shape[2]
         if not (draw is None or (isinstance(draw, Integral) and -total <= int(draw) < total)):
             raise ConfigError(f"draw is {draw!r}. Give a whole number from 0 to {total - 1}.")
         draws = self.draws if draw is None else self.draws[:, :, [draw]]
         if any(effects.within for effects in layout.effects.values()):
-            return layout.row_values(draws)
+            if design is None:
+                return layout.row_values(draws)
+            layout, subjects = layout.on(Trials.of(design), self.settings.effects)
+            return layout.row_values(draws[:, subjects])
         values = layout.natural(draws).mean(axis=2)
         return pd.DataFrame(values.T, layout.subjects, list(self.traced.parameters))
 

@@ -29,13 +29,15 @@ def is_fit(parameters: Any) -> bool:
     return not isinstance(parameters, pd.DataFrame) and hasattr(parameters, "parameter_values")
 
 
-def given_values(parameters: Any, draw: int | None = None) -> dict[str, Any] | pd.DataFrame:
+def given_values(
+    parameters: Any, design: pd.DataFrame, draw: int | None = None
+) -> dict[str, Any] | pd.DataFrame:
     if is_fit(parameters):
-        values = parameters.parameter_values(draw=draw)
+        values = parameters.parameter_values(draw, design)
         if isinstance(values, Mapping):
-            # Effects within subjects give a value for each row of the fit's own data.
-            return {name: pd.Series(x, parameters.data.index) for name, x in values.items()}
-        return given_values(values)
+            # Effects within subjects give a value for each row of the design.
+            return {name: pd.Series(x, design.index) for name, x in values.items()}
+        return given_values(values, design)
     if draw is not None:
         raise ConfigError("`draw` picks a posterior draw, so `parameters` must be a fit.")
     if isinstance(parameters, pd.DataFrame):

@@ -63,7 +63,7 @@ def simulate(
     keep
         Columns read after a response whose recorded values did not depend on it.
     """
-    given = given_values(parameters, draw)
+    given = given_values(parameters, design, draw)
     trials = Trials.of(with_subjects(design, given))
     if isinstance(given, dict):
         trials, given = expand_lists(trials, given, grid)
@@ -96,7 +96,7 @@ def simulate_replicates(
     """
     is_array = isinstance(parameters, np.ndarray)
     several = parameters if isinstance(parameters, Sequence) else [] if is_array else [parameters]
-    sets = [given_values(each) for each in several]
+    sets = [given_values(each, design) for each in several]
     trials = Trials.of(with_subjects(design, sets[0] if sets else {}))
     setting = settle(model, trials, task, seed, keep)
     for given in sets:

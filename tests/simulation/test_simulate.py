@@ -173,7 +173,7 @@ def test_lists_are_paired_unless_a_grid_is_asked_for():
 
 def test_a_table_or_a_fit_gives_each_subject_its_values():
     table = pd.DataFrame({"p": [1.0, 0.0]}, index=["b", "a"])
-    fit = SimpleNamespace(parameter_values=lambda draw: table if draw is None else 1 - table)
+    fit = SimpleNamespace(parameter_values=lambda draw, _: table if draw is None else 1 - table)
     design = pd.DataFrame({"trial": range(4)})
     for parameters, draw, ones in ((table, None, "b"), (fit, None, "b"), (fit, 7, "a")):
         data = dm.simulate(COIN, design, parameters, draw=draw)
@@ -372,12 +372,22 @@ def test_an_output_named_like_a_response_leaves_the_response_alone():
     assert data["choice"].tolist() == data["model_choice"].tolist() == [1, 0, 1, 0]
 
 
-def test_a_fit_may_give_a_value_per_row():
-    design = pd.DataFrame({"subject": 0, "trial": range(3)})
-    fit = SimpleNamespace(data=design, parameter_values=lambda draw: {"p": np.array([1.0, 0, 1])})
-    assert dm.simulate(COIN, design, fit)["choice"].tolist() == [1, 0, 1]
-    with pytest.raises(dm.ConfigError, match="needs the design's index"):
-        dm.simulate(COIN, design[:2], fit)
+def test_a_fit_with_effects_gives_each_row_the_value_of_its_subject_and_condition():
+    shares = {("a", "on"): 0.2, ("a", "off"): 0.4, ("b", "on"): 0.9, ("b", "off"): 0.6}
+    rows = [(*cell, int(t < 10 * share)) for cell, share in shares.items() for t in range(10)]
+    data = pd.DataFrame(rows, columns=["subject", "drug", "choice"])
+    fit = dm.fit(COIN, data, "mle", effects={"p": "drug"}, cores=1)
+    swapped = data.assign(drug=data.drug.map({"on": "off", "off": "on"}))
+    for design in (data, swapped, data[::-1].reset_index(drop=True), data[30:]):
+        expected = [shares[cell] for cell in zip(design.subject, design.drug, strict=True)]
+        np.testing.assert_allclose(dm.simulate(COIN, design, fit).p, expected, atol=1e-4)
+    for design, message in (
+        (data.drop(columns="drug"), "the design lacks drug"),
+        (data.assign(drug="half"), "drug = 'half' at subject a, trial 1"),
+        (data.assign(subject="c"), "subjects that the fit lacks: 'c'"),
+    ):
+        with pytest.raises(dm.errors.DmpyError, match=message):
+            dm.simulate(COIN, design, fit)
 
 
 def test_a_tasks_own_generator_does_not_repeat_between_subjects():
