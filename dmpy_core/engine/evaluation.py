@@ -33,7 +33,7 @@ def evaluate(
     the response column, nothing is scored. `engine` may be "kernel" or "scan".
     """
     trials = Trials.of(data)
-    names = [r if isinstance(r, str) else r.name for r in model.responses]
+    names = [r if isinstance(r, str) else r.name for r in getattr(model, "responses", ())]
     if absent := [name for name in names if not trials.has(name) and not _reads(model, name)]:
         trials = Trials.of(data.assign(**dict.fromkeys(absent, np.nan)))
     traced = trace(model, trials)
@@ -56,7 +56,17 @@ def parameter_matrix(
     traced: TracedModel, subjects: pd.Index, parameters: Mapping[str, Any] | pd.DataFrame
 ) -> np.ndarray:
     """Given values as (parameters, subjects), checked against the model."""
+    if not isinstance(parameters, Mapping | pd.Series | pd.DataFrame):
+        raise ConfigError(
+            f"`parameters` is a {type(parameters).__name__}. Give a dict, or a DataFrame indexed "
+            "by subject. For a fit's own trial table, use fit.trials()."
+        )
     if isinstance(parameters, pd.DataFrame):
+        if {"parameter", "estimate"} <= set(parameters):
+            raise ConfigError(
+                "`parameters` has a row per parameter, and needs a column per parameter. From a "
+                "fit, give fit.parameter_values()."
+            )
         table = parameters.set_index("subject") if "subject" in parameters else parameters
         if not table.index.is_unique or not subjects.isin(table.index).all():
             absent = listing(map(repr, subjects[~subjects.isin(table.index)])) or "none"
@@ -87,7 +97,10 @@ def parameter_matrix(
                 f"{name!r} has several values. For a value per subject, give a DataFrame indexed "
                 "by subject."
             )
-        row[:] = given[name]
+        try:
+            row[:] = given[name]
+        except (TypeError, ValueError):
+            raise ConfigError(f"The values of {name!r} must be numbers.") from None
         bounds = parameter.bounds
         is_wrong = ~((row >= bounds.lower) & (row <= bounds.upper) & np.isfinite(row))
         if is_wrong.any():

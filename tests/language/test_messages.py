@@ -192,3 +192,22 @@ def test_too_many_paths(monkeypatch):
 def test_wrong_parameter(arguments, message):
     with pytest.raises(dm.ModelError, match=message):
         P(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ([0.3], "`parameters` is a list. Give a dict"),
+        ({"alpha": "high"}, "values of 'alpha' must be numbers"),
+        (pd.DataFrame({"parameter": ["alpha"], "estimate": [0.3]}), r"fit.parameter_values\(\)"),
+    ],
+)
+def test_parameter_values_in_the_wrong_form(parameters, message):
+    model = dm.Model(learn, None, {"v": 0.5}, {"alpha": P(0, 1)})
+    with pytest.raises(dm.errors.ConfigError, match=message):
+        dm.evaluate(model, DATA, parameters)
+
+
+def test_a_function_in_place_of_a_model():
+    with pytest.raises(dm.errors.ModelError, match=r"Wrap functions in dm.Model"):
+        dm.evaluate(learn, DATA, {"alpha": 0.3})
