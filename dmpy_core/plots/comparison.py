@@ -9,6 +9,7 @@ from dmpy_core.comparison.subjects import ABOVE_CHANCE
 from dmpy_core.plots import canvas
 from dmpy_core.plots.canvas import GREY, PALE, Colours, Plot
 
+_SHORT_NAME = 18  # characters; longer ones leave no room for two panels side by side
 CRITERIA = {
     "elpd_loo": "leave-one-out elpd",
     "elpd_future": "elpd of held-out later trials",
@@ -24,7 +25,8 @@ def plot_comparison(comparison: pd.DataFrame, *, colours: Colours = None) -> Plo
     canvas.needing(comparison, ["model", "level", "rank", "criterion"], "the table of dm.compare")
     ranked = canvas.some(comparison[comparison["rank"].notna()], "ranked models")
     colours, levels = canvas.colours_for(comparison.model, colours), ranked.groupby("level")
-    figure, axes = canvas.panels(ranked, len(levels), 2, 1.0 + 0.27 * levels.size().max())
+    across = 2 if ranked.model.astype(str).str.len().max() <= _SHORT_NAME else 1
+    figure, axes = canvas.panels(ranked, len(levels), across, 1.1 + 0.22 * levels.size().max())
     for panel, (level, rows) in zip(axes, levels, strict=True):
         rows = rows.sort_values("rank")
         criterion = rows.criterion.iloc[0]
@@ -35,7 +37,7 @@ def plot_comparison(comparison: pd.DataFrame, *, colours: Colours = None) -> Plo
         panel.axvline(0, color=GREY, linewidth=0.8)
         shades = [colours[name] for name in rows.model]
         canvas.intervals(panel, range(len(rows)), gap, gap - error, gap + error, shades)
-        canvas.name_rows(panel, list(rows.model), 28)
+        canvas.name_rows(panel, list(rows.model), 38)
         panel.use_sticky_edges = False
         panel.xaxis.set_inverted(is_bic)
         panel.set_title(f"{str(level).capitalize()} fits ({rows.method.iloc[0]})")

@@ -55,7 +55,8 @@ def _span(values: np.ndarray, tail: float = 0.001) -> tuple[float, float]:
 
 def _densities(prior: Distribution, draws: np.ndarray) -> Iterator[pd.DataFrame]:
     """The prior's in the middle of fine bins, and then the draws' as a histogram."""
-    edges = np.histogram_bin_edges(draws, 12 if len(draws) < 1000 else 30, _span(draws))
+    bins, span = (12, None) if len(draws) < 1000 else (30, _span(draws))
+    edges = np.histogram_bin_edges(draws, bins, span)
     start, end = _span(prior.bounds.to_natural(prior.quantile(_LEVELS)), 0.01)
     wide = np.linspace(min(edges[0], start), max(edges[-1], end), 121)
     wide, x = wide.clip(prior.bounds.lower, prior.bounds.upper), leaf("parameter", "x")

@@ -12,11 +12,12 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from dmpy_core.plots.canvas import offscreen
+from dmpy_core.plots.checks import replicated
 from dmpy_core.report.answer import answer
 from dmpy_core.report.blocks import Block, aside
 from dmpy_core.report.doubts import Doubt, doubts
 from dmpy_core.report.gallery import Gallery
-from dmpy_core.report.results import Results
+from dmpy_core.report.results import Results, rows_where
 from dmpy_core.report.sections import (
     behaviour,
     comparison,
@@ -89,8 +90,14 @@ def _made(section: Section, study: Results, gallery: Gallery) -> tuple[list[Bloc
 
 
 def _unchecked(study: Results) -> str:
-    names = {"checks": "predictive checks", "recovery": "recovery"}
-    return " or ".join(name for key, name in names.items() if not study.config[key])
+    """By what came out, since an analysis that was asked for may have been skipped."""
+    checks = rows_where(study.checks, model=study.best)
+    recovered = [study.table(f"recovery/{name}.tsv") for name in ("estimates", "selections")]
+    is_done = {
+        "predictive checks": len(checks) and len(replicated(checks)),
+        "recovery": any(len(rows_where(rows, model=study.best)) for rows in recovered),
+    }
+    return " or ".join(name for name, done in is_done.items() if not done)
 
 
 def _with_code(text: str) -> Markup:

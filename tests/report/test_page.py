@@ -213,6 +213,13 @@ def test_what_was_not_run_says_how_to_run_it(report):
     assert "LOO and WAIC are not a forecast" in page.text("comparison")
 
 
+def test_checks_that_were_skipped_do_not_count_as_passed(edited, report, tmp_path):
+    assert "not tested by" not in report("full").text("answer")
+    skipped = {f"checks/{name}.tsv": lambda t: t.assign(mean=np.nan) for name in ("one", "two")}
+    write_report(edited(skipped).folder, tmp_path / "report.html")
+    assert "not tested by predictive checks." in (tmp_path / "report.html").read_text()
+
+
 def test_errors_of_every_score_come_from_the_subjects(report):
     page = report("full")
     own = page.table("comparison/subjects.tsv").query("level == 'hierarchical' and model == 'one'")

@@ -144,7 +144,7 @@ def _correlations(
         caption = "Estimated in the hierarchy, on the unbounded scales. Report these."
         found = found.drop(columns=["parameter", "scale"])
         yield _estimates("Correlations in the population", found, caption, "group.tsv")
-    elif not results.config["fit"]["correlated"]:
+    elif results.config["fit"]["hierarchical"] and not results.config["fit"]["correlated"]:
         yield aside("To estimate the population's correlations, set `fit: {correlated: true}`.")
 
 
