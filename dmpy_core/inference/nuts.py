@@ -14,6 +14,7 @@ import pytensor.tensor as pt
 
 from dmpy_core.engine.op import LogLikelihood, call_table
 from dmpy_core.engine.scan import tensors
+from dmpy_core.errors import ConfigError
 from dmpy_core.inference import hierarchical_fit
 from dmpy_core.inference.algebra import lane, shared
 from dmpy_core.inference.diagnostics import STATUSES, diagnose, is_enough, verdict
@@ -33,6 +34,21 @@ from dmpy_core.language.traced import TracedModel
 _TUNE = 600
 _SWEEPS_PER_DRAW = 8  # what a NUTS draw is charged against `max_sweeps`
 _X = leaf("parameter", "x")
+# What is compiled from a PyMC model can outlive it, and still reads its trials and machine code.
+_HANDED_OUT: list[Any] = []
+
+
+class _OnlyHere:
+    """Marks a table of addresses, which would crash any other process."""
+
+    def __deepcopy__(self, memo: Any) -> "_OnlyHere":
+        return self
+
+    def __reduce__(self) -> Any:
+        raise ConfigError(
+            "This PyMC model cannot be saved or sent to another process. Sample it with nutpie or "
+            "with cores=1, or call dm.pymc_model in each process."
+        )
 
 
 def pymc_model(
@@ -45,8 +61,11 @@ def pymc_model(
     settings = Settings(hierarchical=hierarchical, effects=dict(effects or {}))
     layout = prepare(model, data, settings)
     if hierarchical:
-        return _hierarchical_model(layout, Hierarchy.of(layout), np.zeros(layout.size, dtype=bool))
-    return _individual_model(layout)
+        built = _hierarchical_model(layout, Hierarchy.of(layout), np.zeros(layout.size, dtype=bool))
+    else:
+        built = _individual_model(layout)
+    _HANDED_OUT.append(built.dmpy_memory)
+    return built
 
 
 def _variable(name: str, distribution: Distribution, **options: Any) -> Any:
@@ -66,6 +85,7 @@ def _add_likelihood(model: Any, layout: Layout, rows: list[Any]) -> None:
     # The table holds addresses, so the model has to keep what they point to.
     model.dmpy_memory = blocks, _ = layout.kernel.blocks(subjects), layout.kernel
     table = pytensor.shared(call_table(layout.kernel, blocks), name="call_table")
+    table.tag.only_here = _OnlyHere()
     points = pm.Deterministic("positions", pt.stack(rows))
     pm.Potential("log_lik", LogLikelihood()(points, table)[0].sum())
 

@@ -1,7 +1,10 @@
 """NUTS and the PyMC model. Each test compiles, so there are few."""
 
+import gc
+import weakref
 from dataclasses import replace
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -65,4 +68,14 @@ def test_the_pymc_model_has_the_density_written_by_hand(coin):
     prior = stats.norm.logpdf(mean, 0, 1.5) + stats.halfnorm.logpdf(spread) + np.log(spread)
     log_lik = np.log(p[0] ** 2 * (1 - p[0]) * (1 - p[1]) ** 2)
     expected = prior + stats.norm.logpdf(scores).sum() + log_lik
-    assert model.compile_logp()(point) == pytest.approx(expected)
+    log_density = model.compile_logp()
+    assert log_density(point) == pytest.approx(expected)
+
+    # The compiled function holds addresses: of memory that must stay, and in this process only.
+    blocks = weakref.ref(model.dmpy_memory[0])
+    del model
+    gc.collect()
+    assert blocks() is not None
+    assert log_density(point) == pytest.approx(expected)
+    with pytest.raises(dm.ConfigError, match="another process"):
+        cloudpickle.dumps(log_density)
