@@ -93,7 +93,7 @@ def _totals(each: Score, left_out: list[str]) -> dict[str, Any]:
         row["pareto_k_max"] = subjects.pareto_k_max.max()
     if each.criterion == "elpd_loo" and row["pareto_k_high"]:
         messages.append(
-            f"Pareto k is above {each.good_k:.2g} on {row['pareto_k_high']:.0f} trials, so "
+            f"Pareto k is above {each.good_k:.2g} on {row['pareto_k_high']:.0f} of the trials, so "
             "elpd_loo may be too high. Check the ranking with `holdout: future`."
         )
     if left_out:
@@ -135,6 +135,12 @@ def stacking_weights(units: np.ndarray) -> np.ndarray:
     return weights / weights.sum()
 
 
+def deciding_level(ranked: pd.DataFrame) -> pd.DataFrame:
+    """Of a comparison's ranked rows, those of the level that `best_model` goes by."""
+    preference = 2 * ranked.criterion.isin(BIC_LIKE) + (ranked.level != "hierarchical")
+    return ranked[preference == preference.min()]
+
+
 def best_model(comparison: pd.DataFrame) -> str:
     """Of the models that cannot be told from the first, the one with fewest parameters.
 
@@ -145,7 +151,6 @@ def best_model(comparison: pd.DataFrame) -> str:
     if ranked.empty:
         reasons = " ".join(f"{r.model} ({r.level}): {r.message}" for r in comparison.itertuples())
         raise FitError(f"There is no best model, since every fit failed. {reasons}")
-    preference = 2 * ranked.criterion.isin(BIC_LIKE) + (ranked.level != "hierarchical")
-    level = ranked[preference == preference.min()]
+    level = deciding_level(ranked)
     tied = level[level.distinguishable.astype(str).str.lower().isin(["false", "0", "0.0"])]
     return str(tied.sort_values(["n_parameters", "n_group_parameters", "rank"]).model.iloc[0])

@@ -97,7 +97,7 @@ def fit_points(layout: Layout, settings: Settings, work: Work) -> Fit:
     optima = search(objective, starts, work, tolerance=1e-8, most_steps=400)
     best, subjects = optima.points[:, :, 0], np.arange(len(layout.subjects))
     at_bound = _at_bound(objective, subjects, best)
-    covariance = _covariance(objective.curvature(subjects, best), at_bound, objective.widths)
+    covariance = _covariance(_curvature(objective, best, at_bound), at_bound, objective.widths)
     problems = {}
     for subject in np.flatnonzero(np.isnan(covariance).any(axis=(1, 2))):
         is_lost = np.isnan(covariance[subject].diagonal())
@@ -123,6 +123,27 @@ def _at_bound(objective: Objective, subjects: np.ndarray, best: np.ndarray) -> n
             for far in np.diag(3 * objective.widths)
         ]
     )
+
+
+def _curvature(objective: Objective, best: np.ndarray, at_bound: np.ndarray) -> np.ndarray:
+    """At each subject's optimum. One on a kink, as absolute errors make, curves without limit
+    there, so its curvature is taken over the distance in which the objective falls by a half."""
+    subjects, widths = np.arange(best.shape[1]), objective.widths[:, None]
+    curvature, blocks = objective.curvature(subjects, best), objective.kernel.blocks(subjects)
+    top = objective.at(blocks, best)[0]
+
+    def falls(steps: np.ndarray) -> np.ndarray:
+        axes = np.eye(len(best))[:, :, None]
+        sides = [[objective.at(blocks, best + s * a * steps)[0] for a in axes] for s in (-1, 1)]
+        return top - np.mean(sides, axis=0)
+
+    steps = np.minimum(curvature.diagonal(axis1=1, axis2=2).T.clip(1e-300) ** -0.5, widths)
+    is_kinked = ((falls(steps) < 0.1) & (steps < widths) & ~at_bound).any(axis=0)
+    if is_kinked.any():
+        for _ in range(12):
+            steps = np.fmin(steps * np.sqrt(0.5 / falls(steps).clip(1e-3, 1e3)), widths)
+        curvature[is_kinked] = objective.curvature(subjects, best, steps)[is_kinked]
+    return curvature
 
 
 def _covariance(curvature: np.ndarray, at_bound: np.ndarray, widths: np.ndarray) -> np.ndarray:

@@ -37,13 +37,16 @@ class Objective:
             row += part
         return value, slope
 
-    def curvature(self, subjects: np.ndarray, points: np.ndarray) -> np.ndarray:
+    def curvature(
+        self, subjects: np.ndarray, points: np.ndarray, steps: np.ndarray | None = None
+    ) -> np.ndarray:
         """Minus the Hessian, as (subjects, coordinates, coordinates), from differences."""
         blocks, size = self.kernel.blocks(subjects), len(points)
+        steps = 1e-5 * self.widths[:, None] if steps is None else steps
         result = np.empty((len(subjects), size, size))
-        for row, step in enumerate(np.diag(1e-5 * self.widths)):
-            below, above = (self.at(blocks, points + s * step[:, None])[1] for s in (-1, 1))
-            result[:, row] = (below - above).T / (2 * step[row])
+        for row, axis in enumerate(np.eye(size)[:, :, None]):
+            below, above = (self.at(blocks, points + s * axis * steps)[1] for s in (-1, 1))
+            result[:, row] = ((below - above) / (2 * steps[row])).T
         return (result + result.mT) / 2
 
 

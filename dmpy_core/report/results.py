@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from dmpy_core.comparison.matching import BIC_LIKE
+from dmpy_core.comparison.ranking import deciding_level
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.storage import load
 from dmpy_core.plots.canvas import model_colours
@@ -82,9 +82,7 @@ class Results:
         """The ranked rows of the level that `best_model` goes by, first rank first."""
         if not self.best:
             return self.ranked[:0]
-        ranked = self.ranked
-        preference = 2 * ranked.criterion.isin(BIC_LIKE) + (ranked.level != "hierarchical")
-        return ranked[preference == preference.min()].sort_values("rank")
+        return deciding_level(self.ranked).sort_values("rank")
 
     @cached_property
     def leading(self) -> list[str]:
