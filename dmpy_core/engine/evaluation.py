@@ -149,13 +149,18 @@ def trial_table(kernel: Kernel, draws: np.ndarray, data: pd.DataFrame) -> pd.Dat
 
 
 def check_faults(kernel: Kernel, points: np.ndarray) -> None:
-    """Raise for the first trial on which a function fails or a prediction is no probability."""
+    """Raise for the first trial on which a function fails or a prediction is no probability.
+
+    `points` is (coordinates, subjects), or has a further axis of draws.
+    """
     faults = any_of([*kernel.traced.faults.values(), *kernel.traced.checks.values()])
     if faults is ZERO:
         return
-    for subject, values in by_subject(kernel, [faults], points[:, :, None]):
+    draws = np.atleast_3d(points)
+    for subject, (values,) in by_subject(kernel, [faults], draws):
         if values.any():
-            raise explain(kernel, subject, points[:, subject], finite=False)
+            point = draws[:, subject, values.any(axis=0).argmax()]
+            raise explain(kernel, subject, point, finite=False)
 
 
 def explain(kernel: Kernel, subject: int, point: np.ndarray, finite: bool = True) -> Exception:

@@ -26,6 +26,7 @@ from dmpy_core.language.traced import TracedModel
 from dmpy_core.language.tracing import trace
 
 MAX_DRAWS_HELD = 10**9
+_DRAWS_CHECKED = 64
 
 
 class FitWarning(UserWarning):
@@ -253,4 +254,6 @@ def _without_evidence(result: Fit) -> Fit:
 def _check_predictions(result: Fit) -> None:
     usable = result.usable
     layout = result.layout if len(usable) == len(result.subjects) else result.layout.select(usable)
-    check_faults(layout.kernel, result.draws[:, usable, -1])
+    # The likelihood sees only the chosen option's probability, so some draws may break others.
+    kept = result.spaced_draws(_DRAWS_CHECKED) if result.method == "mcmc" else np.array([-1])
+    check_faults(layout.kernel, result.draws[:, :, kept][:, usable])

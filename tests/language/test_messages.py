@@ -211,3 +211,17 @@ def test_parameter_values_in_the_wrong_form(parameters, message):
 def test_a_function_in_place_of_a_model():
     with pytest.raises(dm.errors.ModelError, match=r"Wrap functions in dm.Model"):
         dm.evaluate(learn, DATA, {"alpha": 0.3})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_negative_probability_in_a_part_of_the_posterior(seed):
+    """On the last trial, the option not chosen is below 0 in about a fifth of the draws."""
+
+    def shares(a, b, x):
+        return [a, b * x, 1 - a - b * x]
+
+    model = dm.Model(None, shares, parameters={"a": P(0, 1), "b": P(0, 1)})
+    choices = [0] * 16 + [1] * 10 + [2] * 14 + [0]
+    data = pd.DataFrame({"subject": 1, "x": [0.5] * 40 + [1], "choice": choices})
+    with pytest.raises(dm.errors.DataError, match=r"(?s)trial 41.*not a probability"):
+        dm.fit(model, data, seed=seed, cores=1)
