@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from dmpy_core.data.columns import find_column
 from dmpy_core.engine.evaluation import trial_table
 from dmpy_core.errors import ConfigError, FitError, listing
 from dmpy_core.inference import summaries
@@ -226,6 +227,8 @@ class Fit:
         layout, total = self.layout, self.draws.shape[2]
         if not (draw is None or (isinstance(draw, Integral) and -total <= int(draw) < total)):
             raise ConfigError(f"draw is {draw!r}. Give a whole number from 0 to {total - 1}.")
+        if design is not None:
+            self._refuse_failed(design)
         draws = self.draws if draw is None else self.draws[:, :, [draw]]
         if any(effects.within for effects in layout.effects.values()):
             if design is None:
@@ -234,6 +237,16 @@ class Fit:
             return layout.row_values(draws[:, subjects])
         values = layout.natural(draws).mean(axis=2)
         return pd.DataFrame(values.T, layout.subjects, list(self.traced.parameters))
+
+    def _refuse_failed(self, design: pd.DataFrame) -> None:
+        failed = self.subjects.subject[self.subjects.status == "failed"]
+        if len(failed) and (column := find_column(map(str, design.columns), "subject")):
+            failed = failed[failed.isin(design[column])]
+        if len(failed):
+            raise FitError(
+                f"The fit of {self.traced.name} failed for subjects {listing(failed)}, so it has "
+                "no values for them. Leave them out of the design, or use fit.simulate()."
+            )
 
     def simulate(
         self,

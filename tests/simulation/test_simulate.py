@@ -394,3 +394,13 @@ def test_a_tasks_own_generator_does_not_repeat_between_subjects():
     own = np.random.default_rng(0)
     data = dm.simulate(COIN, offered(), {"p": 0.5}, lambda *_: own.random())
     assert data["outcome"].is_unique
+
+
+def test_a_subject_whose_fit_failed_is_not_simulated():
+    data = pd.DataFrame({"subject": list("aabb"), "choice": [np.nan, np.nan, 0, 1]})
+    with pytest.warns(UserWarning, match="failed: a"):
+        fit = dm.fit(COIN, data, "mle", cores=1)
+    for design in (data[["subject"]], pd.DataFrame({"trial": range(3)})):
+        with pytest.raises(dm.errors.FitError, match="failed for subjects a,"):
+            dm.simulate(COIN, design, fit)
+    np.testing.assert_allclose(dm.simulate(COIN, data[2:], fit).p, 0.5, atol=1e-4)
