@@ -138,7 +138,7 @@ def _curvature(objective: Objective, best: np.ndarray, at_bound: np.ndarray) -> 
         return top - np.mean(sides, axis=0)
 
     steps = np.minimum(curvature.diagonal(axis1=1, axis2=2).T.clip(1e-300) ** -0.5, widths)
-    is_kinked = ((falls(steps) < 0.1) & (steps < widths) & ~at_bound).any(axis=0)
+    is_kinked = ((falls(steps) < 0.3) & (steps < widths) & ~at_bound).any(axis=0)
     if is_kinked.any():
         for _ in range(12):
             steps = np.fmin(steps * np.sqrt(0.5 / falls(steps).clip(1e-3, 1e3)), widths)

@@ -13,7 +13,7 @@ from dmpy_core.language import branching
 from dmpy_core.language.adapting import Adapter
 from dmpy_core.language.branching import MAX_PATHS, Faults, TooManyPathsError, UntraceableError
 from dmpy_core.language.functions import blend
-from dmpy_core.language.graph import Node
+from dmpy_core.language.graph import Node, compute, leaves
 from dmpy_core.language.labels import Label
 from dmpy_core.language.returns import function_name, return_statements
 from dmpy_core.language.values import Condition, nodes_of, wrap
@@ -80,6 +80,24 @@ def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -
         return list(returned)
 
     return split
+
+
+def refuse_pair_of_probabilities(call: Call) -> None:
+    """`return p0, p1` reads as a prediction and an output, which would swap the options."""
+    is_explicit = any(
+        isinstance(items[-1], list) for items in return_statements(call.function) if items
+    )
+    if call.leading != 1 or is_explicit or [r.shape for r in call.results] != [(), ()]:
+        return
+    first, second = (result.item() for result in call.results)
+    inputs, rng = leaves([first, second]), np.random.default_rng(0)
+    (total,) = compute([first + second], {each: rng.uniform(0.1, 0.9, 5) for each in inputs})
+    if inputs and second is not 1 - first and np.all(np.abs(total - 1) < 1e-12):
+        raise ModelError(
+            f"{function_name(call.function)} returns two values that sum to 1. For one probability "
+            "per option, return a list: [p0, p1]. If the first is the probability of option 1 and "
+            "the second an output, return (p, [other])."
+        )
 
 
 def _traced(argument: Argument) -> Any:

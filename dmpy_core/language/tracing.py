@@ -10,7 +10,13 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import DataError, ModelError, did_you_mean, listing
-from dmpy_core.language.calls import Argument, Call, result_names, trace_call
+from dmpy_core.language.calls import (
+    Argument,
+    Call,
+    refuse_pair_of_probabilities,
+    result_names,
+    trace_call,
+)
 from dmpy_core.language.functions import add_up, all_of, is_present
 from dmpy_core.language.graph import NAN, ONE, ZERO, Node, leaf, leaves, where
 from dmpy_core.language.inputs import Trials
@@ -198,6 +204,7 @@ class _Tracer:
             count = len(model.responses)
             arguments = self._arguments(model.observation, given)
             call = trace_call(model.observation, arguments, count, is_vector=count == 1)
+            refuse_pair_of_probabilities(call)
             self.calls["observation"] = call, ONE
             self.predictions = call.results[:count]
             self._note_results(call, 0)

@@ -225,3 +225,19 @@ def test_a_negative_probability_in_a_part_of_the_posterior(seed):
     data = pd.DataFrame({"subject": 1, "x": [0.5] * 40 + [1], "choice": choices})
     with pytest.raises(dm.errors.DataError, match=r"(?s)trial 41.*not a probability"):
         dm.fit(model, data, seed=seed, cores=1)
+
+
+def test_a_tuple_of_both_options_probabilities_is_refused():
+    def both(p):
+        return 1 - p, p
+
+    def with_an_output(p):
+        other = 1 - p
+        return p, other
+
+    data = pd.DataFrame({"subject": 1, "choice": [1]})
+    declared = {"p": dm.Parameter(0, 1)}
+    with pytest.raises(dm.ModelError, match=r"sum to 1.*\[p0, p1\]"):
+        dm.evaluate(dm.Model(None, both, parameters=declared), data, {"p": 0.8})
+    table = dm.evaluate(dm.Model(None, with_an_output, parameters=declared), data, {"p": 0.8})
+    assert table.log_lik[0] == pytest.approx(np.log(0.8))
