@@ -12,7 +12,7 @@ from dmpy_core.study.config import FitSection
 _BASE_MB, _BASE_MINUTES = 1200, 10
 _COPIES_OF_DRAWS, _COPIES_OF_TABLE = 8, 6
 _MOST_THREADS = 4
-# Some ten times what is usual, for a slow node and chains that must run long to converge.
+# Far above what is usual, for a slow node and chains that must run long to converge.
 _SECONDS_PER_STEP = 1e-9
 
 
