@@ -3,7 +3,6 @@
 import json
 import os
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,8 +13,9 @@ import pandas as pd
 
 import dmpy_core as dm
 from benchmarks import models
-from benchmarks.jobs import CORES, ROOT
+from benchmarks.jobs import CORES
 from benchmarks.timing import seconds_per_call, timed
+from benchmarks.workflow import real_study
 from benchmarks.workloads import ARM_REWARD_RATES, TRIALS, WORKLOADS
 from dmpy_core.engine.machine import Tape
 from dmpy_core.engine.program import aligned
@@ -149,23 +149,11 @@ def simulate(job: dict) -> dict:
 
 
 def workflow(job: dict) -> dict:
-    """The ready ds002543 config in a fresh folder, from an empty cache."""
-    study = Path(os.environ["DMPY_REFERENCE_DATA"]).resolve() / "data"
+    """ds002543 with four models in a fresh folder, from an empty cache."""
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        (folder / "data").symlink_to(study)
-        (folder / "config").mkdir()
-        for path in (ROOT / "config").iterdir():
-            if path.name != "config.yaml":
-                (folder / "config" / path.name).symlink_to(path)
-        (folder / "config" / "config.yaml").symlink_to(ROOT / "config" / "ds002543.yaml")
-
-        def dmpy(*arguments: str) -> float:
-            command = [Path(sys.executable).with_name("dmpy"), *arguments]
-            return timed(lambda: subprocess.run(command, cwd=folder, check=True))[1]
-
-        run = "run", "--cores", str(CORES)
-        return {"seconds": dmpy(*run), "idle_s": dmpy(*run), "check_s": dmpy("check")}
+        times = real_study(Path(name), str(CORES), repeats=1)
+    names = {"seconds": "whole_workflow_empty_cache", "idle_s": "nothing_to_do", "check_s": "check"}
+    return {key: times[measure]["seconds"] for key, measure in names.items()}
 
 
 def scaling(job: dict) -> dict:
