@@ -47,7 +47,8 @@ class _GroupMove:
         self.state["scale"] = np.zeros((count, count))
         self.state["scale"][self.moved, self.moved] = spreads[self.moved]
         self.noise, self.dice = np.zeros((BLOCK, count)), np.zeros((BLOCK, 2))
-        self.forces = np.zeros((BLOCK, count))
+        # For each sweep, the gradient and then the signs of the folded unknowns.
+        self.seen = np.zeros((BLOCK, 2, count))
 
     def calls(self, lanes: Lanes, hyper: np.ndarray) -> sweeps.Calls:
         """One leapfrog trajectory."""
@@ -58,17 +59,19 @@ class _GroupMove:
         )
         calls: sweeps.Calls = [
             (self.move.begin, arrays),
-            (self.move.kick, first | {"force": Ticking(self.forces)}),
+            (self.move.kick, first | {"force": Ticking(self.seen[:, 0])}),
         ]
         for each in [middle] * (self.kicks - 1) + [last]:
             calls += [(lanes.kernel.gradient, arrays)] * self.carrying + [(self.move.kick, each)]
-        return [*calls, (self.move.finish, arrays)]
+        noting = sweeps.copier((), (("signs", len(hyper)),))
+        kept = arrays | {"kept_signs": Ticking(self.seen[:, 1])}
+        return [*calls, (self.move.finish, arrays), (noting, kept)]
 
-    def adapt(self, forces: np.ndarray) -> None:
+    def adapt(self, seen: np.ndarray) -> None:
         """The mean square of the gradient is the precision of what the move samples."""
         block = np.ix_(self.moved, self.moved)
         before = self.state["scale"][block]
-        pulls = np.nan_to_num(forces[:, self.moved] @ before, posinf=0, neginf=0)
+        pulls = np.nan_to_num(seen[:, 0, self.moved] @ before, posinf=0, neginf=0)
         # Rare huge gradients would shrink every step to suit them.
         typical = np.median(np.abs(pulls), axis=0).clip(0.03)
         pulls = pulls.clip(-4 * typical, 4 * typical)
@@ -78,9 +81,14 @@ class _GroupMove:
         self.state["scale"][block] = before @ np.linalg.cholesky(np.linalg.inv(precision))
         self.state["log_stride"][0] = max(self.state["log_stride"][0], -1)
 
-    def plan(self) -> None:
+    def plan(self, seen: np.ndarray) -> None:
+        """Choose the length of a trajectory, once the steps are about right."""
+        turn_per_kick = np.pi * (seen[1:, 1] != seen[:-1, 1]).mean(axis=0) / self.kicks
         stride = math.exp(self.state["log_stride"][0])
         self.kicks = min(max(round(_GROUP_TRAJECTORY / stride), 1), 6 if self.carrying else 8)
+        # A signed SD that turns through more than a quarter comes back to the same size.
+        turn = (turn_per_kick * self.kicks).clip(np.pi / 2)
+        self.state["scale"] *= (np.pi / 2 / turn)[:, None]
 
 
 class Chain:
@@ -182,7 +190,7 @@ class Chain:
         if learns:
             sources += [
                 (self._kept["gradient"], sources[0][1]),
-                *((m.forces, np.s_[:]) for m in self.group_moves),
+                *((m.seen, np.s_[:]) for m in self.group_moves),
             ]
         parts = []
         for done in range(0, count * thinning, BLOCK):
@@ -212,9 +220,9 @@ class Chain:
         self._root = sweeps.spread_root(varying, self._root)
         self._refit_sites(draws, np.ascontiguousarray(gradients.T))
         for move, seen in zip(self.group_moves, forces, strict=True):
-            if plans:
-                move.plan()
             move.adapt(seen)
+            if plans:
+                move.plan(seen)
         if plans and self.hierarchy.varying:
             self._plan_rounds(varying)
         self._set_proposals(varying)

@@ -8,7 +8,7 @@ from dmpy_core.inference import sweeps
 from dmpy_core.inference.diagnostics import diagnose, is_enough, verdict
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.optima import (
-    CHAIN_STARTS,
+    STARTS,
     impossible,
     individual_objective,
     individual_starts,
@@ -96,7 +96,7 @@ def warmed_batches(
 ) -> tuple[list[Batch], dict[int, str]]:
     """Chains ready to sample, and why any subject has none."""
     objective = individual_objective(layout, "mcmc")
-    starts = individual_starts(layout, objective, settings.starts or CHAIN_STARTS, settings.seed)
+    starts = individual_starts(layout, objective, settings.starts or STARTS, settings.seed)
     optima = search(objective, starts, work, tolerance=1e-3, most_steps=60)
     failures = impossible(layout, optima, starts[0, :, 0])
     possible = np.flatnonzero(np.isfinite(optima.values[:, 0]))

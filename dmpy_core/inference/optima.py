@@ -1,6 +1,7 @@
 """Each subject's optima from many starts, and the point fits that they give."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,8 @@ from dmpy_core.language.functions import add_up
 from dmpy_core.language.graph import ZERO, Node
 from dmpy_core.language.parameters import Distribution
 
-POINT_STARTS, CHAIN_STARTS = 32, 16
+STARTS = 32
+_REACH = 4  # in prior SDs
 _SPARE_STARTS = 20
 _SUBJECTS_AT_ONCE = 64
 
@@ -46,21 +48,32 @@ def individual_objective(layout: Layout, method: str) -> Objective:
 def level_sets(size: int, starts: int, seed: int) -> list[np.ndarray]:
     """Quantile levels for the starts, and spare sets. Every subject gets the same."""
     rng, count = generator(seed, "starts"), starts + -starts % WIDTH
-    return list(stratified(size * _SPARE_STARTS, count, rng).reshape(_SPARE_STARTS, size, count))
+    # The even starts and the odd ones each cover the range by themselves.
+    halves = stratified(2 * size * _SPARE_STARTS, count // 2, rng)
+    return list(halves.reshape(_SPARE_STARTS, size, 2, count // 2).mT.reshape(-1, size, count))
+
+
+def widened(near: np.ndarray, levels: np.ndarray, centres: Any, widths: Any) -> np.ndarray:
+    """Starts `near` the prior, with every other one moved to a far wider box.
+
+    A mode in which a rate is almost 0 is real and common, and few starts from a prior reach it.
+    """
+    far = centres + widths * _REACH * (2 * levels - 1)
+    return np.where(np.arange(near.shape[-1]) % 2, far, near)
 
 
 def individual_starts(layout: Layout, objective: Objective, starts: int, seed: int) -> np.ndarray:
-    """(sets, coordinates, starts): draws from the priors, every other one spread twice as wide."""
+    """(sets, coordinates, starts)."""
     levels = np.array(level_sets(layout.size, starts, seed))
     for row, (each, prior) in enumerate(zip(layout.coordinates, layout.priors, strict=True)):
-        free, (centre, width) = prior.quantile(levels[:, row]), prior.centre_and_width
+        free, centre = prior.quantile(levels[:, row]), prior.centre_and_width[0]
         bounds = prior.bounds if each.slope else layout.bounds(each.parameter)
         if bounds != prior.bounds:
             free = bounds.to_free(prior.bounds.to_natural(free))
             centre = float(bounds.to_free(prior.bounds.to_natural(centre)))
-        spread = np.resize([1, 2 * objective.widths[row] / width], free.shape[1])
-        reach = 6 * objective.widths[row]
-        levels[:, row] = centre + ((free - centre) * spread).clip(-reach, reach)
+        reach = _REACH * objective.widths[row]
+        near = free.clip(centre - reach, centre + reach)
+        levels[:, row] = widened(near, levels[:, row], centre, objective.widths[row])
     return levels
 
 
@@ -93,7 +106,7 @@ def impossible(layout: Layout, optima: Optima, start: np.ndarray) -> dict[int, s
 
 def fit_points(layout: Layout, settings: Settings, work: Work) -> Fit:
     objective = individual_objective(layout, settings.method)
-    starts = individual_starts(layout, objective, settings.starts or POINT_STARTS, settings.seed)
+    starts = individual_starts(layout, objective, settings.starts or STARTS, settings.seed)
     optima = search(objective, starts, work, tolerance=1e-8, most_steps=400)
     best, subjects = optima.points[:, :, 0], np.arange(len(layout.subjects))
     at_bound = _at_bound(objective, subjects, best)

@@ -9,14 +9,12 @@ from dmpy_core.errors import FitError
 from dmpy_core.inference import sweeps
 from dmpy_core.inference.hierarchy import Hierarchy
 from dmpy_core.inference.layout import Layout
-from dmpy_core.inference.optima import impossible, level_sets, search
+from dmpy_core.inference.optima import STARTS, impossible, level_sets, search, widened
 from dmpy_core.inference.search import Objective, Optima
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.work import Work
 from dmpy_core.language.functions import add_up
 from dmpy_core.language.graph import ZERO
-
-_STARTS = 8
 
 
 @dataclass(frozen=True)
@@ -46,8 +44,9 @@ def pilot_search(layout: Layout, hierarchy: Hierarchy, settings: Settings, work:
         )
     ]
     objective = Objective(layout.kernel, -0.5 * add_up(z * z for z in scores), widths)
-    levels = np.array(level_sets(layout.size, settings.starts or _STARTS, settings.seed))
-    starts = centres[:, None] + 0.7 * widths[:, None] * np.log(levels / (1 - levels))
+    levels = np.array(level_sets(layout.size, settings.starts or STARTS, settings.seed))
+    near = centres[:, None] + 0.6 * widths[:, None] * np.log(levels / (1 - levels))
+    starts = widened(near, levels, centres[:, None], widths[:, None])
     optima = search(objective, starts, work, tolerance=1e-2, most_steps=48)
     for why in impossible(layout, optima, starts[0, :, 0]).values():
         raise FitError(why)

@@ -138,7 +138,7 @@ def distinct_optima(optima: Optima, widths: np.ndarray) -> np.ndarray:
     """Each subject's best few different optima, as (subjects, coordinates, optima)."""
     points = optima.points.transpose(1, 0, 2)
     gaps = np.abs(points[..., None] - points[..., None, :]) / widths[:, None, None]
-    is_repeat = np.tril(gaps.max(axis=1) < 0.1, -1).any(axis=2)
+    is_repeat = np.tril(gaps.max(axis=1) < 0.3, -1).any(axis=2)
     is_useless = is_repeat | ~(optima.values > optima.values[:, :1] - 15)
     best = np.argsort(is_useless, axis=1, kind="stable")[:, :_OPTIMA_KEPT]
     best = np.where(np.take_along_axis(is_useless, best, 1), 0, best)

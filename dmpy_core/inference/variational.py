@@ -12,7 +12,7 @@ from dmpy_core.inference.importance import psis
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.normals import Normals, Proposal, Weighted, balanced, noise, step_draws
 from dmpy_core.inference.optima import (
-    CHAIN_STARTS,
+    STARTS,
     impossible,
     individual_objective,
     individual_starts,
@@ -85,7 +85,7 @@ def _by_chain(draws: np.ndarray, settings: Settings) -> np.ndarray:
 
 def _fit_individuals(layout: Layout, settings: Settings, work: Work) -> Fit:
     objective = individual_objective(layout, "vi")
-    starts = individual_starts(layout, objective, settings.starts or CHAIN_STARTS, settings.seed)
+    starts = individual_starts(layout, objective, settings.starts or STARTS, settings.seed)
     optima = search(objective, starts, work, tolerance=1e-3, most_steps=60)
     centres, widths = prior_moments(layout.priors)
     modes = sweeps.distinct_optima(optima, widths)

@@ -94,3 +94,23 @@ def test_vi_finds_each_main_mode_and_reports_its_bias(fit, model, data, referenc
     assert result.notes["group_shift"] == pytest.approx(np.abs(errors).max(), abs=0.3)
     assert result.status == "flagged"
     assert model.name == "one_rate" or set(result.group.status) == {"flagged"}
+
+
+def test_a_mode_that_few_starts_reach_is_found_from_every_seed(model, data):
+    # This subject's main mode has a loss rate near 0; about 6% of starts from the prior reach it.
+    own = data[data.subject == "sub-040"]
+    model = model.replace(parameters={"beta": dm.Parameter(0, prior="Gamma(2, 0.5)")})
+    rates = [1 / (1 + np.exp(-np.linspace(-12, 7, 60)))] * (len(model.parameters) - 1)
+    grid = np.array(np.meshgrid(*rates, np.exp(np.linspace(-2, 4, 50)))).reshape(len(rates) + 1, -1)
+    gain, loss, beta = grid[0], grid[-2], grid[-1]
+    height = np.log(grid[:-1] * (1 - grid[:-1])).sum(axis=0) + 2 * np.log(beta) - beta / 2
+    q = np.full((6, len(beta)), 0.5)
+    for choice, outcome, left, right in own.dropna().iloc[:, 1:].astype(int).to_numpy():
+        height -= np.logaddexp(0, beta * (q[left + right - choice] - q[choice]))
+        q[choice] += (gain if outcome else loss) * (outcome - q[choice])
+    weights = np.exp(height - height.max())
+    mean = np.average(grid, 1, weights)
+    sd = np.sqrt(np.average(grid**2, 1, weights) - mean**2)
+    for seed in range(12):
+        found = dm.fit(model, own, seed=seed, sampler="sweeps").parameters.estimate
+        assert np.abs((found - mean) / sd).max() < 0.25
