@@ -26,7 +26,7 @@ from dmpy_core.inference.normals import (
     balanced,
     step_draws,
 )
-from dmpy_core.inference.optima import STARTS, level_sets, search
+from dmpy_core.inference.optima import GROUP_STARTS, level_sets, search
 from dmpy_core.inference.pilot import pilot_search
 from dmpy_core.inference.search import Objective
 from dmpy_core.inference.settings import Settings
@@ -200,7 +200,9 @@ class Family:
         centres, widths = means[..., 0].mean(axis=1), np.sqrt(variances)
         points = zip(point_leaves(size), centres.tolist(), variances.tolist(), strict=True)
         penalty = add_up((x - centre) * (x - centre) * (-0.5 / v) for x, centre, v in points)
-        levels = np.array(level_sets(size, self.settings.starts or STARTS, self.settings.seed))
+        levels = np.array(
+            level_sets(size, self.settings.starts or GROUP_STARTS, self.settings.seed)
+        )
         starts = centres[:, None] + 0.6 * widths[:, None] * np.log(levels / (1 - levels))
         optima = search(Objective(self.layout.kernel, penalty, widths), starts, self.work, 1e-2, 48)
         self.modes += map(self._sites_at, sweeps.distinct_optima(optima, widths).T)

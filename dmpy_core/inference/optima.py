@@ -17,7 +17,10 @@ from dmpy_core.language.functions import add_up
 from dmpy_core.language.graph import ZERO, Node
 from dmpy_core.language.parameters import Distribution
 
-STARTS = 32
+# On ds002543 one start in ten reaches one subject's main mode. In a hierarchy, which searches more
+# widely and lets subjects jump to where others are, half as many serve.
+STARTS = 80
+GROUP_STARTS = STARTS // 2
 _REACH = 4  # in prior SDs
 _SPARE_STARTS = 20
 _SUBJECTS_AT_ONCE = 64

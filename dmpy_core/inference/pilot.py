@@ -9,7 +9,7 @@ from dmpy_core.errors import FitError
 from dmpy_core.inference import sweeps
 from dmpy_core.inference.hierarchy import Hierarchy
 from dmpy_core.inference.layout import Layout
-from dmpy_core.inference.optima import STARTS, impossible, level_sets, search, widened
+from dmpy_core.inference.optima import GROUP_STARTS, impossible, level_sets, search, widened
 from dmpy_core.inference.search import Objective, Optima
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.work import Work
@@ -44,7 +44,7 @@ def pilot_search(layout: Layout, hierarchy: Hierarchy, settings: Settings, work:
         )
     ]
     objective = Objective(layout.kernel, -0.5 * add_up(z * z for z in scores), widths)
-    levels = np.array(level_sets(layout.size, settings.starts or STARTS, settings.seed))
+    levels = np.array(level_sets(layout.size, settings.starts or GROUP_STARTS, settings.seed))
     near = centres[:, None] + 0.6 * widths[:, None] * np.log(levels / (1 - levels))
     starts = widened(near, levels, centres[:, None], widths[:, None])
     optima = search(objective, starts, work, tolerance=1e-2, most_steps=48)

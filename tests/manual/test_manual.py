@@ -45,7 +45,7 @@ def test_yaml_blocks_are_valid_config(page):
         fragment = yaml.safe_load(code)
         study = {"data": {"path": "trials.csv"}, "models": ["delta_rule", "pearce_hall"]} | fragment
         if "data" in fragment:
-            study["data"] = {"path": "trials.csv"} | fragment["data"]
+            study["data"] = {"path": "trials.csv"} | (fragment["data"] or {})
         if (wanted := fragment.get("regressors", {}).get("model")) not in (None, "best", "all"):
             study["models"] = fragment.get("models", {wanted: "delta_rule"})
         assert Config.model_validate(study).models
