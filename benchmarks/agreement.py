@@ -27,6 +27,15 @@ def posteriors(ours: dict, peer: dict) -> Verdict:
     return bool(passed), f"means within {distance.max():.2f} SD, SDs x{width:.2f}"
 
 
+def subjects(ours: dict, peer: dict) -> Verdict:
+    """As `posteriors`. A sampler can miss a subject's mode, so quadrature settles a dispute."""
+    passed, seen = posteriors(ours, peer)
+    if passed or "exact" not in ours:
+        return passed, seen
+    (passed, our_gap), (_, peer_gap) = (posteriors(side, ours["exact"]) for side in (ours, peer))
+    return passed, f"against quadrature, our {our_gap}; the peer's {peer_gap}"
+
+
 def maxima(ours: dict, peer: dict) -> Verdict:
     """Random starts miss some subjects' best mode on both sides: ours must miss no more often."""
     gain = np.array([ours["log_lik"][name] - best for name, best in peer["log_lik"].items()])

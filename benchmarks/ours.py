@@ -22,6 +22,7 @@ from dmpy_core.engine.program import aligned
 from dmpy_core.inference.algebra import lane, shared, stage, total, vector
 from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.hierarchy import Hierarchy
+from dmpy_core.inference.optima import individual_objective
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.derivatives import gradient as slopes
 
@@ -99,7 +100,25 @@ def hierarchical(job: dict, hierarchical: bool = True) -> dict:
 
 
 def individual(job: dict) -> dict:
-    return hierarchical(job, hierarchical=False)
+    result = hierarchical(job, hierarchical=False)
+    layout = prepare(*inputs(job), Settings())
+    return result | ({"exact": quadrature(layout)} if layout.size <= 3 else {})
+
+
+def quadrature(layout) -> dict:
+    """Each subject's posterior on a grid, to settle a disagreement between samplers."""
+    axes = [np.linspace(*prior.quantile([1e-6, 1 - 1e-6]), 72) for prior in layout.priors]
+    grid = np.reshape(np.meshgrid(*axes), (layout.size, -1))
+    objective, natural, posterior = individual_objective(layout, "mcmc"), layout.natural(grid), {}
+    for position, subject in enumerate(layout.subjects):
+        heights = objective.at(layout.kernel.blocks(np.full(grid.shape[1], position)), grid)[0]
+        weights = np.nan_to_num(np.exp(heights - np.nanmax(heights)))
+        mean, square = (np.average(x, 1, weights) for x in (natural, natural**2))
+        for name, m, sd in zip(
+            layout.traced.parameters, mean, (square - mean**2) ** 0.5, strict=True
+        ):
+            posterior[f"{name}/{subject}"] = [m, sd, 1e9, 1]
+    return {"runs": [{"r_hat": 1, "posterior": posterior}]}
 
 
 def nuts(job: dict) -> dict:

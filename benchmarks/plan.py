@@ -65,6 +65,8 @@ def workload_jobs(name: str, options: Namespace) -> Iterator[dict]:
             yield job("ours", "hierarchical", n, seeds=seeds_for(n))
         if "cold" in rows:
             yield job("ours", "cold", n)
+        if "gradient" in rows and n == REAL_SUBJECTS:
+            yield from (job(peer, "gradient", n, centred=pilot["centred"]) for peer in SAMPLERS)
         for peer in peers(pilot):
             if "gradient" in rows or (fitted and extrapolated):
                 yield job(peer, "gradient", n, centred=pilot["centred"])

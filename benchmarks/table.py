@@ -121,9 +121,7 @@ TARGETS = (
     Target("gradient", "Gradient, µs", 10, gradient_us, gradient_us),
     Target("warm", "Worst ESS a second", 20, our_rate, peer_rate, agreement.posteriors),
     Target("cold", "Cold start to convergence, s", 5, our_time, peer_cold),
-    Target(
-        "individual", "`mcmc` per subject, s", 10, our_time, peer_converged, agreement.posteriors
-    ),
+    Target("individual", "`mcmc` per subject, s", 10, our_time, peer_converged, agreement.subjects),
     Target("individual", "`mcmc` per subject, median ESS a second", 10, our_median_rate, peer_rate),
     Target("mle", "`mle`, s", 10, our_time, peer_mle, agreement.maxima),
     Target("loo", "LOO and WAIC, s", 10, our_time, our_time, agreement.elpd),
@@ -172,6 +170,9 @@ def compared(target: Target, results: Results, workload: str, subjects: int) -> 
         times = (target.peer(peer) / target.ours(ours)) ** (-1 if higher_is_better else 1)
         if target.check and not peer.get("extrapolated"):
             verdicts.append(target.check(ours, peer))
+        if target.row == "gradient":
+            slower = {PEER_NAMES[s]: target.peer(r) for s, r in peers.items() if s != side}
+            verdicts += [(True, f"{other} {number(time)}") for other, time in slower.items()]
         ratio = f"{number(times)}x{mark}"
         met = "yes" if times >= target.ratio and all(passed for passed, _ in verdicts) else "no"
     seen = "; ".join(text if passed else f"**FAILED: {text}**" for passed, text in verdicts)
