@@ -124,7 +124,7 @@ def _with_functions(
     given = options.get("statistics", settings.statistics if settings else {})
     if not isinstance(given, Mapping):
         raise ConfigError("Give `statistics` by name, as in {'switches': count_switches}.")
-    settings = CheckSettings.of(settings, options | {"statistics": dict.fromkeys(given, "")})
+    settings = CheckSettings.of(options | {"statistics": dict.fromkeys(given, "")}, settings)
     own = {n: load_object(f, folder) if isinstance(f, str) else f for n, f in given.items()}
     return settings, own
 

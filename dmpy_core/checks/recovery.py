@@ -92,7 +92,7 @@ def recover(
     fit_options, compare_options
         Further options of `fit` (such as `draws`) and of `compare` (such as `holdout`).
     """
-    settings, named = RecoverySettings.of(settings, options), _named(candidates)
+    settings, named = RecoverySettings.of(options, settings), _named(candidates)
     jobs, parts = settings.jobs(named), []
     passed = {"effects": effects, "fit_options": fit_options, "compare_options": compare_options}
     if design is not None and settings.trials:

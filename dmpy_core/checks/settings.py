@@ -1,46 +1,28 @@
 """The `checks:` and `recovery:` sections of the config."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from itertools import product
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
-from dmpy_core.errors import ConfigError, did_you_mean
+from dmpy_core.sections import Columns, Section, as_list
 
 BUILT_IN = ("learning_curve", "response_curve", "outcome_curve", "win_stay", "lose_shift")
 
 
-def _as_list(value: Any) -> Any:
-    return [value] if isinstance(value, str | int) else value
+def _as_counts(value: Any) -> Any:
+    return [value] if isinstance(value, int) else as_list(value)
 
 
-Columns = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
 Counts = Annotated[
     list[Annotated[int, Field(ge=2, le=100_000)]],
     Field(max_length=50),
-    BeforeValidator(_as_list, json_schema_input_type=list[int] | int),
+    BeforeValidator(_as_counts, json_schema_input_type=list[int] | int),
 ]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-    @classmethod
-    def of(cls, settings: Self | None, options: Mapping[str, Any]) -> Self:
-        """`settings`, or the defaults, with a library call's keywords laid over them."""
-        for key in options.keys() - cls.model_fields.keys():
-            raise ConfigError(f"There is no setting {key!r}.{did_you_mean(key, cls.model_fields)}")
-        try:
-            return cls.model_validate({**dict(settings or {}), **options})
-        except ValidationError as error:
-            problem = error.errors()[0]
-            raise ConfigError(
-                f"{problem['loc'][0]} is {problem['input']!r}: {problem['msg']}"
-            ) from None
-
-
-class CheckSettings(_Section):
+class CheckSettings(Section):
     """Predictive checks. What is left out is worked out from the models and the data."""
 
     prior: bool = Field(default=True, description="Check the prior as well as the posterior.")
@@ -114,7 +96,7 @@ class RecoveryJob(NamedTuple):
     replicate: int
 
 
-class RecoverySettings(_Section):
+class RecoverySettings(Section):
     """Parameter and model recovery."""
 
     parameters: bool = Field(default=True, description="Refit the model that made the data.")

@@ -1,7 +1,6 @@
 """What a comparison needs of a fit: a few numbers per trial and per subject."""
 
 import json
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ import pandas as pd
 
 from dmpy_core.errors import FitError, listing
 from dmpy_core.inference.diagnostics import STATUSES
+from dmpy_core.writing import appearing_whole
 
 FORMAT_VERSION = 1
 RESPONSE = "response_"
@@ -116,15 +116,8 @@ class Score:
             "columns": list(numbers),
         }
         text = np.frombuffer(json.dumps(record, default=str).encode(), np.uint8)
-        path = Path(path)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-        try:
-            with partial.open("wb") as file:
-                np.savez(file, *(numbers[name].to_numpy() for name in numbers), record=text)
-            partial.replace(path)
-        finally:
-            partial.unlink(missing_ok=True)
+        with appearing_whole(Path(path)) as partial, partial.open("wb") as file:
+            np.savez(file, *(numbers[name].to_numpy() for name in numbers), record=text)
 
     @classmethod
     def load(cls, path: str | Path) -> "Score":

@@ -1,16 +1,17 @@
 """The `compare:` section of the config. Its keys are the options of `score` and `compare`."""
 
-from typing import Any, Literal, Self
+from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field
 
-from dmpy_core.errors import ConfigError, did_you_mean
+from dmpy_core.sections import Section
 
 
-class CompareSettings(BaseModel):
+class CompareSettings(Section):
     """How models are scored and ranked."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, frozen=True)
+    model_config = ConfigDict(frozen=True)
+    unknown_key = "{!r} is no option of a comparison."
 
     holdout: Literal["future", "subjects"] | None = Field(
         default=None,
@@ -38,23 +39,9 @@ class CompareSettings(BaseModel):
         description="Compute each subject's log evidence from individual fits, for "
         "random-effects model selection.",
     )
-
     prior_count: float | None = Field(
         default=None,
         gt=0,
         description="Each model's count in the Dirichlet prior of random-effects selection. By "
         "default 1 / models, as in the VBA toolbox; SPM uses 1.",
     )
-
-    @classmethod
-    def of(cls, options: dict[str, Any]) -> Self:
-        """From a function's keyword arguments."""
-        for name in options.keys() - cls.model_fields.keys():
-            raise ConfigError(
-                f"{name!r} is no option of a comparison.{did_you_mean(name, cls.model_fields)}"
-            )
-        try:
-            return cls(**options)
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise ConfigError(f"{first['loc'][0]} is {first['input']!r}. {first['msg']}.") from None

@@ -6,7 +6,6 @@ draws on their unbounded scales, the traced model and the settings as JSON, and 
 
 import io
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,6 +21,7 @@ from dmpy_core.inference.results import Fit
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced import TracedModel
+from dmpy_core.writing import appearing_whole
 
 if TYPE_CHECKING:
     import xarray
@@ -119,13 +119,8 @@ def save(fit: Fit, path: Path) -> None:
                 )
                 if array.size:
                     variable[...] = array.astype(object) if is_text else array
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
+    with appearing_whole(path) as partial:
         partial.write_bytes(buffer.getbuffer())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def load(path: str | Path) -> Fit:

@@ -9,6 +9,7 @@ from typing import Any, get_args
 
 import pandas as pd
 
+from dmpy_core.data.saving import save_table
 from dmpy_core.errors import ConfigError, listing
 from dmpy_core.regressors import formats
 from dmpy_core.regressors.bids import as_json, bids_files
@@ -71,7 +72,7 @@ def write_regressors(
         for name in wanted:
             _save(staged / name, writers[name](design))
         for name, table in zip(_TABLES, tables, strict=True):
-            table.to_csv(staged / name, sep="\t", index=False, na_rep="n/a", float_format="%.10g")
+            save_table(table, staged / name)
         record = {"provenance": provenance, "settings": settings.model_dump(mode="json")}
         (staged / _RECORD).write_text(as_json(record), encoding="utf-8")
         for name in _ENTRIES:

@@ -4,7 +4,9 @@ import re
 import unicodedata
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
+
+from dmpy_core.sections import Section
 
 Format = Literal["bids", "nilearn", "fsl", "spm", "afni"]
 Level = bool | Literal["run", "subject"]
@@ -26,11 +28,7 @@ def ascii_words(text: str) -> list[str]:
     return re.findall(r"[A-Za-z0-9]+", plain)
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class Modulator(_Section):
+class Modulator(Section):
     """A column whose values scale an event's response, trial by trial."""
 
     column: str = Field(description="An output of the model, such as `pe`, or a data column.")
@@ -56,7 +54,7 @@ class Term(NamedTuple):
     transform: str
 
 
-class Comparison(_Section):
+class Comparison(Section):
     """Limits on a column's value; all that are given must hold."""
 
     above: float | None = Field(default=None, description="Greater than this.")
@@ -72,7 +70,7 @@ class Comparison(_Section):
         return self
 
 
-class Event(_Section):
+class Event(Section):
     """A moment of each trial, such as the choice or the feedback."""
 
     onset: str = Field(description="The column of onsets, counted from the start of the run.")
@@ -116,7 +114,7 @@ class Event(_Section):
         return terms
 
 
-class RegressorSettings(_Section):
+class RegressorSettings(Section):
     """Which model's outputs become fMRI regressors, at which events, and in which files."""
 
     model: str = Field(default="best", description="`best`, a model's name, or `all`.")

@@ -8,6 +8,7 @@ import matplotlib
 import pandas as pd
 from markupsafe import Markup
 
+from dmpy_core.data.saving import save_table
 from dmpy_core.plots.canvas import Plot
 from dmpy_core.report.blocks import Picture
 
@@ -29,7 +30,7 @@ class Gallery:
         path = self.folder / f"{stem}.svg"
         with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": stem}):
             figure.savefig(path, dpi=_DPI, metadata=dict.fromkeys(["Date", "Creator", "Type"]))
-        self._write(stem, figure.table)
+        save_table(figure.table, self.folder / f"{stem}.tsv")
         svg = path.read_text(encoding="utf-8")
         svg = re.sub(r"(?s)<metadata>.*?</metadata>", "", svg[svg.index("<svg") :], count=1)
         svg = _PATH.sub(lambda found: _SPARE_DIGITS.sub("", found[0]), _GROUP_ID.sub("<g", svg))
@@ -47,8 +48,4 @@ class Gallery:
             for figure in figures:
                 booklet.savefig(figure, dpi=_DPI)
                 tables.append(figure.table)
-        self._write(stem, pd.concat(tables))
-
-    def _write(self, stem: str, table: pd.DataFrame) -> None:
-        path = self.folder / f"{stem}.tsv"
-        table.to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.10g")
+        save_table(pd.concat(tables), self.folder / f"{stem}.tsv")

@@ -9,31 +9,32 @@ from dmpy_core.comparison.ranking import compare as rank_models
 from dmpy_core.comparison.results import Score
 from dmpy_core.comparison.selection import random_effects
 from dmpy_core.comparison.subjects import compare_subjects
+from dmpy_core.data.saving import save_table
 from dmpy_core.errors import DmpyError
 from dmpy_core.study.plan import write_json
 from dmpy_core.study.running import SCORE, Workspace
 from dmpy_core.study.table_jobs import COLUMNS, FIT_RULES, why_missing
-from dmpy_core.study.tables import stack, write_table
+from dmpy_core.study.tables import stack
 
 
 def compare(work: Workspace, models: list[str], levels: list[str]) -> None:
     """Gather every model's estimates, rank the models, and name the best."""
     for name, columns in COLUMNS.items():
         parts = [pd.read_parquet(path) for path in work.files(f"{name}.parquet", "trials")]
-        write_table(stack(parts, columns), work.out / f"{name}.tsv")
+        save_table(stack(parts, columns), work.out / f"{name}.tsv")
     scores, unscored = _gather_scores(work, models, levels)
     ranking, best = pd.DataFrame(), None
     try:
         if scores:
             ranking = rank_models(scores)
-            write_table(compare_subjects(scores), work.out / "comparison/subjects.tsv")
-            write_table(random_effects(scores), work.out / "comparison/random_effects.tsv")
+            save_table(compare_subjects(scores), work.out / "comparison/subjects.tsv")
+            save_table(random_effects(scores), work.out / "comparison/random_effects.tsv")
             _note_doubts(work, ranking, scores)
             best = best_model(ranking)
     except DmpyError as error:
         work.note("failed", str(error))
     least = ["model", "level", "rank", "status", "message"]
-    write_table(stack([ranking, unscored], list(ranking) or least), work.out / "comparison.tsv")
+    save_table(stack([ranking, unscored], list(ranking) or least), work.out / "comparison.tsv")
     write_json(work.out / "best.json", {"model": best})
 
 

@@ -11,13 +11,10 @@ from dmpy_core.data.settings import DataSettings
 from dmpy_core.errors import did_you_mean
 from dmpy_core.inference.settings import Settings
 from dmpy_core.regressors.settings import RegressorSettings
+from dmpy_core.sections import Columns, Section, as_list
 
 MAX_MODELS = 200
 _MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}")
-
-
-def _as_list(given: Any) -> Any:
-    return [given] if isinstance(given, str) else given
 
 
 def _switch(section: Any) -> BeforeValidator:
@@ -28,15 +25,10 @@ def _switch(section: Any) -> BeforeValidator:
     )
 
 
-Columns = Annotated[list[str], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]
 Resets = Columns | dict[str, Columns]
 
 
-class _Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class ParameterChange(_Section):
+class ParameterChange(Section):
     """What a variant changes in a parameter. Keys that are left out stay as they are."""
 
     lower: float | None = Field(default=None, description="The lower bound; null for none.")
@@ -47,7 +39,7 @@ class ParameterChange(_Section):
     shared: bool = Field(default=False, description="One value for all subjects of a hierarchy.")
 
 
-class ModelEntry(_Section):
+class ModelEntry(Section):
     """A model, with any changes that make it a variant."""
 
     base: str = Field(
@@ -77,7 +69,7 @@ class ModelEntry(_Section):
 _ModelsAsWritten = dict[str, str | ModelEntry | None] | list[str] | str
 
 
-class FitSection(_Section):
+class FitSection(Section):
     """How every model is fitted."""
 
     individual: Literal["mcmc", "mle", "map", "vi"] | None = Field(
@@ -151,7 +143,7 @@ class ReadyTask(BaseModel):
     name: str = Field(description="The task's name, such as reversal_bandit.")
 
 
-class Config(_Section):
+class Config(Section):
     """A study: its data, its models, and what to compute."""
 
     data: DataSettings | None = Field(
@@ -195,7 +187,7 @@ class Config(_Section):
     @classmethod
     def _name_every_model(cls, given: Any) -> Any:
         if isinstance(given, str | list):
-            references = _as_list(given)
+            references = as_list(given)
             if not all(isinstance(each, str) for each in references):
                 raise ValueError("write each model as `name: ...`, with no dash in front")
             given = {each.rpartition(":")[2].strip(): each for each in references}

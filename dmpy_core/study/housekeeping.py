@@ -4,8 +4,9 @@ import csv
 import shutil
 from pathlib import Path
 
-from dmpy_core.study.plan import LOGS, OWNED, appearing_whole, remove
+from dmpy_core.study.plan import LOGS, OWNED
 from dmpy_core.study.running import Workspace
+from dmpy_core.writing import appearing_whole, remove
 
 _PROBLEM_COLUMNS = ("model", "step", "subject", "status", "message")
 

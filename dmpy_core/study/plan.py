@@ -7,12 +7,12 @@ exists. Jobs that publish also own paths under the results folder.
 import hashlib
 import json
 import os
-import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
+
+from dmpy_core.writing import appearing_whole
 
 STORE, LOGS = Path(".dmpy"), Path("logs")
 # Touched when a run starts on its jobs, which a dry run or a listing does not.
@@ -34,25 +34,6 @@ def digest(*parts: Any) -> str:
 def store_for(results: str) -> Path:
     """Where the working files for this results folder are kept."""
     return STORE / digest(os.path.normpath(results))[:8]
-
-
-def remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
-
-
-@contextmanager
-def appearing_whole(path: Path) -> Iterator[Path]:
-    """Gives a path to write to, which is renamed to `path` if all goes well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        remove(partial)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -18,12 +18,12 @@ from dmpy_core.study.plan import (
     STORE,
     Job,
     Plan,
-    appearing_whole,
     digest,
     keyed,
     store_for,
 )
 from dmpy_core.study.resources import Size
+from dmpy_core.writing import appearing_whole
 
 
 def make_plan(checked: CheckedStudy) -> Plan:

@@ -9,6 +9,7 @@ from typing import Any
 
 import yaml
 
+from dmpy_core.data.saving import save_table
 from dmpy_core.data.study import Study
 from dmpy_core.language.model import Model
 from dmpy_core.models import describe
@@ -16,7 +17,6 @@ from dmpy_core.study.candidates import Candidate
 from dmpy_core.study.checking import CheckedStudy
 from dmpy_core.study.fingerprints import code_hash, versions
 from dmpy_core.study.plan import write_json
-from dmpy_core.study.tables import write_table
 
 
 def description(checked: CheckedStudy) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def _write_data(study: Study, folder: Path) -> None:
         "exclusions": study.exclusions,
     }
     for name, table in tables.items():
-        write_table(table, folder / f"data/{name}.tsv")
+        save_table(table, folder / f"data/{name}.tsv")
     study.table.to_parquet(folder / "data/trials.parquet", index=False)
 
 

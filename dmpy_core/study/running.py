@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dmpy_core.errors import DmpyError
-from dmpy_core.study.plan import MARKER, Job, Plan, remove, write_json
+from dmpy_core.study.plan import MARKER, Job, Plan, write_json
+from dmpy_core.writing import remove
 
 if TYPE_CHECKING:
     import pandas as pd

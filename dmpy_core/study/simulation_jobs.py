@@ -5,12 +5,13 @@ from typing import Any
 import pandas as pd
 
 from dmpy_core.checks.settings import CheckSettings, RecoveryJob, RecoverySettings
+from dmpy_core.data.saving import save_table
 from dmpy_core.errors import FitError
 from dmpy_core.inference.storage import load
 from dmpy_core.study.own_code import load_task, own_code_hash
 from dmpy_core.study.running import Workspace
 from dmpy_core.study.table_jobs import used_fit
-from dmpy_core.study.tables import stack, write_table
+from dmpy_core.study.tables import stack
 
 _PARTS = ("estimates", "selections")
 _SUMMARIES = {
@@ -30,7 +31,7 @@ def check(
     if (path := used_fit(work, model)) is None:
         raise FitError("There is no usable fit to check.")
     table = predictive_checks(load(path), load_task(task), checked, seed=seed)
-    write_table(table, work.out / f"checks/{model}.tsv")
+    save_table(table, work.out / f"checks/{model}.tsv")
 
 
 def recover(
@@ -85,7 +86,7 @@ def recovery(work: Workspace) -> None:
     if not made:
         raise FitError("No simulated study was fitted.")
     for name in (*made, "failures"):
-        write_table(getattr(whole, name), work.out / f"recovery/{name}.tsv")
+        save_table(getattr(whole, name), work.out / f"recovery/{name}.tsv")
     for model, failures in whole.failures.groupby("fitted", sort=False):
         status = "flagged" if _has_any_fit(whole, str(model)) else "failed"
         message = f"{len(failures)} fits to simulated data failed. {failures.message.iloc[0]}"

@@ -6,12 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from dmpy_core.data.saving import save_table
 from dmpy_core.errors import FitError
 from dmpy_core.inference.storage import load
 from dmpy_core.language.inputs import Trials
 from dmpy_core.study.levels import on_current_study
 from dmpy_core.study.running import FIT, Workspace
-from dmpy_core.study.tables import stack, write_table
+from dmpy_core.study.tables import stack
 
 FIT_RULES = {"individual": "fit_subjects", "hierarchical": "fit_hierarchy"}
 _ESTIMATES = ["estimate", "sd", "lower", "upper", "r_hat", "ess_bulk", "status"]
@@ -56,7 +57,7 @@ def trials(work: Workspace, model: str, levels: list[str]) -> None:
         work.note("flagged", "The hierarchy failed, so the trial table is from individual fits.")
     table = used.trials()
     table.to_parquet(work.folder / "trials.parquet")
-    write_table(table, work.out / f"trials/{model}.tsv")
+    save_table(table, work.out / f"trials/{model}.tsv")
 
 
 def used_fit(work: Workspace, model: str) -> Path | None:

@@ -1,7 +1,6 @@
-"""The form of every table under the results folder."""
+"""Joins the tables of several jobs."""
 
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 
 import pandas as pd
 
@@ -11,8 +10,3 @@ def stack(tables: Iterable[pd.DataFrame], columns: Sequence[str] = ()) -> pd.Dat
     filled = [table for table in tables if len(table)]
     whole = pd.concat(filled, ignore_index=True) if filled else pd.DataFrame()
     return whole.reindex(columns=list(dict.fromkeys([*columns, *whole.columns])))
-
-
-def write_table(table: pd.DataFrame, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    table.to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.10g")
