@@ -8,7 +8,6 @@ import pandas as pd
 
 from dmpy_core.data.columns import find_column
 from dmpy_core.engine.evaluation import by_subject, explain
-from dmpy_core.errors import DataError
 from dmpy_core.inference.layout import Layout
 from dmpy_core.language.graph import Node
 from dmpy_core.language.inputs import Trials
@@ -82,12 +81,9 @@ class _Persevering(Simulator):
         self.is_broken, self.reason = np.zeros((draws, len(self.trials.rows)), dtype=bool), ""
 
     @override
-    def _refuse(self, codes: np.ndarray, start: int, points: np.ndarray) -> None:
+    def on_breakdown(self, codes: np.ndarray, start: int, points: np.ndarray) -> None:
         self.is_broken[:, start : start + codes.shape[1]] = codes != 0
-        try:
-            super()._refuse(codes, start, points)
-        except DataError as error:
-            self.reason = self.reason or str(error)
+        self.reason = self.reason or self.describe_breakdown(codes, start, points)
 
 
 def closed_loop(

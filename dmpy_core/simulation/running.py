@@ -82,8 +82,9 @@ class Simulator:
             results = self._in_lanes(subjects, lanes, task)
             counts, start = trials.counts[part], trials.starts[part.start]
             codes = results.pop(PROBLEM)
-            if codes.any():
-                self._refuse(_by_row(codes, counts), start, points)
+            # Lanes run on past their subject's end, where a failure means nothing.
+            if codes.any() and (codes := _by_row(codes, counts)).any():
+                self.on_breakdown(codes, start, points)
             if len(counts) == len(labels):
                 return {name: _by_row(values, counts) for name, values in results.items()}
             for name, values in results.items():
@@ -108,9 +109,15 @@ class Simulator:
         starts, counts = self.trials.starts[subjects], self.trials.counts[subjects]
         return run_stepwise(self.step, self.kernel.column, starts, counts, points, task)
 
-    def _refuse(self, codes: np.ndarray, start: int, points: np.ndarray) -> None:
-        if not codes.any():
-            return
+    def on_breakdown(self, codes: np.ndarray, start: int, points: np.ndarray) -> None:
+        """Stop the simulation. A subclass that returns instead lets it go on.
+
+        `codes` is (replicates, rows from `start`, in grouped order), and not 0 where a row fails.
+        """
+        raise DataError(self.describe_breakdown(codes, start, points))
+
+    def describe_breakdown(self, codes: np.ndarray, start: int, points: np.ndarray) -> str:
+        """Where the first failing row is, with which parameter values, and what went wrong."""
         replicate, offset = np.argwhere(codes)[0]
         position, traced = start + offset, self.setting.traced
         subject = np.searchsorted(self.trials.starts, position, side="right") - 1
@@ -118,7 +125,7 @@ class Simulator:
         values |= {name: each[position] for name, each in self.by_row.items()}
         chosen = listing(f"{name} = {value:.6g}" for name, value in values.items())
         which = f" of replicate {replicate + 1}" * (len(codes) > 1)
-        raise DataError(
+        return (
             f"Simulating {traced.name} fails at {self.trials.place(position)}{which}, with "
             f"{chosen or 'no free parameter'}.\n"
             + self.step.problems[int(codes[replicate, offset]) - 1]
