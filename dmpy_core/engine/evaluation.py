@@ -1,6 +1,6 @@
 """Trial tables: what a model computes on every trial, at given parameter values."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -141,11 +141,21 @@ def trial_table(kernel: Kernel, draws: np.ndarray, data: pd.DataFrame) -> pd.Dat
         start = trials.starts[subject]
         means[:, trials.rows[start : start + values.shape[1]]] = values.mean(axis=2)
     added = pd.DataFrame(dict(zip(traced.outputs, means, strict=False)), index=data.index)
-    renamed = {name: name for name in data.columns}
-    for name in data.columns.intersection(added.columns):
-        while renamed[name] in added or (renamed[name] != name and renamed[name] in data):
-            renamed[name] = f"data_{renamed[name]}"
+    renamed = names_beside(data.columns, added.columns)
     return pd.concat([data.rename(columns=renamed), added], axis=1)
+
+
+def names_beside(columns: Collection[str], outputs: Collection[str]) -> dict[str, str]:
+    """New names, with `data_` in front, for the data's columns that are named like an output."""
+    taken, renamed = {*columns, *outputs}, {}
+    for name in columns:
+        if name in outputs:
+            new = name
+            while new in taken:
+                new = f"data_{new}"
+            taken.add(new)
+            renamed[name] = new
+    return renamed
 
 
 def check_faults(kernel: Kernel, points: np.ndarray) -> None:

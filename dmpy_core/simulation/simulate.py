@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.data.columns import find_column
+from dmpy_core.engine.evaluation import names_beside
 from dmpy_core.errors import ConfigError
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
@@ -166,9 +167,6 @@ def _table(
     for name, row in zip(traced.parameters, values.matrix, strict=True):
         each = values.by_row[name] if name in values.by_row else np.repeat(row, trials.counts)
         table[name] = ungrouped(trials, each)
-    for name in outputs.keys() & table.keys():
-        renamed = f"data_{name}"
-        while renamed in table:
-            renamed = f"data_{renamed}"
+    for name, renamed in names_beside(table, outputs).items():
         table[renamed] = table.pop(name)
     return pd.DataFrame(table | outputs, index=trials.frame.index, copy=False)

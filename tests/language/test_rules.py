@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 import dmpy_core as dm
+from dmpy_core.engine.evaluation import names_beside
 
 NAN, P = np.nan, dm.Parameter
 
@@ -111,6 +112,11 @@ def test_trial_table_names():
     assert (table.v, table.data_v, table.data_data_v, table.data_log_lik) == (0.5, 8, 7, 9)
     assert (table.q_1_0, table.new_0_1, table.v_next) == (3, 2.5, 0.5)
     assert (table.learning_output_1, table.learning_output_2_1) == (2, 2)
+
+
+def test_renamed_columns_meet_neither_an_output_nor_each_other():
+    renamed = names_beside(["x", "data_x", "rt"], ["x", "data_x", "data_data_x"])
+    assert renamed == {"x": "data_data_data_x", "data_x": "data_data_data_data_x"}
 
 
 def test_a_tuple_returned_through_a_variable_names_no_state():
