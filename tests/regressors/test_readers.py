@@ -123,6 +123,29 @@ def test_afni_reads_the_file_of_a_condition_that_a_subject_never_had(
     assert afni.any().tolist() == ["missed" not in label for label in afni]
 
 
+def test_the_manuals_afni_command_finds_a_modulator(study, write, events, tmp_path, monkeypatch):
+    from nibabel import Nifti1Image, load
+
+    monkeypatch.setenv("PATH", str(Path(program("3dDeconvolve")).parent), prepend=os.pathsep)
+    write(study(), events)
+    folder, rng = tmp_path / "afni/sub-01", np.random.default_rng(0)
+    for run in (1, 2):
+        bold = 2 * nilearn_matrix(tmp_path, RUN.format(run), afni_hrf)["feedback_pe_afni_hrf"]
+        voxels = 100 + bold.to_numpy() + rng.normal(0, 0.05, (2, 2, 2, VOLUMES))
+        image = Nifti1Image(voxels.astype(np.float32), np.eye(4))
+        image.header.set_zooms((1, 1, 1, TR))
+        image.header.set_xyzt_units("mm", "sec")
+        image.to_filename(folder / f"run{run}.nii")
+    page = (Path(__file__).parents[2] / "docs/regressors.md").read_text()
+    call(["bash", "-ec", re.search(r"```bash\n(3dDeconvolve.*?)```", page, re.DOTALL)[1]], folder)
+    (stats,) = folder.glob("stats+*.HEAD")
+    bucket = load(stats)
+    means = bucket.get_fdata().mean(axis=(0, 1, 2))
+    found = dict(zip(bucket.header.get_volume_labels(), means, strict=True))
+    assert found["feedback#1_Tstat"] > 20
+    assert abs(found["feedback#2_Tstat"]) < 3
+
+
 def test_octave_loads_the_types_that_spm_needs(study, write, events, tmp_path):
     trials = study()
     write(trials, events)
