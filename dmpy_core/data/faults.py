@@ -8,6 +8,7 @@ from dmpy_core.data.columns import find_column, fold
 from dmpy_core.data.layouts import BLOCK_KEYS, ROLES, RUN_KEYS, SOURCE
 from dmpy_core.data.notes import Notes, place, places, present
 from dmpy_core.data.ordering import starts
+from dmpy_core.data.saving import looks_like_formula
 from dmpy_core.data.values import loose_id, show, stray_text
 from dmpy_core.errors import DataError, listing
 
@@ -126,6 +127,14 @@ def _note_spellings(table: pd.DataFrame, notes: Notes) -> None:
         if alike := [" and ".join(labels) for labels in spellings.values() if len(labels) > 1]:
             message = f"{name} has {listing(alike, 5)}, which count as different values."
             notes.add("similar_labels", message)
+        if risky := [
+            each for labels in spellings.values() for each in labels if looks_like_formula(each)
+        ]:
+            message = (
+                f"{name} has {listing(risky, 5)}, which a spreadsheet would calculate. In the "
+                "results' TSV files, such text has an apostrophe in front."
+            )
+            notes.add("formula_like", message)
 
 
 def _note_choices(table: pd.DataFrame, notes: Notes) -> None:

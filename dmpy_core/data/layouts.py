@@ -51,6 +51,11 @@ def require_roles(columns: Iterable[str], settings: DataSettings, is_bids: bool)
     columns = [column for column in columns if column not in (SOURCE, LINE)]
     for ours, theirs in settings.columns.items():
         if theirs is not None and theirs != SOURCE:
+            if theirs in ROLES and find_column(columns, ours) and not find_column(columns, theirs):
+                raise DataError(
+                    f"`data.columns` has `{ours}: {theirs}`, but the data have no column "
+                    f"{theirs!r}. Our name comes first: write `{theirs}: {ours}`."
+                )
             require_column(columns, theirs, f"`data.columns.{ours}`")
     roles = find_roles([*columns, SOURCE], settings, is_bids)
     if "subject" not in roles:

@@ -11,6 +11,7 @@ from dmpy_core.data import limits
 from dmpy_core.data.columns import fold
 from dmpy_core.data.layouts import LINE, SOURCE
 from dmpy_core.data.notes import Notes
+from dmpy_core.data.saving import unguarded
 from dmpy_core.data.settings import DataSettings
 from dmpy_core.data.sources import Source
 from dmpy_core.data.tables import read_cells
@@ -46,7 +47,7 @@ class Reader:
         )
         table = read_cells(self.content(path), path.name, settings).table
         self.columns.update(table.column_names)
-        return table.to_pandas()
+        return unguarded(table.to_pandas())
 
     def trials(self, sources: list[Source]) -> pd.DataFrame:
         """The rows of all `sources` as text, with their labels, file and line."""
@@ -78,7 +79,8 @@ class Reader:
             raise DataError(
                 f"{self.settings.path} has column names but no trials. Check `data.path`."
             )
-        return pa.concat_tables(tables, promote_options="default").combine_chunks().to_pandas()
+        whole = pa.concat_tables(tables, promote_options="default").combine_chunks()
+        return unguarded(whole.to_pandas())
 
     def _labelled(self, table: pa.Table, source: Source) -> pa.Table:
         """Add the columns that the path gives; the file's own give way to them."""

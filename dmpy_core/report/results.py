@@ -10,6 +10,7 @@ import pandas as pd
 import yaml
 
 from dmpy_core.comparison.ranking import deciding_level
+from dmpy_core.data.saving import unguarded
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.storage import load
 from dmpy_core.plots.canvas import model_colours
@@ -28,7 +29,7 @@ def read_table(path: Path, **options: Any) -> pd.DataFrame:
         path, sep="\t", dtype=dict.fromkeys(_TEXT, "str"), keep_default_na=False,
         na_values=["n/a"], low_memory=False, **options,
     )  # fmt: skip
-    return table.fillna({name: "" for name in _TEXT if name in table})
+    return unguarded(table).fillna({name: "" for name in _TEXT if name in table})
 
 
 def rows_where(table: pd.DataFrame, **values: Any) -> pd.DataFrame:

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from dmpy_core import models as built_in
-from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
+from dmpy_core.errors import ConfigError, DataError, DmpyError, ModelError, did_you_mean, listing
 from dmpy_core.inference.fitting import prepare
+from dmpy_core.inference.formulas import variables_in
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.graph import ordered
@@ -47,9 +48,7 @@ class Candidate:
         names = ["subject", "scored", *self.traced.data_columns]
         names += [each.name for each in self.traced.responses]
         for formula in self.effects.values():
-            from formulaic import Formula
-
-            names += sorted(map(str, Formula(formula.strip().removeprefix("~")).required_variables))
+            names += sorted(variables_in(formula))
         return list(dict.fromkeys(str(trials.column(n).name) for n in names if trials.has(n)))
 
     @cached_property
@@ -186,7 +185,23 @@ def _load(reference: str) -> Model:
             f"{reference} is a {type(model).__name__}, not a model. Name a variable that holds "
             "dm.Model(learning, observation, states=..., parameters=...)."
         )
+    _check_first_arguments(model)
     return model
+
+
+def _check_first_arguments(model: Model) -> None:
+    """They go by position, so `learn(trial, outcome, ...)` would learn from the trial number."""
+    if model.learning is None:
+        return
+    first, second = list(model.arguments(model.learning))[:2]
+    responses = {name.lower() for name in model.responses}
+    in_wrong_place = first.lower() in {"t", "trial", *responses} - {"outcome"}
+    if in_wrong_place or second.lower() in {"o", "outcome", "reward", *responses}:
+        raise ModelError(
+            f"The learning function starts with ({first}, {second}, ...), but is always given the "
+            "outcome first and the trial number second. Write (outcome, trial, ...), and put "
+            "other arguments, such as the choice, after them."
+        )
 
 
 def _variant(model: Model, entry: ModelEntry) -> Model:
@@ -214,6 +229,11 @@ def _changed(
     name: str, old: Parameter | float | None, change: float | str | ParameterChange
 ) -> Parameter | float:
     if isinstance(change, float):
+        if isinstance(old, Parameter) and not old.bounds.lower <= change <= old.bounds.upper:
+            raise ConfigError(
+                f"{name!r} is fixed at {change:g}, outside its bounds, {old.bounds.lower:g} to "
+                f"{old.bounds.upper:g}. Correct it, or build on a variant with wider bounds."
+            )
         return change
     given: dict[str, Any]
     if isinstance(change, str):

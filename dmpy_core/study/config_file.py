@@ -34,6 +34,11 @@ def read_settings(path: Path) -> dict[str, Any]:
             f"{path} is not valid YAML: {error}\nCheck the indentation there (spaces, not tabs), "
             "and put quotes around text that holds { } [ ] * or a colon."
         ) from None
+    except ValueError as error:
+        raise ConfigError(
+            f"{path} has a value that looks like a date or a number, but is none: {error}. "
+            "Put quotes around it."
+        ) from None
     if not isinstance(settings, dict):
         raise ConfigError(f"{path} should hold keys such as `data:` and `models:`.")
     seen: dict[Keys, int] = {}
@@ -107,8 +112,10 @@ def _advice(keys: Keys, problem: Mapping[str, Any]) -> str:
     name = "`" + ".".join(map(str, keys)) + "`"
     if problem["type"] == "extra_forbidden":
         known = _known_keys(keys[:-1])
+        homes = _other_homes(keys, known)
+        moved = f" Check its indentation: it is one {homes}." if homes else ""
         return (
-            f"{name} is not a key.{did_you_mean(keys[-1], known)} "
+            f"{name} is not a key.{moved or did_you_mean(keys[-1], known)} "
             f"The keys there are: {listing(known, 30)}."
         )
     if problem["type"] == "missing":
@@ -117,6 +124,14 @@ def _advice(keys: Keys, problem: Mapping[str, Any]) -> str:
         return (f"{name}: " if keys else "") + str(problem["ctx"]["error"]).rstrip(".") + "."
     wanted = "Input should be a mapping" if problem["type"] == "model_type" else problem["msg"]
     return f"{name} is {problem['input']!r}. {wanted.replace('Input', 'It', 1)}."
+
+
+def _other_homes(keys: Keys, siblings: list[str]) -> str:
+    """Where a key would be right, if it were indented one step more or less."""
+    *above, key = keys
+    places = [(*above, each) for each in siblings] + [tuple(above[:-1])] * bool(above)
+    homes = [".".join(map(str, place)) for place in places if key in _known_keys(place)]
+    return " or ".join(f"under `{home}`" if home else "at the top level" for home in homes)
 
 
 def _known_keys(keys: Keys) -> list[str]:

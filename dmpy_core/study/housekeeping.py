@@ -1,6 +1,5 @@
 """The jobs that begin and end a run: recording the study, the report, and clearing up."""
 
-import csv
 import shutil
 from pathlib import Path
 
@@ -34,15 +33,14 @@ def prepare(work: Workspace) -> None:
 
 def report(work: Workspace) -> None:
     """List every job's problems, and make the page from the results folder."""
+    import pandas as pd
+
+    from dmpy_core.data.saving import save_table
     from dmpy_core.report.page import write_report
 
-    with (
-        appearing_whole(work.plan.results / "problems.tsv") as partial,
-        partial.open("w", newline="", encoding="utf-8") as file,
-    ):
-        writer = csv.DictWriter(file, _PROBLEM_COLUMNS, delimiter="\t", lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(sorted(work.plan.problems(), key=lambda row: list(row.values())))
+    rows = sorted(work.plan.problems(), key=lambda row: list(row.values()))
+    with appearing_whole(work.plan.results / "problems.tsv") as partial:
+        save_table(pd.DataFrame(rows, columns=_PROBLEM_COLUMNS), partial)
     work.out.mkdir()
     write_report(work.plan.results, work.out / "report.html")
 

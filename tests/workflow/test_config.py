@@ -67,6 +67,10 @@ def variant(**changes):
         ({"fit": {"draws": 3}}, "`fit`: draws is 3. Give a whole number from 20"),
         ({"fit": {"individual": None, "hierarchical": None}}, "give one a method"),
         ({"data": {"pth": "x"}}, "`data.pth` is not a key. Did you mean 'path'?"),
+        ({"recode": {}}, "`recode` is not a key. Check its indentation: it is one under `data`."),
+        ({"fit": {"seed": 2}}, "Check its indentation: it is one at the top level."),
+        ({"data": {"path": "trials.csv", "columns": {"run": "block"}}}, "write `block: run`"),
+        (variant(parameters={"alpha": 30}), "'alpha' is fixed at 30, outside its bounds, 0 to 1"),
         ({"data": None}, "`data` is missing"),
         ({"models": {"a/b": "delta_rule"}}, "'a/b' names files"),
         ({"models": {"a": "delta_rule", "A": "delta_rule"}}, "'A' is taken"),
@@ -99,12 +103,23 @@ def test_other_mistakes(study, changes, message):
 
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("seed: 1\nseed: 2\n", "line 2: `seed` is already set"), ("a:\n\tb: 1\n", "line 2")],
+    [
+        ("seed: 1\nseed: 2\n", "line 2: `seed` is already set"),
+        ("a:\n\tb: 1\n", "line 2"),
+        ("a: 2024-13-45\n", "looks like a date"),
+    ],
 )
 def test_faults_in_the_yaml_itself(tmp_path, text, message):
     (tmp_path / "c.yaml").write_text(text)
     with pytest.raises(dm.ConfigError, match=message):
         read_settings(tmp_path / "c.yaml")
+
+
+@pytest.mark.parametrize("arguments", ["t, o, choice", "o, choice", "choice, o"])
+def test_first_arguments_in_the_wrong_order_are_refused(study, arguments):
+    study.edit("models.py", "def learn(o, t, choice,", f"def learn({arguments},")
+    with pytest.raises(dm.DmpyError, match="outcome first and the trial number second"):
+        study.plan()
 
 
 def test_variants_are_the_models_that_python_would_declare(study):

@@ -1,0 +1,42 @@
+"""Saving a table so that its text stays text in a spreadsheet."""
+
+import re
+from pathlib import Path
+
+import pandas as pd
+from pandas.api.types import is_numeric_dtype
+
+from dmpy_core.data.values import is_number
+from dmpy_core.writing import write_table
+
+# Text that already has the apostrophe gets another, so that taking one off is always right.
+_FORMULA = re.compile(r"'*[=+\-@]")
+_GUARD = re.compile(f"^'(?={_FORMULA.pattern})")
+
+
+def save_table(table: pd.DataFrame, path: Path) -> None:
+    """Write a TSV file, with an apostrophe before text that a spreadsheet would calculate."""
+    table = table.rename(columns=_guarded)
+    for position, (_, column) in enumerate(table.items()):
+        if not is_numeric_dtype(column) and any(map(looks_like_formula, column.unique())):
+            table.isetitem(position, column.astype(object).map(_guarded))
+    write_table(table, path)
+
+
+def unguarded(table: pd.DataFrame) -> pd.DataFrame:
+    """A table that was read from such a file, with its text as it was."""
+    table = table.rename(columns=lambda name: _GUARD.sub("", name))
+    for name, column in table.select_dtypes("str").items():
+        if column.str.startswith("'").any():
+            table[name] = column.str.replace(_GUARD, "", regex=True)
+    return table
+
+
+def looks_like_formula(value: object) -> bool:
+    """Numbers and lone signs, such as feedback of `+`, do not."""
+    is_text = isinstance(value, str) and len(value) > 1
+    return is_text and _FORMULA.match(str(value)) is not None and not is_number(str(value))
+
+
+def _guarded(value: object) -> object:
+    return f"'{value}" if looks_like_formula(value) else value
