@@ -14,7 +14,14 @@ from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import MAX_OPTIONS
 from dmpy_core.language.tracing import data_leaf
 from dmpy_core.simulation.noise import Noise, generators, seed_words
-from dmpy_core.simulation.task import FORGONE, Recorded, Task, chosen_and_forgone, whole_number
+from dmpy_core.simulation.task import (
+    FORGONE,
+    Recorded,
+    Task,
+    chosen_and_forgone,
+    run_columns,
+    whole_number,
+)
 
 recorded = Recorded()
 
@@ -38,10 +45,6 @@ def _numbers(
             f"{name} is {given!r}. Give {wanted.get(count, f'{count} numbers')}{limits}."
         )
     return values
-
-
-def _run_columns(trials: Trials) -> list[str]:
-    return [name for name in ("session", "run") if trials.has(name)]
 
 
 def _check_levels(trials: Trials, names: Sequence[str], are_probabilities: bool) -> None:
@@ -142,7 +145,7 @@ class _PlannedBandit(_Bandit):
     def schedule(self, trials: Trials, seed: int) -> dict[str, np.ndarray]:
         turns: Any = np.intp(0)
         if self.every:
-            turns = trials.values(("trial", *_run_columns(trials)), {}).astype(int) // self.every
+            turns = trials.values(("trial", *run_columns(trials)), {}).astype(int) // self.every
         lacking = {}
         for option, name in enumerate(self.columns):
             planned = self.levels[(option - np.arange(turns.max() + 1)) % self.options][turns]
@@ -276,7 +279,7 @@ class _GoNoGo(Task):
             trials.refuse("cue", ~np.isin(cues, range(4)) & ~np.isnan(cues), meaning)
             return {}
         rngs = generators(seed_words(seed, "schedule", trials.subjects, 1))
-        starts = np.flatnonzero(trials.changes(_run_columns(trials)))
+        starts = np.flatnonzero(trials.changes(run_columns(trials)))
         owners = np.searchsorted(trials.starts, starts, side="right") - 1
         runs = [
             rngs[owner].permutation(np.resize(rngs[owner].permutation(4), length))

@@ -15,7 +15,7 @@ import pandas as pd
 from dmpy_core.checks import studies
 from dmpy_core.checks.refitting import refit
 from dmpy_core.checks.studies import Population
-from dmpy_core.errors import ConfigError, DataError, did_you_mean
+from dmpy_core.errors import ConfigError, DataError
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.settings import Settings
@@ -110,9 +110,7 @@ def calibrate(
     log-likelihood. Fits that did not converge are counted and still ranked, as leaving them out
     would hide the cases that matter.
     """
-    known = Settings.__dataclass_fields__
-    for name in fit_options.keys() - known.keys():
-        raise ConfigError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
+    Settings.check_names(fit_options)
     options = {"effects": dict(effects or {}), **fit_options}
     fitting = Settings(method, hierarchical, **options)
     if method not in ("mcmc", "vi") or fitting.chains * fitting.draws < RANK_DRAWS:

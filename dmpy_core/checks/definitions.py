@@ -7,6 +7,7 @@ import pandas as pd
 
 from dmpy_core.checks.settings import CheckSettings
 from dmpy_core.errors import ConfigError, did_you_mean, listing
+from dmpy_core.inference.formulas import variables_in
 from dmpy_core.language.graph import leaves
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
@@ -67,11 +68,7 @@ def varies(trials: Trials, name: str, runs: Sequence[str] = ()) -> bool:
 
 
 def _factors(formulas: Iterable[str], trials: Trials) -> list[str]:
-    names: set[str] = set()
-    for formula in formulas:
-        from formulaic import Formula
-
-        names |= set(map(str, Formula(formula.strip().removeprefix("~")).required_variables))
+    names = {name for formula in formulas for name in variables_in(formula)}
     present = filter(trials.has, sorted(names))
     return [name for name in present if trials.column(name).nunique() <= _MOST_FACTOR_LEVELS]
 

@@ -209,9 +209,7 @@ def _entry(
     implied = {"mle": False, "map": False, "em": True}.get(settings.method or "", base.hierarchical)
     is_group = implied if settings.hierarchical is None else settings.hierarchical
     method = settings.method or (base.method if is_group == base.hierarchical else "mcmc")
-    known = Settings.__dataclass_fields__
-    for name in fit_options.keys() - known.keys():
-        raise ConfigError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
+    Settings.check_names(fit_options)
     changes = {
         "method": method,
         "hierarchical": is_group,

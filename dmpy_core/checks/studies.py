@@ -24,15 +24,14 @@ from dmpy_core.language.tracing import trace
 from dmpy_core.simulation.parameters import with_subjects
 from dmpy_core.simulation.setting import AnyTask, settle, ungrouped
 from dmpy_core.simulation.simulate import simulate
-from dmpy_core.simulation.task import Task, check_size
+from dmpy_core.simulation.task import Task, check_size, run_columns, subject_labels
 
 REDRAWS = 50
 
 
 def trial_in_run(trials: Trials) -> np.ndarray:
     """Each row's number within its run, from 0, in the design's order."""
-    runs = [name for name in ("session", "run") if trials.has(name)]
-    return ungrouped(trials, trials.values(("trial", *runs), {}))
+    return ungrouped(trials, trials.values(("trial", *run_columns(trials)), {}))
 
 
 def from_task(task: AnyTask, subjects: int, trials: int, runs: int, seed: int) -> pd.DataFrame:
@@ -66,8 +65,7 @@ def resampled(
     check_size(int(trials.counts[chosen].sum()))
     rows = [trials.rows[trials.starts[i] : trials.starts[i] + trials.counts[i]] for i in chosen]
     design = trials.frame.iloc[np.concatenate(rows)].reset_index(drop=True)
-    labels = [f"sub-{number:02d}" for number in range(1, count + 1)]
-    design[trials.column("subject").name] = np.repeat(labels, trials.counts[chosen])
+    design[trials.column("subject").name] = np.repeat(subject_labels(count), trials.counts[chosen])
     return design, trials.subjects[chosen]
 
 

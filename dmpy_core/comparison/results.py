@@ -9,8 +9,8 @@ from zipfile import BadZipFile
 import numpy as np
 import pandas as pd
 
-from dmpy_core.errors import FitError, listing
-from dmpy_core.inference.diagnostics import STATUSES
+from dmpy_core.errors import FitError
+from dmpy_core.inference.diagnostics import STATUSES, describe_troubled
 from dmpy_core.writing import appearing_whole
 
 FORMAT_VERSION = 1
@@ -61,16 +61,12 @@ class Score:
     @property
     def message(self) -> str:
         """What is wrong, or nothing."""
-        troubled = self.subjects[self.subjects.status != "ok"].sort_values("status", kind="stable")
-        if troubled.empty:
+        is_troubled = self.subjects.status != "ok"
+        if not is_troubled.any():
             return ""
-        first = troubled.iloc[0]
-        if len(troubled) == len(self.subjects) and troubled.message.nunique() == 1:
-            return first.message
-        counts = [
-            f"{kind}: {listing(rows.subject, 6)}" for kind, rows in troubled.groupby("status")
-        ]
-        return f"Subjects {'; '.join(counts)}. {first.subject}: {first.message}"
+        if is_troubled.all() and self.subjects.message.nunique() == 1:
+            return self.subjects.message.iloc[0]
+        return describe_troubled(self.subjects)
 
     def select(self, names: Sequence[str]) -> "Score":
         """Only these subjects (IDs as text), in this order."""

@@ -7,6 +7,9 @@ from functools import lru_cache
 from statistics import NormalDist
 
 import numpy as np
+import pandas as pd
+
+from dmpy_core.errors import listing
 
 GOOD_R_HAT, FAILED_R_HAT, GOOD_ESS = 1.01, 1.05, 400
 MANY_DIVERGENCES = 0.02
@@ -107,3 +110,10 @@ def verdict(r_hat: float, ess: float, divergent: float = 0) -> tuple[str, str]:
     if r_hat > GOOD_R_HAT or ess < GOOD_ESS or divergent > MANY_DIVERGENCES / 10:
         return "flagged", f"Short of convergence ({found}). Raise `draws` or `max_sweeps`."
     return "ok", ""
+
+
+def describe_troubled(subjects: pd.DataFrame) -> str:
+    """Which subjects failed or are flagged, and the reason for the first of the worse kind."""
+    troubled = subjects[subjects.status != "ok"].sort_values("status", kind="stable")
+    kinds = [f"{status}: {listing(rows.subject, 6)}" for status, rows in troubled.groupby("status")]
+    return f"Subjects {'; '.join(kinds)}. {troubled.subject.iloc[0]}: {troubled.message.iloc[0]}"

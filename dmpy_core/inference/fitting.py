@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.engine.evaluation import check_faults, explain
-from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
+from dmpy_core.errors import ConfigError, DataError, FitError, listing
 from dmpy_core.inference import hierarchical_fit
 from dmpy_core.inference.hierarchy import covariate_matrix
 from dmpy_core.inference.individual_sampler import sample_individuals
@@ -68,9 +68,7 @@ def fit(
     Sampling goes on, thinning as it goes, until R-hat is at most 1.01 and bulk ESS at least 400.
     Short of that it warns, and `status` says so in every table.
     """
-    known = Settings.__dataclass_fields__
-    for name in options.keys() - known.keys():
-        raise ConfigError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
+    Settings.check_names(options)
     given = {name: value for name, value in options.items() if value is not None}
     if not isinstance(effects, Mapping | None):
         raise ConfigError(f"effects is {effects!r}. Name the parameter: {{'alpha': 'group'}}.")

@@ -48,6 +48,13 @@ def read_terms(parameter: str, formula: str) -> list[tuple[Factor, ...]]:
     return list(terms.values())
 
 
+def variables_in(formula: str) -> set[str]:
+    """The names that a formula reads, not all of which need be columns."""
+    from formulaic import Formula
+
+    return set(map(str, Formula(formula.strip().removeprefix("~")).required_variables))
+
+
 def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0]
 

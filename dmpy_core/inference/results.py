@@ -14,7 +14,7 @@ from dmpy_core.data.columns import find_column
 from dmpy_core.engine.evaluation import trial_table
 from dmpy_core.errors import ConfigError, FitError, listing
 from dmpy_core.inference import summaries
-from dmpy_core.inference.diagnostics import STATUSES, diagnose
+from dmpy_core.inference.diagnostics import STATUSES, describe_troubled, diagnose
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.settings import POINT_METHODS, Settings
@@ -108,15 +108,10 @@ class Fit:
     @property
     def message(self) -> str:
         """What is wrong, or nothing."""
-        troubled = self.subjects[self.subjects.status != "ok"].sort_values("status", kind="stable")
-        if troubled.empty or self.problems.get(-1, ("ok",))[0] != "ok":
-            return self.problems.get(-1, ("ok", ""))[1]
-        counts = [
-            f"{status}: {listing(rows.subject, 6)}" for status, rows in troubled.groupby("status")
-        ]
-        return (
-            f"Subjects {'; '.join(counts)}. {troubled.subject.iloc[0]}: {troubled.message.iloc[0]}"
-        )
+        status, message = self.problems.get(-1, ("ok", ""))
+        if status != "ok" or (self.subjects.status == "ok").all():
+            return message
+        return describe_troubled(self.subjects)
 
     @cached_property
     def parameters(self) -> pd.DataFrame:

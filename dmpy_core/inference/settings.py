@@ -1,6 +1,7 @@
 """How a fit is made."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 
 from dmpy_core.errors import ConfigError, did_you_mean
@@ -58,6 +59,14 @@ class Settings:
                     f"{name} is {value!r}. Give a whole number from {least} to {most:,}."
                 )
             object.__setattr__(self, name, int(value))
+
+    @classmethod
+    def check_names(cls, options: Iterable[str]) -> None:
+        """Refuse any keyword that is no setting."""
+        known = [each.name for each in fields(cls)]
+        for name in options:
+            if name not in known:
+                raise ConfigError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
 
     @property
     def level(self) -> str:

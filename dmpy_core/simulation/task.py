@@ -25,6 +25,15 @@ def whole_number(name: str, value: Any, lowest: int = 1, highest: int = MAX_ROWS
     return int(value)
 
 
+def subject_labels(count: int) -> list[str]:
+    return [f"sub-{number:02d}" for number in range(1, count + 1)]
+
+
+def run_columns(trials: Trials) -> list[str]:
+    """The design's columns whose change starts a run."""
+    return [name for name in ("session", "run") if trials.has(name)]
+
+
 def check_size(rows: int) -> None:
     if rows > MAX_ROWS:
         raise ConfigError(
@@ -68,7 +77,7 @@ class Task:
         if np.ndim(subjects) == 0:
             count = whole_number("subjects", subjects)
             check_size(count * runs * trials)
-            subjects = [f"sub-{number:02d}" for number in range(1, count + 1)]
+            subjects = subject_labels(count)
         labels = pd.Index(subjects)
         if labels.empty or labels.has_duplicates:
             raise ConfigError("subjects must be a number, or labels that are all different.")
