@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from pprint import pformat
 from typing import Any
 
 from dmpy_core.study.plan import Plan, digest, store_for
@@ -17,13 +18,18 @@ def plan_variable(settings: Mapping[str, Any]) -> str:
 
 
 def handover(settings: Mapping[str, Any], plan: Plan) -> str:
-    return f"{digest(repr(dict(settings)))}:{plan.folder}"
+    return f"{_hash(settings)}:{plan.folder}"
 
 
 def handed_over(settings: Mapping[str, Any]) -> Plan | None:
     """The launcher's plan, if it was made from these settings."""
     made_from, _, folder = os.environ.get(HANDOVER, "").partition(":")
-    return Plan.load(folder) if made_from == digest(repr(dict(settings))) else None
+    return Plan.load(folder) if made_from == _hash(settings) else None
+
+
+def _hash(settings: Mapping[str, Any]) -> str:
+    """With sorted keys, since Snakemake merges config files in another order than the launcher."""
+    return digest(pformat(dict(settings)))
 
 
 def open_plan(settings: Mapping[str, Any], files: Sequence[Path] = ()) -> Plan:

@@ -159,6 +159,14 @@ def test_a_config_file_changes_the_default_study_or_stands_alone(study):
     assert set(re.findall(r"Fit (\w+)", alone)) == {"delta_rule"}
 
 
+def test_a_model_added_by_a_second_config_file_gives_a_finished_run(study):
+    study.config["models"] = {"one": "models.py:one"}
+    study.write("more.yaml", "models: {plain: delta_rule}\n")
+    output = study.run("dmpy", "run", "--cores", "1", "--configfile", "more.yaml")
+    assert "Report: results/report.html" in output and "incomplete" not in output
+    assert study.table("fits.tsv")["model"].tolist() == ["one", "plain"]
+
+
 def test_results_are_not_taken_as_data_that_the_run_would_replace(study):
     study.work()
     study.config["data"]["path"] = "results/data/trials.parquet"
