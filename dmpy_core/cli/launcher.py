@@ -19,8 +19,9 @@ from dmpy_core.errors import ConfigError
 from dmpy_core.study.config_file import DEFAULT_FILE, read_settings, stands_alone
 from dmpy_core.study.opening import HANDOVER, handover, open_plan
 from dmpy_core.study.outcome import describe_outcome, has_failed
-from dmpy_core.study.plan import STARTED, STORE, Plan, remove
+from dmpy_core.study.plan import STARTED, STORE, Plan
 from dmpy_core.study.running import give_up
+from dmpy_core.writing import remove
 
 _RUNNING = STORE / "running"
 _ONLY_CORES = re.compile(r"((-c|--cores|-j|--jobs)[ =]?(\d+|all))?")
