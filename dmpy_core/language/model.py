@@ -118,6 +118,7 @@ class Model:
         )
         _check_declarations(self)
         _check_arguments(self)
+        _check_first_arguments(self)
         _check_returned_states(self)
 
     def replace(self, **changes: Any) -> "Model":
@@ -243,6 +244,21 @@ def _check_arguments(model: Model) -> None:
         raise ModelError(
             "With no observation function the first state is the prediction, so the model needs "
             "a state and exactly one response."
+        )
+
+
+def _check_first_arguments(model: Model) -> None:
+    """They go by position, so `learn(trial, outcome, ...)` would learn from the trial number."""
+    if model.learning is None:
+        return
+    first, second = list(model.arguments(model.learning))[:2]
+    responses = {name.lower() for name in model.responses}
+    in_wrong_place = first.lower() in {"t", "trial", *responses} - {"outcome"}
+    if in_wrong_place or second.lower() in {"o", "outcome", "reward", *responses}:
+        raise ModelError(
+            f"The learning function starts with ({first}, {second}, ...), but is always given the "
+            "outcome first and the trial number second. Write (outcome, trial, ...), and put "
+            "other arguments, such as the choice, after them."
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dmpy_core import models as built_in
-from dmpy_core.errors import ConfigError, DataError, DmpyError, ModelError, did_you_mean, listing
+from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
 from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.formulas import variables_in
 from dmpy_core.inference.layout import Layout
@@ -185,23 +185,7 @@ def _load(reference: str) -> Model:
             f"{reference} is a {type(model).__name__}, not a model. Name a variable that holds "
             "dm.Model(learning, observation, states=..., parameters=...)."
         )
-    _check_first_arguments(model)
     return model
-
-
-def _check_first_arguments(model: Model) -> None:
-    """They go by position, so `learn(trial, outcome, ...)` would learn from the trial number."""
-    if model.learning is None:
-        return
-    first, second = list(model.arguments(model.learning))[:2]
-    responses = {name.lower() for name in model.responses}
-    in_wrong_place = first.lower() in {"t", "trial", *responses} - {"outcome"}
-    if in_wrong_place or second.lower() in {"o", "outcome", "reward", *responses}:
-        raise ModelError(
-            f"The learning function starts with ({first}, {second}, ...), but is always given the "
-            "outcome first and the trial number second. Write (outcome, trial, ...), and put "
-            "other arguments, such as the choice, after them."
-        )
 
 
 def _variant(model: Model, entry: ModelEntry) -> Model:

@@ -241,3 +241,11 @@ def test_a_tuple_of_both_options_probabilities_is_refused():
         dm.evaluate(dm.Model(None, both, parameters=declared), data, {"p": 0.8})
     table = dm.evaluate(dm.Model(None, with_an_output, parameters=declared), data, {"p": 0.8})
     assert table.log_lik[0] == pytest.approx(np.log(0.8))
+
+
+def test_the_trial_number_before_the_outcome_is_refused():
+    def learn(trial, outcome, v):
+        return v + 0.3 * (outcome - v)
+
+    with pytest.raises(dm.ModelError, match=r"starts with \(trial, outcome.*outcome first"):
+        dm.Model(learn, states={"v": 0.5})
