@@ -90,7 +90,8 @@ def test_probabilistic_selection_gives_the_authors_prediction_errors(reference):
 def documented_configs():
     page = (Path(__file__).parents[2] / "docs/built-in-models.md").read_text()
     configs = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", page, re.DOTALL))
-    return {Path(c["data"]["path"]).stem.partition("_")[0]: c for c in configs if "data" in c}
+    by_file = {Path(c["data"]["path"]).stem: c for c in configs if "data" in c}
+    return {name.partition("_")[0]: c for name, c in by_file.items() if "_exampleData" in name}
 
 
 HBAYESDM = documented_configs()
