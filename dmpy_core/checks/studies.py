@@ -12,6 +12,7 @@ from dmpy_core.checks.replicates import closed_loop
 from dmpy_core.errors import ConfigError, DataError, did_you_mean, listing
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
 from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.preparing import trace
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.summaries import GroupQuantity, group_quantities
@@ -20,7 +21,6 @@ from dmpy_core.language.model import Model, PerOption
 from dmpy_core.language.parameters import truncated
 from dmpy_core.language.replay import typical_values
 from dmpy_core.language.traced import TracedModel
-from dmpy_core.language.tracing import trace
 from dmpy_core.simulation.parameters import with_subjects
 from dmpy_core.simulation.setting import AnyTask, settle, ungrouped
 from dmpy_core.simulation.simulate import simulate

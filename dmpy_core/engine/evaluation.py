@@ -14,7 +14,7 @@ from dmpy_core.language.graph import NAN, ZERO, Node, where
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model, start_elements
 from dmpy_core.language.traced import TracedModel
-from dmpy_core.language.tracing import trace
+from dmpy_core.language.tracing import trace_likelihood
 
 # Per-trial values are computed about this many numbers at a time.
 CHUNK = 2**22
@@ -36,7 +36,7 @@ def evaluate(
     names = [r if isinstance(r, str) else r.name for r in getattr(model, "responses", ())]
     if absent := [name for name in names if not trials.has(name) and not _reads(model, name)]:
         trials = Trials.of(data.assign(**dict.fromkeys(absent, np.nan)))
-    traced = trace(model, trials)
+    traced = trace_likelihood(model, trials)
     kernel = Kernel(traced, trials, engine=engine)
     points = parameter_matrix(traced, trials.subjects, parameters)
     return trial_table(kernel, points[:, :, None], data)

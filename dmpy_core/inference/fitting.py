@@ -16,6 +16,7 @@ from dmpy_core.inference.hierarchy import covariate_matrix
 from dmpy_core.inference.individual_sampler import sample_individuals
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.optima import fit_points
+from dmpy_core.inference.preparing import trace
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.settings import POINT_METHODS, Settings
 from dmpy_core.inference.work import Work
@@ -23,7 +24,6 @@ from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.replay import typical_values
 from dmpy_core.language.traced import TracedModel
-from dmpy_core.language.tracing import trace
 
 MAX_DRAWS_HELD = 10**9
 _DRAWS_CHECKED = 64

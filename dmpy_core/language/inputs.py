@@ -14,9 +14,14 @@ import pandas as pd
 
 from dmpy_core.data.columns import find_column
 from dmpy_core.errors import DataError, did_you_mean, listing
+from dmpy_core.language.graph import Node, leaf
 from dmpy_core.language.model import MAX_OPTIONS
 
 MAX_TRIALS = 100_000
+
+
+def data_leaf(name: str) -> Node:
+    return leaf("column", ("data", name))
 
 
 @dataclass(frozen=True)

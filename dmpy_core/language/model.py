@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import ModelError, did_you_mean, listing
-from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.parameters import FromOutcomes, Parameter
 from dmpy_core.language.responses import Response
 from dmpy_core.language.returns import function_name, return_statements
 
@@ -61,7 +61,7 @@ class Model:
         Each state's start: a number, a `Parameter`, the name of a column or parameter, a vector
         or matrix of those, or `PerOption`.
     parameters
-        A `Parameter` for each free one; a plain number fixes it.
+        A `Parameter` for each free one; a plain number or `FromOutcomes` fixes it.
     responses
         The predicted columns in time order, each with its likelihood or a `Response`.
     reset_on
@@ -82,7 +82,7 @@ class Model:
     learning: Callable[..., Any] | None
     observation: Callable[..., Any] | None = None
     states: Mapping[str, Any] = field(default_factory=dict)
-    parameters: Mapping[str, Parameter | float] = field(default_factory=dict)
+    parameters: Mapping[str, Parameter | FromOutcomes | float] = field(default_factory=dict)
     _: KW_ONLY
     responses: Any = "choice"
     reset_on: Sequence[str] | Mapping[str, Sequence[str]] | None = None
@@ -116,6 +116,7 @@ class Model:
             "responses",
             {k: v if isinstance(v, Response) else Response(v) for k, v in responses.items()},
         )
+        settle("parameters", _without_replaced_facts(self))
         _check_declarations(self)
         _check_arguments(self)
         _check_first_arguments(self)
@@ -133,6 +134,14 @@ class Model:
         is_its_turn = function is self.observation
         taken = () if is_its_turn else _signature(self.observation)
         return {a: a if a in taken else self.bind.get(a, a) for a in own}
+
+    @property
+    def outcome(self) -> str:
+        """The column that the learning function takes first."""
+        for argument, name in list(self.arguments(self.learning).items())[:1]:
+            if name != argument:
+                return name
+        return "outcome"
 
     @property
     def state_order(self) -> list[str]:
@@ -156,6 +165,8 @@ class Model:
             if isinstance(parameter, Parameter):
                 bounds, prior = parameter.bounds, parameter.prior or "default"
                 lines.append(f"  {name}: {bounds.lower:g} to {bounds.upper:g}, prior {prior}")
+            elif isinstance(parameter, FromOutcomes):
+                lines.append(f"  {name}: fixed at the {parameter.statistic} outcome")
             else:
                 lines.append(f"  {name}: fixed at {parameter:g}")
         return "\n".join([*lines, f"  responses: {listing(self.responses)}"])
@@ -174,6 +185,20 @@ def _signature(function: Callable[..., Any] | None) -> list[str]:
     return [] if function is None else list(inspect.signature(function).parameters)
 
 
+def _without_replaced_facts(model: Model) -> dict[str, Any]:
+    """A variant that gives a state another start has no use for the one from the outcomes."""
+    starts = {name: list(start_elements(start).flat) for name, start in model.states.items()}
+    named = {each for start in starts.values() for each in start if isinstance(each, str)}
+    for function in (model.learning, model.observation):
+        named |= set(model.arguments(function).values())
+    fitted = {f"{n}_start" for n in starts if any(isinstance(e, Parameter) for e in starts[n])}
+    return {
+        name: each
+        for name, each in model.parameters.items()
+        if not isinstance(each, FromOutcomes) or name in named - fitted
+    }
+
+
 def _check_declarations(model: Model) -> None:
     groups = {"state": model.states, "parameter": model.parameters, "lag": model.lags}
     groups["response"] = model.responses
@@ -182,7 +207,8 @@ def _check_declarations(model: Model) -> None:
         if len(kinds) > 1:
             raise ModelError(f"{name!r} is declared twice, as a {' and a '.join(kinds)}. Keep one.")
     for name, value in model.parameters.items():
-        if not (isinstance(value, Parameter) or (isinstance(value, Real) and np.isfinite(value))):
+        is_number = isinstance(value, Real) and np.isfinite(float(value))
+        if not (is_number or isinstance(value, Parameter | FromOutcomes)):
             raise ModelError(
                 f"The parameter {name!r} is {value!r}. Give dm.Parameter(lower, upper), or a "
                 "number to fix it."

@@ -106,6 +106,24 @@ def truncated(text: str, lower: float = -INF, upper: float = INF) -> Distributio
 
 
 @dataclass(frozen=True)
+class FromOutcomes:
+    """A fixed parameter whose value the study's outcomes decide, in their unit.
+
+    Parameters
+    ----------
+    statistic
+        "middle" is a neutral starting value: 0.5 for outcomes of 0 and 1, and 50 for 45 and 55.
+        "highest" is the largest usual outcome.
+    """
+
+    statistic: str = "middle"
+
+    def __post_init__(self) -> None:
+        if self.statistic not in ("middle", "highest"):
+            raise ModelError(f"FromOutcomes takes 'middle' or 'highest', not {self.statistic!r}.")
+
+
+@dataclass(frozen=True)
 class Parameter:
     """A free parameter.
 

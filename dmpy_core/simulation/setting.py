@@ -12,10 +12,10 @@ import pandas as pd
 from dmpy_core.errors import ConfigError, DataError, ModelError, listing
 from dmpy_core.language.calls import result_names
 from dmpy_core.language.graph import Node, leaves
-from dmpy_core.language.inputs import Trials
+from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.model import Model, PerOption
 from dmpy_core.language.traced import TracedModel, TracedResponse
-from dmpy_core.language.tracing import data_leaf, trace
+from dmpy_core.language.tracing import trace_likelihood
 from dmpy_core.simulation.task import OutcomeColumns, Recorded, Task
 
 type AnyTask = Task | Callable[..., Any] | None
@@ -152,7 +152,7 @@ def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> Traced
     """Traces on stand-ins for the columns that are yet to be simulated."""
     if isinstance(model, TracedModel):
         absent = [response.name for response in model.responses if not trials.has(response.name)]
-        return trace(model, with_columns(trials, dict.fromkeys(absent, np.nan)))
+        return trace_likelihood(model, with_columns(trials, dict.fromkeys(absent, np.nan)))
     first = next(iter(model.responses))
     if model.options is None and any(isinstance(s, PerOption) for s in model.states.values()):
         if not isinstance(task, Recorded) and hasattr(task, "options"):
@@ -173,7 +173,7 @@ def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> Traced
     for name in following:
         if not trials.has(name):
             stand_ins[name] = max(model.coding.get(name, [1]))
-    return trace(model, with_columns(trials, stand_ins))
+    return trace_likelihood(model, with_columns(trials, stand_ins))
 
 
 def _undeclared(model: Model) -> set[str]:

@@ -10,10 +10,10 @@ import pandas as pd
 from dmpy_core.data.columns import find_column
 from dmpy_core.engine.evaluation import names_beside
 from dmpy_core.errors import ConfigError
+from dmpy_core.language.coding import check_coding
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.traced import TracedModel
-from dmpy_core.language.tracing import check_coding
 from dmpy_core.simulation.parameters import (
     Values,
     checked_values,

@@ -8,9 +8,9 @@ from dmpy_core.engine.kernel import point_leaves
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.language.functions import add_up, all_of, is_finite, is_present
 from dmpy_core.language.graph import NAN, ONE, ZERO, Node, apply, leaf, leaves, substitute, where
+from dmpy_core.language.inputs import data_leaf
 from dmpy_core.language.responses import TracedResponse
 from dmpy_core.language.traced import Carry, TracedModel, with_parameters
-from dmpy_core.language.tracing import data_leaf
 from dmpy_core.simulation.noise import WORDS, Noise
 from dmpy_core.simulation.setting import Setting, names_read, not_supplied, prediction_nodes
 from dmpy_core.simulation.task import Task

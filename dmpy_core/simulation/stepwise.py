@@ -12,7 +12,7 @@ import pandas as pd
 from dmpy_core.data.columns import find_column
 from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
 from dmpy_core.language.graph import Node, compute, leaves
-from dmpy_core.language.tracing import data_leaf
+from dmpy_core.language.inputs import data_leaf
 from dmpy_core.simulation.setting import Setting, names_read, prediction_nodes
 from dmpy_core.simulation.step import PROBLEM, Step, read_too_early
 

@@ -10,8 +10,7 @@ import pandas as pd
 from dmpy_core.errors import ConfigError
 from dmpy_core.language.functions import any_of, is_present, take
 from dmpy_core.language.graph import Node, compute, leaves, node
-from dmpy_core.language.inputs import MAX_TRIALS, Trials
-from dmpy_core.language.tracing import data_leaf
+from dmpy_core.language.inputs import MAX_TRIALS, Trials, data_leaf
 from dmpy_core.simulation.noise import WORDS, Noise
 
 MAX_ROWS = 50_000_000

@@ -17,7 +17,7 @@ from dmpy_core.inference.settings import Settings
 from dmpy_core.language.graph import ordered
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.parameters import FromOutcomes, Parameter
 from dmpy_core.language.traced import TracedModel
 from dmpy_core.study.config import Config, ModelEntry, ParameterChange
 from dmpy_core.study.levels import at_level
@@ -210,7 +210,7 @@ def _variant(model: Model, entry: ModelEntry) -> Model:
 
 
 def _changed(
-    name: str, old: Parameter | float | None, change: float | str | ParameterChange
+    name: str, old: Parameter | FromOutcomes | float | None, change: float | str | ParameterChange
 ) -> Parameter | float:
     if isinstance(change, float):
         if isinstance(old, Parameter) and not old.bounds.lower <= change <= old.bounds.upper:

@@ -10,10 +10,10 @@ import pandas as pd
 
 from dmpy_core.data.study import Study, read_study
 from dmpy_core.errors import ConfigError, listing
+from dmpy_core.inference.preparing import trace
 from dmpy_core.language.debugger import check_on_data
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.tracing import trace
 from dmpy_core.regressors.events import check_events
 from dmpy_core.study.candidates import Candidate, blaming, check_candidates, declare_models
 from dmpy_core.study.config import Config
