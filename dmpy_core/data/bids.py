@@ -12,6 +12,7 @@ from dmpy_core.errors import DataError, did_you_mean, listing
 
 # One events file serves all the echoes and parts of a scan.
 _IMAGE_ONLY = {"echo", "part", "chunk"}
+UNNUMBERED = "unnumbered"
 _COLUMN_OF_ENTITY = {"sub": "subject", "ses": "session", "run": "run"}
 
 
@@ -115,6 +116,13 @@ def _labels(paths: list[Path]) -> list[dict[str, str]]:
         if key in _COLUMN_OF_ENTITY or len(set(values)) > 1:
             for label, value in zip(labels, values, strict=True):
                 label[_COLUMN_OF_ENTITY.get(key, key)] = f"sub-{value}" if key == "sub" else value
+    # Beside numbered files, one without a number could have come at any time.
+    for key, outer in (("ses", ("sub",)), ("run", ("sub", "ses"))):
+        parents = [tuple(pairs.get(each) for each in outer) for pairs in found]
+        numbered = {parent for parent, pairs in zip(parents, found, strict=True) if key in pairs}
+        for label, parent, pairs in zip(labels, parents, found, strict=True):
+            if parent in numbered and key not in pairs:
+                label[_COLUMN_OF_ENTITY[key]] = UNNUMBERED
     return labels
 
 

@@ -1,6 +1,7 @@
 """From the files' names and codes to ours: missing codes, `columns` and `recode`."""
 
 import json
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,13 @@ from dmpy_core.data.columns import find_column, fold, require_column
 from dmpy_core.data.layouts import BLOCK_KEYS, LINE, ROLES, SOURCE, column_map
 from dmpy_core.data.notes import Notes, place
 from dmpy_core.data.settings import DataSettings, Value
+from dmpy_core.data.spellings import refuse_merged_labels
 from dmpy_core.data.values import (
+    MISSING,
     MISSING_AMONG_NUMBERS,
     as_ids,
     as_text,
+    confusable,
     is_number,
     matches,
     show,
@@ -56,7 +60,12 @@ def typed_table(
             meant = recoded.get(fold(name), set())
             if name == roles.get("choice") and "none" not in meant:
                 column = column.mask(column == "None")  # PsychoPy, when no key was pressed
+            if fold(name) in map(fold, settings.labels):
+                columns[name] = column.mask(column.str.lower().isin(MISSING - meant))
+                continue
             columns[name] = typed(column, meant)
+            if settings.decimal is None and SOURCE in table and columns[name].dtype == float:
+                refuse_merged_labels(column, table[SOURCE])
     return pd.DataFrame(columns, index=table.index)
 
 
@@ -113,6 +122,11 @@ def _new_values(
     }
     lookup |= {token(k): new for k, new in mapping.items() if token(k) is not None or k == "null"}
     spelt = {fold(key): new for key, new in mapping.items() if token(key) is None} | mapping
+    # Labels that are one number, such as subjects 1 and 001, must each be listed as spelt.
+    texts = [level for level in old if isinstance(level, str) and is_number(level)]
+    if column == "subject" or confusable(texts):
+        alike: Counter[object] = Counter(map(token, texts))
+        lookup = {each: new for each, new in lookup.items() if alike[each] < 2}
     new, left_out = [], []
     for position, level in enumerate(old):
         if isinstance(level, str) and (
@@ -163,5 +177,6 @@ def _yaml_key(key: str) -> str:
 def _as_column(values: list[Value], name: str) -> pd.Series:
     if name == "subject" or any(isinstance(value, str) for value in values):
         text = as_text(pd.Series(values, dtype=object))
-        return text if name == "subject" or not text.dropna().map(is_number).all() else typed(text)
+        are_numbers = text.dropna().map(is_number).all() and not confusable(text.dropna())
+        return typed(text) if are_numbers and name != "subject" else text
     return whole_if_possible(pd.Series(values, dtype="float64"))

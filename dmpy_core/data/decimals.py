@@ -1,8 +1,11 @@
 """Decimal commas. Each file is judged alone, since a study's computers can differ."""
 
+from collections.abc import Collection
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dmpy_core.data.columns import fold
 from dmpy_core.errors import DataError
 
 _SIGN = "[+\\-\N{MINUS SIGN}]?"
@@ -10,12 +13,16 @@ _SPACES = "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}"
 _OTHER_MARK = {".": ",", ",": "."}
 
 
-def with_decimal_points(table: pa.Table, decimal: str | None, name: str) -> pa.Table:
+def with_decimal_points(
+    table: pa.Table, decimal: str | None, name: str, labels: Collection[str] = ()
+) -> pa.Table:
     """The file's cells with 0,5 written as 0.5, and 1.234,5 as 1234.5.
 
-    A bare 1.234 loses its mark only if `decimal` says that it separates thousands.
+    A bare 1.234 loses its mark only if `decimal` says that it separates thousands. The
+    columns in `labels` stay as they are.
     """
-    cells = pa.chunked_array([c for column in table.columns for c in column.chunks], pa.string())
+    names = [each for each in table.column_names if fold(each) not in map(fold, labels)]
+    cells = pa.chunked_array([c for each in names for c in table[each].chunks], pa.string())
     mark = decimal or _decimal_mark(cells, name)
     grouped = _is_grouped(cells, mark)
     if decimal is None:
@@ -25,8 +32,8 @@ def with_decimal_points(table: pa.Table, decimal: str | None, name: str) -> pa.T
         cells = pc.if_else(grouped, joined, cells)
     if mark == ",":
         cells = pc.if_else(_is_fraction(cells, ","), pc.replace_substring(cells, ",", "."), cells)
-    columns = [cells.slice(i * len(table), len(table)) for i in range(table.num_columns)]
-    return pa.table(columns, names=table.column_names)
+    columns = {each: cells.slice(i * len(table), len(table)) for i, each in enumerate(names)}
+    return pa.table({each: columns.get(each, table[each]) for each in table.column_names})
 
 
 def _is_fraction(cells: pa.ChunkedArray, mark: str) -> pa.ChunkedArray:

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from dmpy_core.data.codes import split_levels
 from dmpy_core.data.columns import find_column, fold
 from dmpy_core.data.layouts import BLOCK_KEYS, ROLES, RUN_KEYS, SOURCE
 from dmpy_core.data.notes import Notes, place, places, present
@@ -38,7 +39,9 @@ def check_headers(
             notes.add("absent_columns", message, row)
 
 
-def check_values(table: pd.DataFrame, roles: dict[str, str], notes: Notes) -> None:
+def check_values(
+    table: pd.DataFrame, roles: dict[str, str], labels: list[str], notes: Notes
+) -> None:
     """Refuse rows with no place in the study, and numbers that are not numbers."""
     for key in present(table, (*BLOCK_KEYS, "trial", "scored")):
         if (empty := table[key].isna()).any():
@@ -48,10 +51,12 @@ def check_values(table: pd.DataFrame, roles: dict[str, str], notes: Notes) -> No
                 f"`drop: {{{roles.get(key, key)}: null}}`."
             )
     for name in table.columns.difference([*BLOCK_KEYS, SOURCE], sort=False):
+        if fold(roles.get(name, name)) in map(fold, labels):
+            continue
         column = table[name]
         is_vital = fold(name) in _MUST_BE_NUMBERS
         stray = np.isinf(column).to_numpy() if is_numeric_dtype(column) else stray_text(column)
-        if stray.any():
+        if stray.any() and (is_vital or not _holds_lists(column[stray])):
             found = listing(map(repr, column[stray].unique().tolist()), 5)
             message = (
                 f"{name} should hold numbers, but has {found}"
@@ -69,6 +74,15 @@ def check_values(table: pd.DataFrame, roles: dict[str, str], notes: Notes) -> No
         )
 
 
+def _holds_lists(stray: pd.Series) -> bool:
+    """Versions (2019.1.12) and several numbers in a cell (411.25,902.77) are no slips."""
+    pattern = r"[0-9]+(\.[0-9]+){2,}|(-?[0-9]+\.[0-9]+, ?)+-?[0-9]+\.[0-9]+|[0-9]+(,[0-9]+){2,}"
+    is_grouped = r"[0-9]{1,3}([.,][0-9]{3})+"
+    if stray.dtype != "str":
+        return False
+    return bool((stray.str.fullmatch(pattern) & ~stray.str.fullmatch(is_grouped)).all())
+
+
 def note_faults(table: pd.DataFrame, notes: Notes) -> None:
     """Note what a person should look at before trusting the fits."""
     _note_timing(table, notes)
@@ -76,6 +90,8 @@ def note_faults(table: pd.DataFrame, notes: Notes) -> None:
     _note_spellings(table, notes)
     if "choice" in table:
         _note_choices(table, notes)
+    if "outcome" in table and is_numeric_dtype(table["outcome"]):
+        _note_mixed_outcomes(table, notes)
     if "block" in table and is_numeric_dtype(table["block"]):
         earlier = (table["block"].diff() < 0) & ~starts(table, present(table, RUN_KEYS))
         notes.count("block_order", table, earlier, "have a lower block number than the one above.")
@@ -84,6 +100,14 @@ def note_faults(table: pd.DataFrame, notes: Notes) -> None:
         # A counter that mostly skips, such as jsPsych's, counts something else as well.
         if skips.mean() < 0.5:
             notes.count("trial_gap", table, skips, "follow a gap in the trial numbers.")
+
+
+def _note_mixed_outcomes(table: pd.DataFrame, notes: Notes) -> None:
+    """A model that reads them is refused; this is for whoever reads the table alone."""
+    outcomes = table["outcome"].where(table.get("choice", table["outcome"]).notna())
+    runs, subjects = starts(table, present(table, RUN_KEYS)).cumsum(), table["subject"].to_numpy()
+    if split := split_levels(outcomes.to_numpy(float), runs, subjects):
+        notes.add("mixed_coding", f"outcome is {split.describe(subjects)}.")
 
 
 def _note_timing(table: pd.DataFrame, notes: Notes) -> None:

@@ -11,6 +11,8 @@ BLOCK_KEYS = (*RUN_KEYS, "block")
 ROLES = (*BLOCK_KEYS, "trial", "choice", "outcome", "scored")
 SOURCE = "source_file"
 LINE = "_source_line"  # kept while reading, for messages
+ROW_ORDER = "row_order"  # vouches for the order of rows, whatever other columns suggest
+GAP = "left_out_before"  # "session", "run" or "trials", on the row that follows what was left out
 
 _OTHER_NAMES = {
     "subject": (

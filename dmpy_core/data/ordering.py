@@ -7,11 +7,15 @@ import pandas as pd
 from natsort import natsorted
 from pandas.api.types import is_numeric_dtype
 
+from dmpy_core.data.bids import UNNUMBERED
 from dmpy_core.data.columns import find_column, fold
-from dmpy_core.data.layouts import BLOCK_KEYS, RUN_KEYS, SOURCE, column_map
+from dmpy_core.data.counters import find_disorder
+from dmpy_core.data.gaps import run_numbers
+from dmpy_core.data.layouts import BLOCK_KEYS, ROW_ORDER, RUN_KEYS, SOURCE, column_map
 from dmpy_core.data.notes import Notes, place, places, present
 from dmpy_core.data.settings import DataSettings, Value
-from dmpy_core.data.values import as_text, matches, show
+from dmpy_core.data.spellings import rows_meant
+from dmpy_core.data.values import as_text, show
 from dmpy_core.errors import DataError, listing
 
 # Labels whose meaning gives their order, which the alphabet would get wrong.
@@ -49,7 +53,23 @@ def in_trial_order(table: pd.DataFrame, settings: DataSettings, notes: Notes) ->
         _check_counter(table, counter, settings)
     if "trial" not in table and "trial" not in column_map(settings) and settings.join is None:
         _refuse_unjoined_events(table)
+    # A model checks the order too, and needs to know what has been settled here.
+    goes_down = (run_numbers(table, key).groupby("parent")["number"].diff() < 0 for key in keys[1:])
+    if settings.sort is False or any(each.any() for each in goes_down):
+        return table.assign(**{ROW_ORDER: np.arange(len(table))})
+    if counter is None and ROW_ORDER not in table:
+        _refuse_other_counters(table)
     return table
+
+
+def _refuse_other_counters(table: pd.DataFrame) -> None:
+    if found := find_disorder(table, starts(table, ["subject"]), present(table, RUN_KEYS[1:])):
+        raise DataError(
+            f"Trials are out of order: these rows have a lower {found.column} than the row before:"
+            f"{places(table, found.rows)}If that column counts the trials, put `columns: {{trial: "
+            f"{found.column}}}` and `sort: true` under `data:`. If the rows are in the order in "
+            "which they happened, set `sort: false`."
+        )
 
 
 def starts(table: pd.DataFrame, keys: list[str]) -> np.ndarray:
@@ -93,6 +113,7 @@ def _time_rank(
     stated = {str(name): labels for name, labels in settings.order.items()}
     if key in stated:
         return _stated_rank(column, stated[key])
+    _refuse_unnumbered(table, keys)
     time = find_column(table, "acq_time")  # from BIDS's sessions.tsv
     if key == "session" and time and as_text(table[time]).str.match(r"\d{4}-\d\d-\d\d").all():
         return _natural_rank(table.groupby(keys)[time].transform("min"))
@@ -114,6 +135,24 @@ def _time_rank(
     if is_numbered:
         return rank
     return np.where(in_one_file, table.groupby(keys, sort=False).ngroup(), rank)
+
+
+def _refuse_unnumbered(table: pd.DataFrame, keys: list[str]) -> None:
+    *outer, key = keys
+    is_unnumbered = table[key] == UNNUMBERED
+    if not is_unnumbered.any():
+        return
+    is_unclear = is_unnumbered & (table.groupby(outer)[key].transform("nunique") > 1)
+    if is_unclear.any():
+        files = table[SOURCE][is_unclear].unique()
+        labels = ", ".join(f'"{each}"' for each in natsorted(table[key][~is_unnumbered].unique()))
+        raise DataError(
+            f"{listing(files, 5)} has no {key} in its name, though the subject's other files do, "
+            f"so its place among them is unknown. Under `data:`, write `order: {{{key}: "
+            f"[{UNNUMBERED}, {labels}]}}` if it came first, `order: {{{key}: [{labels}, "
+            f'{UNNUMBERED}]}}` if it came last, or `exclude: [{{file: "{files[0]}"}}]` if it is '
+            "practice or a copy."
+        )
 
 
 def _refuse_misplaced(
@@ -156,7 +195,7 @@ def _rank_of_words(
 def _stated_rank(column: pd.Series, labels: list[Value]) -> np.ndarray:
     rank = np.full(len(column), -1)
     for position, label in enumerate(labels):
-        rank[matches(column, [label])] = position
+        rank[rows_meant(column, label, f"data.order.{column.name}")] = position
     if (rank < 0).any():
         left_out = listing(map(show, column[rank < 0].unique()))
         raise DataError(f"`data.order.{column.name}` leaves out {left_out}. List every label.")

@@ -1,37 +1,39 @@
 """Leaving data out: subjects, runs and files (`exclude`), and rows (`keep`, `drop`)."""
 
-import re
 from fnmatch import fnmatchcase
 
 import numpy as np
 import pandas as pd
 from natsort import natsorted
 
-from dmpy_core.data.columns import require_column
+from dmpy_core.data.columns import fold, require_column
 from dmpy_core.data.layouts import LINE, RUN_KEYS, SOURCE
 from dmpy_core.data.settings import DataSettings, Exclusion, Value
-from dmpy_core.data.values import as_ids, loose_id, matches, show, typed
+from dmpy_core.data.spellings import refuse_misread, rows_meant
+from dmpy_core.data.values import as_ids, loose_id, show, typed
 from dmpy_core.errors import DataError, did_you_mean, listing
 
 EXCLUSION_COLUMNS = [*RUN_KEYS, "file", "reason"]
 
 
-def select_rows(table: pd.DataFrame, settings: DataSettings) -> pd.DataFrame:
+def select_rows(table: pd.DataFrame, settings: DataSettings, roles: dict[str, str]) -> pd.DataFrame:
     """Apply `keep` and `drop`, which use the files' own names and codes."""
     kept = np.ones(len(table), dtype=bool)
     for key, conditions in (("keep", settings.keep), ("drop", settings.drop)):
         for name, wanted in conditions.items():
             column = table[require_column(table.columns.drop(LINE), name, f"`data.{key}`")]
             found = natsorted(column.dropna().unique())
+            is_id = column.name == roles.get("subject") or fold(name) in map(fold, settings.labels)
+            listed = np.zeros(len(table), dtype=bool)
             for value in wanted:
-                _refuse_octal(value, key, name, found)
+                rows = rows_meant(column, value, f"data.{key}.{name}", is_id)
                 # A misspelt value would silently leave practice in, or a condition out.
-                if value is not None and not matches(column, [value]).any():
+                if value is not None and not rows.any():
                     raise DataError(
                         f"`data.{key}.{name}` lists {value!r}, which no row has."
                         f"{did_you_mean(str(value), found)} The values are: {listing(found)}."
                     )
-            listed = matches(column, wanted)
+                listed |= rows
             if None in wanted:
                 listed |= typed(column).isna().to_numpy()
             kept &= listed == (key == "keep")
@@ -46,10 +48,12 @@ class Excluder:
     So an excluded file is never opened, and excluded rows cannot cause an error.
     """
 
-    def __init__(self, exclusions: list[Exclusion]) -> None:
+    def __init__(self, exclusions: list[Exclusion], setting: str = "data.exclude") -> None:
+        self._setting = setting
         self._waiting = list(exclusions)
         self._applied: list[dict[str, str]] = []
         self.subjects_gone: set[str] = set()
+        self.runs_gone: list[dict[str, str]] = []  # subject, session, run and file, where known
 
     def apply(self, table: pd.DataFrame, roles: dict[str, str]) -> pd.DataFrame:
         """Drop the rows of each waiting exclusion whose keys are all among `roles`."""
@@ -65,9 +69,12 @@ class Excluder:
         units = ids.drop_duplicates()
         excluded = np.zeros(len(units), dtype=bool)
         for rule in ready:
-            excluded |= self._matched(rule, units)
+            matched = self._matched(rule, units)
+            excluded |= matched
+            if rule.conditions().keys() != {"subject"}:
+                self.runs_gone += units[matched].map(show).to_dict("records")
         if excluded.all():
-            raise DataError("`data.exclude` leaves no data. Remove some of its entries.")
+            raise DataError(f"`{self._setting}` leaves no data. Remove some of its entries.")
         if "subject" in units:
             left = set(units["subject"][~excluded])
             self.subjects_gone |= {loose_id(s) for s in units["subject"] if s not in left}
@@ -77,8 +84,8 @@ class Excluder:
         """What was excluded. An exclusion that could never be applied is an error."""
         for rule in self._waiting:
             raise DataError(
-                f"`data.exclude` has {rule.conditions()}, but the data have no such session or run "
-                "column. Name it under `data.columns`, or remove that key."
+                f"`{self._setting}` has {rule.conditions()}, but the data have no such session or "
+                "run column. Name it under `data.columns`, or remove that key."
             )
         rows = natsorted(self._applied, key=lambda row: list(row.values()))
         return pd.DataFrame(rows, columns=EXCLUSION_COLUMNS, dtype="str")
@@ -91,11 +98,11 @@ class Excluder:
                 return ~matched
         for key, value in rule.conditions().items():
             candidates = units[key][matched]
-            matched &= _rows_with(units[key], key, value)
+            matched &= _rows_with(units[key], key, value, self._setting)
             if not matched.any():
                 found = natsorted(map(show, candidates.unique()))
                 raise DataError(
-                    f"`data.exclude` has {rule.conditions()}, but there is no such {key}."
+                    f"`{self._setting}` has {rule.conditions()}, but there is no such {key}."
                     f"{did_you_mean(str(value), found)} There are: {listing(found)}."
                 )
         named = [key for key in units if key in rule.conditions() or rule.file is not None]
@@ -105,34 +112,22 @@ class Excluder:
         return matched
 
 
-def _rows_with(column: pd.Series, key: str, value: Value) -> np.ndarray:
+def _rows_with(column: pd.Series, key: str, value: Value, setting: str) -> np.ndarray:
     if key == "file":
         patterns = (str(value), f"*/{value}")
         return np.array([n == value or any(fnmatchcase(n, p) for p in patterns) for n in column])
     labels = [show(label) for label in column.unique()]
-    _refuse_octal(value, "exclude", key, labels)
+    refuse_misread(value, setting, labels, is_id=key == "subject")
     if key != "subject":
         prefix = "ses-" if key == "session" else "run-"
-        return matches(column, [value.removeprefix(prefix) if isinstance(value, str) else value])
+        label = value.removeprefix(prefix) if isinstance(value, str) else value
+        return rows_meant(column, label, setting) | (column == value).to_numpy()
     for spelling in (show(value), f"sub-{show(value)}"):
         if spelling in labels:
             return (column == spelling).to_numpy()
     if similar := [label for label in labels if loose_id(label) == loose_id(value)]:
         raise DataError(
-            f"`data.exclude` has subject {value}, and the data have {similar[0]}. Write it as the "
+            f"`{setting}` has subject {value}, and the data have {similar[0]}. Write it as the "
             f'data do, in quotes so that YAML keeps its zeros: "{similar[0]}".'
         )
     return np.zeros(len(column), dtype=bool)
-
-
-def _refuse_octal(number: Value, setting: str, key: str, labels: list[str]) -> None:
-    """YAML reads an unquoted 010 as 8, which would exclude someone else."""
-    if not isinstance(number, int):
-        return
-    for label in labels:
-        digits = label.removeprefix("sub-")
-        if re.fullmatch("0[0-7]+", digits) and int(digits, 8) == number != int(digits):
-            raise DataError(
-                f"`data.{setting}` has {key} {number}, which is also how YAML reads an unquoted "
-                f'{digits}. Put the {key} that you mean in quotes, as in "{label}".'
-            )

@@ -124,6 +124,12 @@ class DataSettings(_Section):
         default_factory=list,
         description="Further codes for a missing value, such as -99: a list, or a list per column.",
     )
+    labels: Annotated[
+        list[Name], BeforeValidator(_as_list, json_schema_input_type=list[Name] | Name)
+    ] = Field(
+        default_factory=list,
+        description="Columns to keep as written, though they look like numbers: 1,2 and 1,20.",
+    )
     keep: dict[Name, Values] = Field(
         default_factory=dict,
         description="Keep only rows where every one of these columns has a listed value.",
@@ -156,6 +162,11 @@ class DataSettings(_Section):
     exclude: list[ExclusionEntry] = Field(
         default_factory=list,
         description="Subjects' IDs, or entries with subject, session, run, file and reason.",
+    )
+    allow_gaps: bool = Field(
+        default=False,
+        description="true says that the runs and trials which `exclude`, `keep` and `drop` leave "
+        "out taught nothing about the rest, so a model may carry its states across them.",
     )
     order: dict[Literal["session", "run"], list[Value]] = Field(
         default_factory=dict, description="The labels of sessions or runs, in time order."

@@ -15,6 +15,7 @@ from dmpy_core.data.covariates import add_covariates
 from dmpy_core.data.events import join_events, listed_events
 from dmpy_core.data.faults import check_headers, check_values, note_faults
 from dmpy_core.data.files import find_sources, input_files, prepare_file
+from dmpy_core.data.gaps import mark_dropped, mark_excluded
 from dmpy_core.data.layouts import LINE, RUN_KEYS, SOURCE, find_roles, require_roles
 from dmpy_core.data.notes import Notes
 from dmpy_core.data.ordering import in_trial_order
@@ -115,6 +116,8 @@ def read_study(settings: DataSettings, folder: Path | str = Path()) -> Study:
     if isinstance(settings.missing, dict):
         for name in settings.missing:
             require_column(sorted(reader.columns), name, "`data.missing`")
+    for name in settings.labels:
+        require_column(sorted(reader.columns), name, "`data.labels`")
 
     roles = require_roles(table, settings, sources.is_bids)
     table = rename_columns(table, roles)
@@ -122,8 +125,9 @@ def read_study(settings: DataSettings, folder: Path | str = Path()) -> Study:
     exclusions = excluder.table()
     check_headers(table, reader.headers, roles, notes)
     table, recodes = apply_recodes(table, settings, roles, notes)
-    check_values(table, roles, notes)
+    check_values(table, roles, settings.labels, notes)
     table = in_trial_order(table, settings, notes)
+    table = mark_excluded(table, excluder.runs_gone, settings)
     table = table.drop(columns=LINE, errors="ignore")
     note_faults(table, notes)
 
@@ -156,11 +160,12 @@ def _read_trials(
     table = reader.trials(tables)
     roles = find_roles(table, settings, is_bids)
     # Rows go before types are settled, so that text in a row left out does not spoil a column.
-    table = excluder.apply(select_rows(table, settings), roles)
+    whole, selected = table, select_rows(table, settings, roles)
+    table = excluder.apply(selected, roles)
     if settings.join:
         table = listed_events(table, settings.join, reader.notes)
     table = typed_table(table, settings, roles, tuple(tables[0].labels) if is_bids else ())
     if settings.join:
         table = join_events(table, settings, roles, reader.notes)
         roles = find_roles(table, settings, is_bids)
-    return table, roles
+    return mark_dropped(table, whole, selected.index, roles), roles

@@ -16,6 +16,7 @@ from dmpy_core.data import limits
 from dmpy_core.data.columns import fold
 from dmpy_core.data.decimals import with_decimal_points
 from dmpy_core.data.layouts import ROLES
+from dmpy_core.data.other_formats import refuse_by_extension, refuse_by_text
 from dmpy_core.data.settings import DataSettings
 from dmpy_core.data.values import MISSING, is_number
 from dmpy_core.errors import DataError, did_you_mean, listing
@@ -23,14 +24,6 @@ from dmpy_core.errors import DataError, did_you_mean, listing
 Row = tuple[int, list[str]]  # a line number and its cells
 
 _WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
-_EXPORT_FIRST = {
-    "mat": "In MATLAB, save the trials with writetable.",
-    "edat": "Export it from E-DataAid as tab-delimited text.",
-    "edat2": "Export it from E-DataAid as tab-delimited text.",
-    "edat3": "Export it from E-DataAid as tab-delimited text.",
-    "psydat": "Use the .csv that PsychoPy saves beside it.",
-    "json": "Save the trials as CSV.",
-}
 _SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "mean", "average"}
 _HEADER_WITHIN = 100  # rows
 
@@ -49,16 +42,14 @@ def read_cells(content: bytes, name: str, settings: DataSettings) -> Cells:
     extension = name.rpartition(".")[2].lower()
     if not content:
         raise DataError(f"{name} is empty. Export it again, or list it under `data.exclude`.")
-    if extension in _EXPORT_FIRST:
-        raise DataError(
-            f"{name} is not delimited text, Excel or Parquet. {_EXPORT_FIRST[extension]}"
-        )
+    refuse_by_extension(name, extension)
     if extension in ("parquet", "pq"):
         return _parquet_cells(content, name)
     if extension in _WORKBOOKS:
         cells = _below_header(_sheet_rows(content, name, settings.sheet), name, settings.header)
     else:
         text = _decoded(content, name, settings.encoding)
+        refuse_by_text(name, text)
         limits.refuse_beyond(limits.MAX_ROWS, max(map(text.count, "\r\n")) - 1, "rows", name)
         separator = settings.separator or _separator(text, settings.header)
         cells = _below_header(_text_rows(text, separator, name), name, settings.header)
@@ -70,7 +61,7 @@ def read_cells(content: bytes, name: str, settings: DataSettings) -> Cells:
         commas_in_cells = "," in text and (separator != "," or '"' in text)
         if not commas_in_cells and settings.decimal is None:
             return cells
-    cells.table = with_decimal_points(cells.table, settings.decimal, name)
+    cells.table = with_decimal_points(cells.table, settings.decimal, name, settings.labels)
     return cells
 
 
@@ -78,6 +69,11 @@ def _decoded(content: bytes, name: str, encoding: str | None) -> str:
     try:
         text = content.decode(encoding or json.detect_encoding(content))
     except UnicodeDecodeError as error:
+        if b"\0" in content and not error.encoding.startswith(("utf-16", "utf-32")):
+            raise DataError(
+                f"{name} is not delimited text, Excel or Parquet, but binary or UTF-16 with no "
+                "byte-order mark. Export the trials as CSV in UTF-8."
+            ) from error
         line = content.count(b"\n", 0, error.start) + 1
         raise DataError(
             f"{name}, line {line} is not {error.encoding} text. Save the file as UTF-8, or give "
@@ -117,7 +113,8 @@ def _separator(text: str, header: int | list[str] | None) -> str:
         if not rows:
             return 0
         if isinstance(header, list):
-            return len(header) * (len(rows[0][1]) == len(header))
+            # A title line or a short row says nothing against a separator that fits other rows.
+            return len(header) * any(len(cells) == len(header) for _, cells in rows)
         # A title can hold any character; only a separator splits the rows below it too.
         position = _header_position(rows, header)
         below = [len(cells) > 1 for _, cells in rows[position + 1 :]]
@@ -187,7 +184,9 @@ def _gather(rows: Iterator[Row], header: list[str], name: str) -> Cells:
                     raise DataError(
                         f"{name}, line {line} has {len(cells)} fields, but the header has {width}: "
                         f"{listing(header)}. Quote values that hold the separator, and give "
-                        "every column a name (in R, write with row.names = FALSE)."
+                        "every column a name. If each line starts with R's row name, put a name "
+                        "for it first in the header: subject, if it is the subject's ID. The table "
+                        "needs a row per trial; reshape one with a row per subject, in `prepare`."
                     )
                 if len(cells) < named:
                     short_lines.append(line)

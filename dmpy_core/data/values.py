@@ -21,6 +21,7 @@ MISSING_AMONG_NUMBERS = MISSING | {"none", "missing", ".", "-", "--", "?", "[]"}
 
 NUMBER = r"[+\-−]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"  # noqa: RUF001
 _NUMBER = re.compile(NUMBER)
+_TWO_PARTS = re.compile(r"(0|[1-9][0-9]*)\.[1-9][0-9]{0,2}")
 _MINUS_SIGN = "\N{MINUS SIGN}"
 # YAML reads all of these words as booleans, and a column of true and false is read as 1 and 0.
 _BOOLEANS: dict[object, set[object]] = {"true": {"yes", "on", 1}, "false": {"no", "off", 0}}
@@ -45,6 +46,15 @@ def tokens(value: Value) -> set[object]:
     """The tokens in the data that a value in the config stands for."""
     own = token(value)
     return {own, *_BOOLEANS.get(own, ())}
+
+
+def confusable(texts: Iterable[str]) -> list[str]:
+    """Two labels such as 1.1 and 1.10 that are one number, if there are any."""
+    first_with: dict[float, str] = {}
+    for text in texts:
+        if _TWO_PARTS.fullmatch(text) and first_with.setdefault(float(text), text) != text:
+            return [first_with[float(text)], text]
+    return []
 
 
 def matches(column: pd.Series, wanted: Iterable[Value]) -> np.ndarray:

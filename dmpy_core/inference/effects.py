@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError, DataError, listing
+from dmpy_core.inference.covariates import refuse_unclear
 from dmpy_core.inference.formulas import Factor, first_line, read_terms
 from dmpy_core.language.inputs import Trials
 
@@ -167,6 +168,9 @@ def _coded(
     from formulaic.errors import FormulaicError
 
     rows = (table if is_within else table.iloc[trials.starts])[list(factor.columns)]
+    if factor.text.startswith("`"):
+        subjects = trials.subject_of_rows[rows.index]
+        refuse_unclear(factor.columns[0], rows.iloc[:, 0], subjects)
     is_number = all(map(pd.api.types.is_float_dtype, rows.dtypes))
     if not is_number or factor.text.startswith("{C("):
         _check_count(parameter, rows.nunique().min() - 1)

@@ -12,10 +12,13 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from dmpy_core.data.columns import find_column
+from dmpy_core.data.codes import split_levels
+from dmpy_core.data.columns import find_column, fold
+from dmpy_core.data.values import confusable
 from dmpy_core.errors import DataError, did_you_mean, listing
 from dmpy_core.language.graph import Node, leaf
 from dmpy_core.language.model import MAX_OPTIONS
+from dmpy_core.language.options import Choices, doubtful_options, likely_options, recode_lines
 
 MAX_TRIALS = 100_000
 
@@ -67,6 +70,38 @@ class Trials:
     def names(self) -> list[str]:
         return [name for name in self.frame.columns if isinstance(name, str)]
 
+    @cached_property
+    def grouped(self) -> pd.DataFrame:
+        """The table, in grouped order."""
+        is_grouped = (self.rows[1:] > self.rows[:-1]).all()
+        return self.frame if is_grouped else self.frame.iloc[self.rows]
+
+    @cached_property
+    def subject_of_rows(self) -> np.ndarray:
+        return np.repeat(self.subjects.to_numpy(object), self.counts)
+
+    @cached_property
+    def runs(self) -> np.ndarray:
+        """A number for each row's subject, session and run together, in grouped order."""
+        return self.run_starts("run").cumsum() - 1
+
+    def run_starts(self, level: str) -> np.ndarray:
+        """Whether each row is the first of a "subject", a "session" or a "run"."""
+        changed = self.changes([])
+        for name in {"subject": (), "session": ("session",), "run": ("session", "run")}[level]:
+            if self.has(name):
+                changed[1:] |= np.diff(self._codes(name)) != 0
+        return changed
+
+    def _codes(self, name: str) -> np.ndarray:
+        if name not in self._factorized:
+            self._factorized[name] = pd.factorize(self.column(name))[0][self.rows]
+        return self._factorized[name]
+
+    @cached_property
+    def _factorized(self) -> dict[str, np.ndarray]:
+        return {}
+
     def has(self, name: str) -> bool:
         return find_column(self.names, name) is not None
 
@@ -92,7 +127,8 @@ class Trials:
             return None
         distinct = pd.Series(column.dropna().unique()).astype(object)
         is_numeric = pd.to_numeric(distinct, errors="coerce").notna().all()
-        return None if is_numeric else sorted(map(str, distinct))
+        texts = sorted(map(str, distinct))
+        return None if is_numeric and not confusable(texts) else texts
 
     def numbers(self, name: str, labels: Sequence[str] | None = None) -> np.ndarray:
         """A column in grouped order, with text as its position among `labels`."""
@@ -127,7 +163,7 @@ class Trials:
         changed = np.zeros(len(self.rows), dtype=bool)
         changed[self.starts] = True
         for name in names:
-            codes = pd.factorize(self.column(name))[0][self.rows]
+            codes = self._codes(name)
             if (codes < 0).any():
                 # A subject whose files name no session or run has just one.
                 is_partial = np.minimum.reduceat(-codes, self.starts) <= 0
@@ -160,7 +196,7 @@ class Trials:
         return np.append(values, np.nan)[first]
 
 
-def count_options(trials: Trials, name: str) -> int:
+def count_options(trials: Trials, name: str, outcome: str = "outcome") -> int:
     """The number of options, for a model that takes it from the data."""
     check_choices(trials, name, MAX_OPTIONS)
     chosen = trials.numbers(name)
@@ -170,13 +206,30 @@ def count_options(trials: Trials, name: str) -> int:
         offered += 1
     if offered > max(seen.max(initial=0), 1):
         return offered
+    say = "model.replace(options={0}), or `options: {0}` in the config."
     if len(seen) < 2 or seen[-1] >= len(seen):
         found = f"holds only {listing(seen)}" if len(seen) else "is empty"
-        recode = f"If those are all the options, {_recode(trials, name)} " if len(seen) > 1 else ""
+        recode = f"If those are all the codes, {_recode(trials, name)}" if len(seen) > 1 else ""
         raise DataError(
             f"{name!r} {found}, but options are numbered from 0 and the model counts them in the "
-            f"data. {recode}If some were never chosen, say how many there are: "
-            "model.replace(options=N), or `options: N` for the model in a config."
+            f"data. {recode}If some were never chosen, say how many there are: {say.format('N')}"
+        )
+    if len(seen) == 2 or all(trials.has(f"probability_{option}") for option in seen):
+        return len(seen)
+    meant = f"If the task does have {len(seen)} options, say so with {say.format(len(seen))}"
+    choices = _choices(trials, name, outcome)
+    if mixed := _mixed_codings(trials, choices):
+        raise DataError(f"{name!r} would give the model {len(seen)} options, but {mixed} {meant}")
+    doubts = doubtful_options(choices)
+    if not doubts and (offered > 1 or (trials.has("outcome_1") and trials.has("outcome_2"))):
+        bare = (option for option in seen if not trials.has(f"outcome_{option}"))
+        doubts = {option: f"has no column outcome_{option}, as others do" for option in bare}
+    if doubts:
+        lines = recode_lines(name, choices.values, [c for c in seen if c not in doubts])
+        raise DataError(
+            f"{name!r} would give the model {len(seen)} options, but "
+            f"{' and '.join(f'{code:g} {why}' for code, why in doubts.items())}. If that is a "
+            f"missed trial or a stray key, put this under `data` in the config:{lines}{meant}"
         )
     return len(seen)
 
@@ -192,16 +245,53 @@ def check_choices(trials: Trials, name: str, options: int) -> None:
         trials.refuse(name, is_wrong, f"{rule}: {_recode(trials, name, options)}")
 
 
-def _recode(trials: Trials, name: str, options: int = MAX_OPTIONS) -> str:
-    """Advice with a mapping to paste: the commonest values become options, the rest missing."""
-    counts = trials.column(name).value_counts()
-    if len(counts) > MAX_OPTIONS:
-        return f"it has {len(counts)} different values. If it is a rating, declare `responses`."
-    kept = sorted(counts.index[:options], key=lambda value: (isinstance(value, str), value))
-    codes = {value: str(code) for code, value in enumerate(kept)}
-    codes |= dict.fromkeys(counts.index[options:], "null")
-    pairs = [f"{k!r}: {v}" if isinstance(k, str) else f"{k:g}: {v}" for k, v in codes.items()]
+def _choices(trials: Trials, name: str, outcome: str = "outcome") -> Choices:
+    values = trials.column(name).iloc[trials.rows].reset_index(drop=True)
+    if trials.labels(name) is None:
+        values = pd.Series(trials.numbers(name))
+    trial = np.arange(len(values)) - np.repeat(trials.starts, trials.counts)
+    has_outcomes = trials.has(outcome) and trials.labels(outcome) is None
+    return Choices(values, trial, trials.numbers(outcome) if has_outcomes else None)
+
+
+def _mixed_codings(trials: Trials, choices: Choices) -> str | None:
+    # Whole sessions, since a subject may well keep to two of three options for one run.
+    sessions = trials.run_starts("session").cumsum() - 1
+    values = choices.values
+    values = values.to_numpy() if values.dtype == float else values.map(str, "ignore").to_numpy()
+    split = split_levels(values, sessions, trials.subject_of_rows)
+    if split is None or min(rows.sum() for rows in split.rows) < 20:
+        return None
     return (
-        "check this mapping (null is a missed trial) and put it under `data` in the config, or "
-        f"apply it to the DataFrame:\n    recode: {{{name}: {{{', '.join(pairs)}}}}}\n"
+        f"it is {split.describe(trials.subject_of_rows)}. If their files code the options "
+        "differently, no one mapping suits both: bring them to one coding, from 0, in the "
+        "DataFrame or with `prepare` under `data` in the config."
+    )
+
+
+def _recode(trials: Trials, name: str, options: int = MAX_OPTIONS) -> str:
+    """Advice with a mapping to paste, in which codes for a miss become missing."""
+    choices = _choices(trials, name)
+    counts = choices.values.value_counts()
+    has_fractions = choices.values.dtype == float and (counts.index % 1 != 0).any()
+    is_mostly_lost = counts.iloc[options:].sum() > 0.25 * counts.sum() and len(counts) > 2 * options
+    if len(counts) > MAX_OPTIONS or is_mostly_lost or (has_fractions and len(counts) > 4):
+        return (
+            f"it has {len(counts)} different values, so it is not a choice among these options. "
+            "If it is a rating or an estimate, give the model a continuous response: "
+            f"responses={{{name!r}: 'beta'}} for one from 0 to 1, as DMpy assumes, or "
+            f"responses={{{name!r}: 'normal'}}. Otherwise, name the right column under `data` in "
+            f"the config, with `columns: {{{name}: THE_FILES_NAME}}`. "
+        )
+    if mixed := _mixed_codings(trials, choices):
+        return mixed + " "
+    if choices.values.dtype != float and len(set(map(fold, counts.index))) < len(counts):
+        return (
+            f"it holds {listing(map(repr, counts.index))}. Number them from 0, giving all "
+            f"spellings of an option one number and a miss null, with `recode: {{{name}: {{old: "
+            "new}}` under `data` in the config, or Series.map in Python. "
+        )
+    lines = recode_lines(name, choices.values, likely_options(choices, options))
+    return (
+        f"check this mapping (null is a missed trial) and put it under `data` in the config:{lines}"
     )

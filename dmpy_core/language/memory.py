@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 
-from dmpy_core.errors import DataError, ModelError
+from dmpy_core.errors import ModelError
 from dmpy_core.language.functions import is_present
 from dmpy_core.language.graph import NAN, Node, leaf, node, where
 from dmpy_core.language.inputs import Trials, count_options
 from dmpy_core.language.model import MAX_STATE_SIZE, Model, PerOption, start_elements
 from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.resets import require_word_on_resets, reset_columns
 from dmpy_core.language.traced import Carry
 
 
@@ -31,8 +31,8 @@ class Memory:
         self.carries: list[Carry] = []
         # For a column that gives a state its start: whether an earlier row gave it.
         self.seen: dict[str, list[Node]] = {}
-        self._resets = {name: self._reset_columns(model.resets(name)) for name in model.states}
-        per_state = self._resets.values() or [self._reset_columns(model.resets(""))]
+        self._resets = {name: reset_columns(model.resets(name), trials) for name in model.states}
+        per_state = self._resets.values() or [reset_columns(model.resets(""), trials)]
         self.any_reset = tuple(dict.fromkeys(name for names in per_state for name in names))
         self._starts = {name: self._start(name) for name in model.state_order}
         size = sum(start.size for start in self._starts.values())
@@ -47,35 +47,17 @@ class Memory:
         self._lagged = {name: self._open_lag(name) for name in model.lags}
         self.lags = {name: steps[-1] for name, steps in self._lagged.items()}
 
-    def _reset_columns(self, names: tuple[str, ...]) -> tuple[str, ...]:
-        if "run" in names and self._trials.has("session"):
-            names = ("session", *(n for n in names if n != "run" or self._trials.has("run")))
-        return tuple(dict.fromkeys(names))
-
     def require_word_on_resets(self) -> None:
-        if self._model.reset_on is not None:
-            return
-        for name in ("run", "session", "block"):
-            if not self._trials.has(name):
-                continue
-            codes = pd.factorize(self._trials.column(name))[0][self._trials.rows]
-            known = np.where(codes < 0, np.nan, codes)
-            starts = self._trials.starts
-            if (np.fmin.reduceat(known, starts) < np.fmax.reduceat(known, starts)).any():
-                raise DataError(
-                    f"Subjects have more than one {name}, and the model {self._model.name} does "
-                    f"not say what happens between them. Give reset_on=[{name!r}] to start afresh "
-                    f"in each {name}, or reset_on=[] to carry states on. In a config: "
-                    f"`reset_on: [{name}]` or `reset_on: []`; for a ready-made model: "
-                    "model.replace(reset_on=...)."
-                )
+        require_word_on_resets(self._model, self._trials)
 
     def _start(self, name: str) -> np.ndarray:
         declared = self._model.states[name]
         elements = start_elements(declared)
         if isinstance(declared, PerOption):
             first_response = next(iter(self._model.responses))
-            count = self._model.options or count_options(self._trials, first_response)
+            count = self._model.options or count_options(
+                self._trials, first_response, self._model.outcome
+            )
             elements = np.array([elements.tolist()] * count, dtype=object)
         free = {id(each): each for each in elements.flat if isinstance(each, Parameter)}
         names: dict[int, str] = {}

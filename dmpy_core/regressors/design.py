@@ -9,6 +9,7 @@ import pandas as pd
 from dmpy_core.errors import ConfigError
 from dmpy_core.regressors.columns import Columns
 from dmpy_core.regressors.events import EventTrials, Notes, read_events, run_volumes
+from dmpy_core.regressors.exclusions import with_exclusions, without_excluded
 from dmpy_core.regressors.runs import Run, find_runs
 from dmpy_core.regressors.settings import Level, RegressorSettings
 
@@ -97,6 +98,7 @@ def build_design(
             "regressors.events is empty. Name an event and its onset column, such as "
             "`feedback: {onset: feedback_onset, duration: 1, modulators: [pe]}`."
         )
+    trials, excluded = without_excluded(trials, settings)
     runs = find_runs(trials, settings)
     columns = Columns(trials, runs)
     notes = Notes(columns)
@@ -128,7 +130,8 @@ def build_design(
         notes.add(event.name, ~filled, f"no trial of this run is in {event.name}: it is empty")
 
     volumes = [None if np.isnan(n) else int(n) for n in run_volumes(columns, settings)]
-    return Design(settings, list(map(RunDesign, runs, conditions, volumes)), notes.table())
+    noted = with_exclusions(notes.table(), excluded)
+    return Design(settings, list(map(RunDesign, runs, conditions, volumes)), noted)
 
 
 def _amplitudes(

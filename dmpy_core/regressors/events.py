@@ -8,6 +8,7 @@ import pandas as pd
 
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.regressors.columns import Columns
+from dmpy_core.regressors.exclusions import with_exclusions, without_excluded
 from dmpy_core.regressors.runs import find_runs
 from dmpy_core.regressors.settings import (
     LONGEST_DURATION,
@@ -66,13 +67,14 @@ def check_events(
     (`pe`, `q_0`, ...). Returns the notes on trials that will be left out or changed.
     """
     outputs = list(dict.fromkeys(outputs))
+    table, excluded = without_excluded(table, settings)
     trials = table.rename(columns={name: f"data_{name}" for name in outputs})
     trials = pd.concat([trials, pd.DataFrame(0.0, index=table.index, columns=outputs)], axis=1)
     columns = Columns(trials, find_runs(trials, settings) if settings.events else [])
     notes = Notes(columns)
     if settings.events:
         read_events(columns, settings, responses, notes, not_yet_known=outputs)
-    return notes.table()
+    return with_exclusions(notes.table(), excluded)
 
 
 def read_events(

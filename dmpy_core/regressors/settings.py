@@ -6,6 +6,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from dmpy_core.data.settings import ExclusionEntry
 from dmpy_core.sections import Section
 
 Format = Literal["bids", "nilearn", "fsl", "spm", "afni"]
@@ -125,6 +126,11 @@ class RegressorSettings(Section):
     events: dict[Name, Event] = Field(
         default={},
         description="The events of a trial, by name. With none, no regressors are written.",
+    )
+    exclude: list[ExclusionEntry] = Field(
+        default=[],
+        description="Subjects, sessions or runs that get no files, as for motion. The model still "
+        "learns from their trials, and is fitted to them.",
     )
     center: Level = Field(
         default=True,

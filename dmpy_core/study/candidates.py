@@ -19,7 +19,7 @@ from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.parameters import FromOutcomes, Parameter
 from dmpy_core.language.traced import TracedModel
-from dmpy_core.study.config import Config, ModelEntry, ParameterChange
+from dmpy_core.study.config import Coding, Config, ModelEntry, ParameterChange, Span
 from dmpy_core.study.levels import at_level
 from dmpy_core.user_code import load_object
 
@@ -74,8 +74,24 @@ def declare_models(config: Config) -> dict[str, Model]:
             model = _resolve(config, name)
             if model.reset_on is None and config.reset_on is not None and model.states:
                 model = model.replace(reset_on=config.reset_on)
-            declared[name] = model.replace(name=name)
+            options = model.options or config.options
+            declared[name] = model.replace(name=name, options=options)
     return declared
+
+
+def _admits(model: Model, name: str, coding: list[float] | Span) -> bool:
+    """The study's coding may narrow a model's own, but not widen it."""
+    own = model.coding.get(name)
+    ends = [coding.lower, coding.upper] if isinstance(coding, Span) else coding
+    return own is None or min(own) <= min(ends) <= max(ends) <= max(own)
+
+
+def _with_coding(model: Model, coding: Coding) -> Model:
+    given = {
+        name: (each.lower, each.upper) if isinstance(each, Span) else set(each)
+        for name, each in coding.items()
+    }
+    return model.replace(coding={**model.coding, **given})
 
 
 def check_candidates(
@@ -167,7 +183,9 @@ def _resolve(config: Config, name: str, children: tuple[str, ...] = ()) -> Model
         model = _resolve(config, parent, (*children, name))
     else:
         model = _load(entry if isinstance(entry, str) else entry.base)
-    return model if isinstance(entry, str) else _variant(model, entry)
+        shared = {n: each for n, each in config.coding.items() if _admits(model, n, each)}
+        model = _with_coding(model, shared)
+    return model if isinstance(entry, str) else _with_coding(_variant(model, entry), entry.coding)
 
 
 def _load(reference: str) -> Model:

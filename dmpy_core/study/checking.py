@@ -9,11 +9,12 @@ from pathlib import Path
 import pandas as pd
 
 from dmpy_core.data.study import Study, read_study
-from dmpy_core.errors import ConfigError, listing
+from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.inference.preparing import trace
 from dmpy_core.language.debugger import check_on_data
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
+from dmpy_core.language.resets import reset_columns
 from dmpy_core.regressors.events import check_events
 from dmpy_core.study.candidates import Candidate, blaming, check_candidates, declare_models
 from dmpy_core.study.config import Config
@@ -61,6 +62,7 @@ def check_study(config: Config) -> CheckedStudy:
     else:
         trials = Trials.of(study.table)
         candidates = check_candidates(config, models, lambda model: (trace(model, trials), trials))
+        _refuse_guessed_order(study, models, trials)
         if config.regressors.tr is None:
             timed = config.regressors.model_copy(update={"tr": study.repetition_time})
             config = config.model_copy(update={"regressors": timed})
@@ -70,6 +72,19 @@ def check_study(config: Config) -> CheckedStudy:
         config = settled(config, candidates, study.table if study else None)
     notes = _check_regressors(config, study.table, candidates) if study else pd.DataFrame()
     return CheckedStudy(config, study, models, candidates, notes)
+
+
+def _refuse_guessed_order(study: Study, models: Mapping[str, Model], trials: Trials) -> None:
+    """The order of named sessions or runs matters only to a model that learns across them."""
+    for message in study.notes.query("kind == 'unknown_order'")["message"]:
+        starts = trials.run_starts("session" if "{session:" in message else "run")
+        for name, model in models.items():
+            resets = (reset_columns(model.resets(state), trials) for state in model.states)
+            if not all(trials.changes(names)[starts].all() for names in resets):
+                raise DataError(
+                    f"`models.{name}` carries its states on. {message} That goes under `data`; if "
+                    "subjects differ in order, number their sessions or runs in `prepare`."
+                )
 
 
 def _check_results_folder(results: Path, inputs: Iterable[str]) -> None:

@@ -28,6 +28,16 @@ def _switch(section: Any) -> BeforeValidator:
 Resets = Columns | dict[str, Columns]
 
 
+class Span(Section):
+    """The values that a column may hold."""
+
+    lower: float = Field(description="The lowest value.")
+    upper: float = Field(description="The highest value.")
+
+
+Coding = dict[str, Annotated[list[float], Field(min_length=1)] | Span]
+
+
 class ParameterChange(Section):
     """What a variant changes in a parameter. Keys that are left out stay as they are."""
 
@@ -53,7 +63,10 @@ class ModelEntry(Section):
         "`free` undoes either; a mapping sets bounds and priors.",
     )
     options: int | None = Field(
-        default=None, description="The number of options, where the data do not show them all."
+        default=None, description="The number of options, where the data do not settle it."
+    )
+    coding: Coding = Field(
+        default={}, description="By column, the values that are meant: a list, or lower and upper."
     )
     reset_on: Resets | None = Field(
         default=None, description="The columns whose change resets this model's states."
@@ -154,6 +167,12 @@ class Config(Section):
     reset_on: Columns | None = Field(
         default=None,
         description="Columns whose change resets the states of models that do not say.",
+    )
+    options: int | None = Field(
+        default=None, description="The number of options, for models that do not say."
+    )
+    coding: Coding = Field(
+        default={}, description="As a model's `coding`, for each model whose own admits it."
     )
     models: dict[str, str | ModelEntry] = Field(
         description="By name: a built-in model, file.py:name, or a variant.",

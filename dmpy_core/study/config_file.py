@@ -1,5 +1,6 @@
 """Reading a config, with errors that give the file, the line and the fix."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,7 +50,23 @@ def read_settings(path: Path) -> dict[str, Any]:
                 "Keep one, or merge them."
             )
         seen[keys] = line
+    _refuse_respelt_labels(path)
     return settings
+
+
+def _refuse_respelt_labels(path: Path) -> None:
+    """Unquoted, 1_1 becomes 11 and 1.10 becomes 1.1, which may name another subject or run."""
+    for keys, node in _nodes(path):
+        if not isinstance(node, yaml.ScalarNode) or not node.tag.endswith((":int", ":float")):
+            continue
+        is_id = keys[1:2] == ("exclude",) and keys[-1] != "reason"
+        is_label = is_id or keys[:2] in [("data", key) for key in ("keep", "drop", "order")]
+        is_joined = re.fullmatch("[0-9]+([_:][0-9]+)+", node.value)
+        if (is_label and is_joined) or (is_id and re.fullmatch(r"\d+\.\d*[1-9]0+", node.value)):
+            raise ConfigError(
+                f"{path}, line {node.start_mark.line + 1}: YAML reads {node.value} as the number "
+                f'{yaml.safe_load(node.value)}. Put it in quotes: "{node.value}".'
+            )
 
 
 def validate(settings: Mapping[str, Any], files: Sequence[Path] = ()) -> Config:
@@ -82,16 +99,22 @@ def schema() -> dict[str, Any]:
     return {"$schema": draft, **Config.model_json_schema()}
 
 
-def _key_lines(path: Path) -> Iterator[tuple[Keys, int]]:
+def _nodes(path: Path) -> Iterator[tuple[Keys, yaml.Node]]:
     with path.open("rb") as file:
         pending: list[tuple[Keys, Any]] = [((), yaml.compose(file))]
     for keys, node in pending:
+        yield keys, node
         if isinstance(node, yaml.SequenceNode):
             pending += [((*keys, str(i)), item) for i, item in enumerate(node.value)]
         elif isinstance(node, yaml.MappingNode):
-            for key, value in node.value:
+            pending += [((*keys, str(key.value)), value) for key, value in node.value]
+
+
+def _key_lines(path: Path) -> Iterator[tuple[Keys, int]]:
+    for keys, node in _nodes(path):
+        if isinstance(node, yaml.MappingNode):
+            for key, _ in node.value:
                 yield (*keys, str(key.value)), key.start_mark.line + 1
-                pending.append(((*keys, str(key.value)), value))
 
 
 def _keys_in(settings: Any, problem: Mapping[str, Any]) -> Keys:

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from dmpy_core.data.saving import save_table
+from dmpy_core.data.values import loose_id
 from dmpy_core.errors import FitError
 from dmpy_core.inference.storage import load
 from dmpy_core.language.inputs import Trials
@@ -85,6 +86,10 @@ def regressors(work: Workspace, model: str, settings: dict[str, Any]) -> None:
         raise FitError("There is no usable fit, so no regressors were written.")
     checked, fit = RegressorSettings.model_validate(settings), load(path)
     table = pd.read_parquet(tables[0]) if checked.parameters == "subject" else fit.trials("group")
+    # The entries were checked against the study; a subject whose fit failed has no trials here.
+    fitted = set(map(loose_id, table["subject"].unique()))
+    entries = [e for e in checked.exclude if e.subject is None or loose_id(e.subject) in fitted]
+    checked = checked.model_copy(update={"exclude": entries})
     provenance = {
         "model": model,
         "level": fit.level,

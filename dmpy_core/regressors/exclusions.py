@@ -1,0 +1,39 @@
+"""Leaving runs out of the regressors. The model has learned from them all the same."""
+
+import pandas as pd
+
+from dmpy_core.data.columns import require_column
+from dmpy_core.data.layouts import RUN_KEYS, SOURCE
+from dmpy_core.data.selection import Excluder
+from dmpy_core.regressors.settings import RegressorSettings
+
+
+def without_excluded(
+    trials: pd.DataFrame, settings: RegressorSettings
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The trials that get regressors, and a note for each run that `exclude` takes."""
+    if not settings.exclude or "subject" not in trials:
+        return trials, pd.DataFrame()
+    roles = {key: key for key in RUN_KEYS if key in trials}
+    if settings.run_column:
+        roles["run"] = require_column(trials.columns, settings.run_column, "regressors.run_column")
+    ids = pd.DataFrame({key: trials[column].to_numpy() for key, column in roles.items()})
+    ids[SOURCE] = trials[SOURCE].to_numpy() if SOURCE in trials else ""
+    reasons = pd.Series(None, index=ids.index, dtype=object)
+    keys = {key: key for key in roles}
+    for rule in settings.exclude:
+        excluder = Excluder([rule], "regressors.exclude")
+        is_taken = ~ids.index.isin(excluder.apply(ids, keys).index)
+        excluder.table()
+        reasons[is_taken] = f"excluded: {rule.reason or 'no reason given'}"
+    Excluder(settings.exclude, "regressors.exclude").apply(ids, keys)  # something must be left
+    gone = ids.assign(note=reasons).dropna(subset="note")
+    notes = gone.groupby([*roles, "note"], sort=False, dropna=False).size()
+    return trials[reasons.isna().to_numpy()], notes.reset_index(name="trials").assign(event="")
+
+
+def with_exclusions(notes: pd.DataFrame, excluded: pd.DataFrame) -> pd.DataFrame:
+    if excluded.empty:
+        return notes
+    both = pd.concat([excluded.astype(object), notes], ignore_index=True)[notes.columns]
+    return both.astype({"trials": int})
