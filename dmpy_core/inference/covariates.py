@@ -64,7 +64,7 @@ def _refuse_numbers_in_text(name: str, term: str, values: pd.Series, subjects: n
         )
     if not words and numbers > 2 and (numbers > _MOST_GROUPS or len(values) < 2 * numbers):
         raise DataError(
-            f"{name!r} holds numbers as text, so each of its {numbers} values would be a group. "
+            f"{name!r} has numbers held as text, so its {numbers} values would be groups. "
             f"For a slope, convert it with pd.to_numeric. {groups}"
         )
     spellings = pd.Series(labels).groupby([fold(label) for label in labels]).agg(list)
