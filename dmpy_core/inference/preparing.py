@@ -3,6 +3,7 @@
 import pandas as pd
 
 from dmpy_core.inference.default_priors import with_default_priors
+from dmpy_core.inference.readings import refuse_misreading
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.traced import TracedModel
@@ -12,4 +13,7 @@ from dmpy_core.language.tracing import trace_likelihood
 def trace(model: Model | TracedModel, data: pd.DataFrame | Trials) -> TracedModel:
     """Check a model against data, and give it, with all its priors, in the form that is stored."""
     trials = data if isinstance(data, Trials) else Trials.of(data)
-    return with_default_priors(trace_likelihood(model, trials), trials)
+    traced = with_default_priors(trace_likelihood(model, trials), trials)
+    if isinstance(model, Model) and not model.as_written:
+        refuse_misreading(traced, trials)
+    return traced

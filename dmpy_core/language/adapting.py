@@ -4,19 +4,18 @@ Only the names that the function sees are swapped. The function and its module s
 """
 
 import builtins
-import dis
 from collections.abc import Callable
 from functools import partial, wraps
-from itertools import pairwise
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from dmpy_core.errors import ModelError
-from dmpy_core.language import branching, joining
+from dmpy_core.language import joining, objects
 from dmpy_core.language.branching import UntraceableError
 from dmpy_core.language.constants import FixedDict, FixedList, FixedSet, with_sets
+from dmpy_core.language.distributions import distribution_stand_in, refuse_randomness
 from dmpy_core.language.rewriting import codes_in, rewritten
 from dmpy_core.language.stand_ins import (
     BUILTINS,
@@ -26,13 +25,14 @@ from dmpy_core.language.stand_ins import (
     PANDAS,
     SCIPY,
     Ufunc,
+    library_call,
     numpy_call,
     when_traced,
 )
+from dmpy_core.language.unseen import unseen_by_tracing
 from dmpy_core.language.values import elementwise, wrap
 
 _OTHER_TENSORS = ("pytensor", "pymc", "aesara", "jax", "torch", "tensorflow")
-_NEVER_RAISED = {"ArithmeticError", "FloatingPointError", "OverflowError", "ZeroDivisionError"}
 
 
 class _Module(joining.Constant):
@@ -49,6 +49,8 @@ class Adapter:
     def __init__(self, join_early: bool = False) -> None:
         self._join_early = join_early
         self._functions: dict[FunctionType, Callable[..., Any]] = {}
+        self.copies = objects.Copies(self.adapt)
+        self.prints = False
         self._builtins = vars(builtins) | BUILTINS | {"__import__": self._import}
 
     def _import(self, name: str, globals: Any = None, *args: Any) -> Any:
@@ -71,6 +73,10 @@ class Adapter:
         if isinstance(thing, partial):
             options = {name: self.adapt(value) for name, value in thing.keywords.items()}
             return partial(self.adapt(thing.func), *self.adapt(thing.args), **options)
+        if (distribution := distribution_stand_in(thing)) is not None:
+            return distribution
+        if (copy := self.copies.of(thing)) is not None:
+            return copy
         return self._callable(thing) if callable(thing) else thing
 
     def _callable(self, thing: Any) -> Any:
@@ -79,7 +85,7 @@ class Adapter:
         module = getattr(thing, "__module__", None) or type(owner).__module__
         package = module.partition(".")[0]
         if package == "random" or module.startswith("numpy.random"):
-            return _refuse_randomness
+            return refuse_randomness
         if isinstance(thing, np.ufunc):
             return Ufunc(thing)
         if package == "math":
@@ -89,7 +95,9 @@ class Adapter:
             is_function = not isinstance(thing, type)
             return NUMPY.get(name, partial(numpy_call, thing) if is_function else thing)
         if package == "scipy":
-            return SCIPY.get(name, thing)
+            is_function = not isinstance(thing, type)
+            call = partial(library_call, f"scipy's {name}", thing)
+            return SCIPY.get(name, call if is_function else thing)
         if package == "pandas":
             return PANDAS.get(name, thing)
         if package in _OTHER_TENSORS:
@@ -103,7 +111,8 @@ class Adapter:
         if isinstance(type(thing).__call__, FunctionType) and not isinstance(thing, type):
             return MethodType(self.adapt(type(thing).__call__), thing)
         if isinstance(thing, MethodType):
-            return MethodType(self.adapt(thing.__func__), owner)
+            copy = self.copies.of(owner)
+            return MethodType(self.adapt(thing.__func__), owner if copy is None else copy)
         return self._function(thing) if isinstance(thing, FunctionType) else thing
 
     def _function(self, function: FunctionType) -> Callable[..., Any]:
@@ -117,6 +126,7 @@ class Adapter:
             copy = FunctionType(with_sets(code), names, function.__name__, None, cells)
             self._functions[function] = _joining_its_own_branches(copy, function.__code__)
             used = [name for each in codes_in(code) for name in each.co_names]
+            self.prints |= "print" in used
             for name in ("__name__", "__package__", *used):
                 if name in function.__globals__:
                     names[name] = self.adapt(function.__globals__[name])
@@ -134,10 +144,6 @@ def _read_only(constants: np.ndarray) -> Any:
     return array
 
 
-def _refuse_randomness(*args: Any, **options: Any) -> None:
-    raise UntraceableError("a model cannot draw random numbers. Return a probability instead")
-
-
 def _refuse_library(package: str, *args: Any, **options: Any) -> None:
     raise UntraceableError(
         f"a model cannot call {package}. Use plain Python, NumPy or dm.tensor, which has the "
@@ -145,28 +151,9 @@ def _refuse_library(package: str, *args: Any, **options: Any) -> None:
     )
 
 
-def _unseen_by_tracing(code: CodeType) -> str | None:
-    """What would mean something else on traced values, without their being told of it."""
-    for each in codes_in(code) if branching.is_users(code) else ():
-        for before, step in pairwise(dis.get_instructions(each)):
-            is_constant = isinstance(before.argval, bool) or before.argval == "nan"
-            is_stored_outside = step.opname == "STORE_DEREF" and step.argval in code.co_freevars
-            if step.opname == "IS_OP" and is_constant:
-                problem = "`is` cannot test a number. Use == or math.isnan"
-            elif step.opname == "CHECK_EXC_MATCH" and _NEVER_RAISED & set(each.co_names):
-                problem = "arithmetic gives inf or NaN and never raises. Test with `if` instead"
-            elif step.opname == "STORE_GLOBAL" or is_stored_outside:
-                problem = f"it changes {step.argval!r}, outside it. Keep memory in a state"
-            else:
-                continue
-            line = step.positions and step.positions.lineno
-            return f"{problem}.\n  at {branching.describe_line(each, line or each.co_firstlineno)}"
-    return None
-
-
 def _joining_its_own_branches(function: FunctionType, written: CodeType) -> Callable[..., Any]:
     """A helper of numbers changes nothing outside it, so its paths need not multiply others'."""
-    problem = _unseen_by_tracing(written)
+    problem = unseen_by_tracing(written)
 
     @wraps(function)
     def helper(*args: Any, **options: Any) -> Any:

@@ -61,7 +61,11 @@ _PATH: ContextVar[_Path] = ContextVar("path")
 
 def is_users(code: CodeType) -> bool:
     """Whether code is the user's own, and not that of an installed library."""
-    return not code.co_filename.startswith(_LIBRARIES)
+    return is_users_file(code.co_filename)
+
+
+def is_users_file(path: str) -> bool:
+    return not path.startswith(_LIBRARIES)
 
 
 def describe_line(code: CodeType, number: int) -> str:

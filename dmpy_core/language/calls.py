@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from dmpy_core.errors import DmpyError, ModelError
+from dmpy_core.errors import DmpyError, ModelError, listing
 from dmpy_core.language import branching
 from dmpy_core.language.adapting import Adapter
 from dmpy_core.language.branching import MAX_PATHS, Faults, TooManyPathsError, UntraceableError
 from dmpy_core.language.functions import blend
-from dmpy_core.language.graph import Node, compute, leaves
+from dmpy_core.language.graph import Node
 from dmpy_core.language.labels import Label
 from dmpy_core.language.returns import function_name, return_statements
-from dmpy_core.language.values import Condition, nodes_of, wrap
+from dmpy_core.language.values import NUMBER_AS_TEXT, PLACEHOLDER, Condition, nodes_of, wrap
 
 # An array of nodes, of shape () for a number, or a column of text.
 type Argument = np.ndarray | Label
@@ -33,6 +33,11 @@ class Call:
     leading: int
     results: list[np.ndarray]
     faults: Faults
+    prints: bool = False
+
+    @property
+    def is_vector(self) -> bool:
+        return self.leading == 1 and self.results[0].ndim > 0
 
     @property
     def names(self) -> list[str | None]:
@@ -71,6 +76,9 @@ def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -
     def split(returned: Any) -> list[Any]:
         if returned is None:
             raise ValueError(f"{function_name(function)} ends without returning anything")
+        return [as_list(item) for item in separate(returned)]
+
+    def separate(returned: Any) -> list[Any]:
         is_list = isinstance(returned, list)
         is_flat = is_list and not any(isinstance(item, list | np.ndarray) for item in returned)
         if not (isinstance(returned, tuple) or (is_list and not (is_vector and is_flat))):
@@ -79,25 +87,18 @@ def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -
             return [*returned[:-1], *returned[-1]]
         return list(returned)
 
-    return split
-
-
-def refuse_pair_of_probabilities(call: Call) -> None:
-    """`return p0, p1` reads as a prediction and an output, which would swap the options."""
-    is_explicit = any(
-        isinstance(items[-1], list) for items in return_statements(call.function) if items
-    )
-    if call.leading != 1 or is_explicit or [r.shape for r in call.results] != [(), ()]:
-        return
-    first, second = (result.item() for result in call.results)
-    inputs, rng = leaves([first, second]), np.random.default_rng(0)
-    (total,) = compute([first + second], {each: rng.uniform(0.1, 0.9, 5) for each in inputs})
-    if inputs and second is not 1 - first and np.all(np.abs(total - 1) < 1e-12):
+    def as_list(item: Any) -> Any:
+        if not isinstance(item, dict):
+            return item
+        if item and item.keys() == set(range(len(item))):
+            return [item[option] for option in range(len(item))]
         raise ModelError(
-            f"{function_name(call.function)} returns two values that sum to 1. For one probability "
-            "per option, return a list: [p0, p1]. If the first is the probability of option 1 and "
-            "the second an output, return (p, [other])."
+            f"{function_name(function)} returns a dictionary with the keys {listing(item)}. "
+            "Return the probabilities of options as a list or array, from option 0 up: [p0, p1]. "
+            "Return states and outputs one after another: return q, pe."
         )
+
+    return split
 
 
 def _traced(argument: Argument) -> Any:
@@ -111,13 +112,16 @@ def trace_call(
     name = function_name(function)
     split = split_results(function, leading, is_vector)
     bind = inspect.signature(function)
+    adapters: list[Adapter] = []
 
     def explore(join_early: bool, limit: int) -> tuple[list[np.ndarray], Faults]:
-        adapted = Adapter(join_early).adapt(function)
+        adapters.append(Adapter(join_early))
+        adapted = adapters[-1].adapt(function)
 
         def one_path() -> list[np.ndarray]:
             fresh = inspect.BoundArguments(bind, {k: _traced(v) for k, v in arguments.items()})  # type: ignore[arg-type]
             returned = branching.enter(adapted, *fresh.args, **fresh.kwargs)
+            adapters[-1].copies.refuse_changes(name)
             return [nodes_of(item) for item in split(returned)]
 
         return branching.explore(one_path, join, limit)
@@ -152,13 +156,13 @@ def trace_call(
         problem = f"{name} cannot be compiled: {str(error).rstrip('.')}."
         raise ModelError(f"{problem}\n  at {place}" if place else problem) from None
     except Exception as error:
-        place = branching.place_of(error)
-        raise ModelError(
-            f"{name} fails with {type(error).__name__}: {error}\n  at {place}"
-        ) from error
+        problem = f"fails with {type(error).__name__}: {error}"
+        if isinstance(error, KeyError) and PLACEHOLDER in problem:
+            problem = f"cannot be compiled: {NUMBER_AS_TEXT}."
+        raise ModelError(f"{name} {problem}\n  at {branching.place_of(error)}") from error
     if len(results) < leading:
         raise ModelError(
             f"{name} returns {len(results)} value(s), but must return {leading} first: one for "
             "each state (a learning function) or each response (an observation function)."
         )
-    return Call(function, arguments, leading, results, faults)
+    return Call(function, arguments, leading, results, faults, adapters[-1].prints)

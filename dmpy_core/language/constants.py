@@ -8,7 +8,7 @@ from dmpy_core.language import joining
 from dmpy_core.language.branching import UntraceableError
 from dmpy_core.language.labels import Label
 from dmpy_core.language.stand_ins import is_traced
-from dmpy_core.language.values import Value
+from dmpy_core.language.values import NUMBER_AS_TEXT, PLACEHOLDER, Value
 
 
 def _refuse_change(*args: Any, **options: Any) -> NoReturn:
@@ -44,6 +44,8 @@ class FixedDict(dict, joining.Constant):
         return deepcopy(dict(self), memo)
 
     def _key(self, key: Any) -> Any:
+        if isinstance(key, str) and PLACEHOLDER in key:
+            raise UntraceableError(NUMBER_AS_TEXT)
         if isinstance(key, tuple) and is_traced(key):
             return next((known for known in self if key == known), None)
         if not isinstance(key, Value):

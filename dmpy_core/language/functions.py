@@ -17,6 +17,7 @@ from dmpy_core.language.graph import (
     substitute,
     where,
 )
+from dmpy_core.language.tails import as_sigmoid
 
 exp, log, log1p = partial(apply, "exp"), partial(apply, "log"), partial(apply, "log1p")
 sqrt, floor = partial(apply, "sqrt"), partial(apply, "floor")
@@ -83,6 +84,27 @@ def gammaln(x: Node) -> Node:
     return where(x > 0, stirling - log(rising), where(equal(x, 0), math.inf, NAN))
 
 
+def log_ndtr(z: Node) -> Node:
+    """The log of the normal distribution function, with a series where that underflows."""
+    # Not abs(z), whose slope at 0 is taken as 0.
+    tail = 0.5 * apply("erfc", where(z > 0, z, -z) / math.sqrt(2))
+    inverse_square, series = 1 / (z * z), ZERO
+    for coefficient in (-945, 105, -15, 3, -1, 1):
+        series = series * inverse_square + coefficient
+    is_far = z < -30
+    lower = log(where(is_far, series / -z, tail)) - where(is_far, z * z / 2 + HALF_LOG_TAU, 0)
+    return where(z > 0, log1p(-tail), lower)
+
+
+def round_decimal(x: Node, decimals: int) -> Node:
+    """Python's round, in which 0.15 is a little under 0.15, though 0.15 * 10 is 1.5."""
+    scale = node(10.0**decimals)
+    scaled = x * scale
+    lost = _lost_in_product(x, scale)
+    is_false_tie = equal(scaled - floor(scaled), 0.5) & ~equal(lost, 0)
+    return where(is_false_tie, floor(scaled) + (lost > 0), apply("rint", scaled)) / scale
+
+
 def power(base: Node, exponent: Node) -> Node:
     if exponent.is_constant and exponent.key in (-2, -1, 0, 2, 3, 4):
         product = reduce(Node.__mul__, [base] * abs(int(exponent.key)), ONE)
@@ -99,9 +121,12 @@ def floor_divide(a: Node, b: Node) -> Node:
     whole = floor(a / b)
     if b.is_constant and b.key.is_integer():
         return whole
-    (high, low), (b_high, b_low), product = _halves(whole), _halves(b), whole * b
-    lost = high * b_high - product + high * b_low + low * b_high + low * b_low
-    return whole - ((a - product - lost) * b < 0)
+    return whole - ((a - whole * b - _lost_in_product(whole, b)) * b < 0)
+
+
+def _lost_in_product(a: Node, b: Node) -> Node:
+    (high, low), (b_high, b_low) = _halves(a), _halves(b)
+    return high * b_high - a * b + high * b_low + low * b_high + low * b_low
 
 
 def _halves(x: Node) -> tuple[Node, Node]:
@@ -226,6 +251,8 @@ def _without_zeros(p: Node) -> tuple[Node, Node]:
 
 
 def _log_positive(p: Node) -> Node:
+    if (sigmoid := as_sigmoid(p)) is not None:
+        return log_ndtr(sigmoid.z) if sigmoid.curve == "ndtr" else -softplus(-sigmoid.z)
     if p.op == "subtract" and p.args[0] is ONE and p.args[1].op in ("expit", "where"):
         p = complement(p.args[1])
     if p.op == "where":
@@ -277,6 +304,7 @@ COMPOSITES: dict[str, Callable[..., Node]] = {
     "log_expit": lambda x: -softplus(-x),
     "xlogy": lambda x, y: where(equal(x, 0), 0, x * log(y)),
     "ndtr": lambda x: 0.5 * apply("erfc", -x / math.sqrt(2)),
+    "log_ndtr": log_ndtr,
     "ndtri": lambda p: math.sqrt(2) * apply("erfinv", 2 * p - 1),
     "gammaln": gammaln,
     "gamma": lambda x: exp(gammaln(x)),

@@ -14,7 +14,9 @@ from dmpy_core.language.values import (
     Array,
     Real,
     Scalar,
+    Truth,
     Value,
+    Whole,
     as_boolean,
     as_node,
     choose,
@@ -40,6 +42,8 @@ def get_item(array: Array, key: Any) -> Any:
 def set_item(array: Array, key: Any, value: Any) -> None:
     parts = key if isinstance(key, tuple) else (key,)
     elements, value = array.view(np.ndarray), wrap(value)
+    if isinstance(value, Real | Whole) and float(value) in (0, 1) and _is_mask(elements):
+        value = Truth(value)  # or the mask would become a list of indices
     is_whole_mask = isinstance(key, Array) and key.shape == array.shape and _is_mask(key)
     if is_whole_mask and isinstance(value, Scalar):
         elements[...] = elementwise("where", key, value, array)

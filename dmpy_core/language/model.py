@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import ModelError, did_you_mean, listing
+from dmpy_core.language.loops import explaining_loops
 from dmpy_core.language.parameters import FromOutcomes, Parameter
 from dmpy_core.language.responses import Response
 from dmpy_core.language.returns import function_name, return_statements
@@ -67,7 +68,8 @@ class Model:
     reset_on
         The columns whose change resets the states, for all states or by state.
     bind
-        For an argument, the name of the state, parameter or column that it stands for.
+        For an argument, the name of the state, parameter or column that it stands for, in every
+        function that takes it. "learning.x" and "observation.x" name one function's alone.
     lags
         For an argument, the `Lag` that it stands for.
     allow_missing
@@ -77,6 +79,9 @@ class Model:
     coding
         For a column such as `outcome`, the set of values, or the (lowest, highest) pair, that
         the model assumes. Data that differ are refused.
+    as_written
+        Fit the model even if the data fit far better with the options, or the outcome's meaning,
+        the other way round.
     """
 
     learning: Callable[..., Any] | None
@@ -91,6 +96,7 @@ class Model:
     allow_missing: Sequence[str] = ()
     options: int | None = None
     coding: Mapping[str, set[float] | tuple[float, float]] = field(default_factory=dict)
+    as_written: bool = False
     name: str = ""
     description: str = ""
 
@@ -118,9 +124,11 @@ class Model:
         )
         settle("parameters", _without_replaced_facts(self))
         _check_declarations(self)
-        _check_arguments(self)
-        _check_first_arguments(self)
-        _check_returned_states(self)
+        with explaining_loops((self.learning, self.observation), bool(self.states)):
+            _check_bindings(self)
+            _check_arguments(self)
+            _check_first_arguments(self)
+            _check_returned_states(self)
 
     def replace(self, **changes: Any) -> "Model":
         """A variant. Given `parameters` and `states` replace only those that they name."""
@@ -130,18 +138,26 @@ class Model:
 
     def arguments(self, function: Callable[..., Any] | None) -> dict[str, str]:
         """For each argument of one of the model's functions, the name that it stands for."""
-        own = _signature(function)
-        is_its_turn = function is self.observation
-        taken = () if is_its_turn else _signature(self.observation)
-        return {a: a if a in taken else self.bind.get(a, a) for a in own}
+        return {a: a for a in _signature(function)} | self.bound(function)
+
+    def bound(self, function: Callable[..., Any] | None) -> dict[str, str]:
+        """The arguments of one of the model's functions of which `bind` speaks."""
+        role = "learning" if function is self.learning else "observation"
+        found = {}
+        for argument in _signature(function):
+            # A state that nothing else stands for has to reach the learning function.
+            is_kept = role == "learning" and argument in self.states.keys() - self.bind.values()
+            if f"{role}.{argument}" in self.bind:
+                found[argument] = self.bind[f"{role}.{argument}"]
+            elif argument in self.bind and not is_kept:
+                found[argument] = self.bind[argument]
+        return found
 
     @property
     def outcome(self) -> str:
         """The column that the learning function takes first."""
-        for argument, name in list(self.arguments(self.learning).items())[:1]:
-            if name != argument:
-                return name
-        return "outcome"
+        first = next(iter(_signature(self.learning)), "")
+        return self.bound(self.learning).get(first, "outcome")
 
     @property
     def state_order(self) -> list[str]:
@@ -231,6 +247,20 @@ def _check_declarations(model: Model) -> None:
         raise ModelError(f"options is {model.options}. It must be from 2 to {MAX_OPTIONS}.")
 
 
+def _check_bindings(model: Model) -> None:
+    """With `a` still declared, bind={"a": "b"} can be meant for only one of two functions."""
+    in_both = set(_signature(model.learning)) & set(_signature(model.observation))
+    spare = {*model.parameters, *model.lags} - set(model.bind.values())
+    for argument in sorted(in_both & spare & model.bind.keys()):
+        name = model.bind[argument]
+        raise ModelError(
+            f"Both functions take {argument!r}, which is declared and also bound to {name!r}. "
+            f"If both mean {name!r}, remove {argument!r} from the declarations. If only one does, "
+            f"write bind={{'observation.{argument}': {name!r}}} or "
+            f"bind={{'learning.{argument}': {name!r}}}."
+        )
+
+
 def _check_arguments(model: Model) -> None:
     densities = [r.likelihood for r in model.responses.values() if callable(r.likelihood)]
     functions = [f for f in (model.learning, model.observation, *densities) if f is not None]
@@ -247,7 +277,10 @@ def _check_arguments(model: Model) -> None:
             "and the trial number second, even if it uses neither: (o, t, ...)."
         )
     used = {name for function in functions for name in model.arguments(function).values()}
-    for option, names in (("bind", model.bind), ("allow_missing", model.allow_missing)):
+    qualified = {f"learning.{a}" for a in _signature(model.learning)}
+    qualified |= {f"observation.{a}" for a in _signature(model.observation)}
+    binds = model.bind.keys() - qualified
+    for option, names in (("bind", binds), ("allow_missing", model.allow_missing)):
         for name in set(names) - set(every) - (used | {"outcome"} if option != "bind" else set()):
             raise ModelError(
                 f"{option} names {name!r}, which is no argument of the model's functions "
@@ -277,10 +310,12 @@ def _check_first_arguments(model: Model) -> None:
     """They go by position, so `learn(trial, outcome, ...)` would learn from the trial number."""
     if model.learning is None:
         return
-    first, second = list(model.arguments(model.learning))[:2]
-    responses = {name.lower() for name in model.responses}
-    in_wrong_place = first.lower() in {"t", "trial", *responses} - {"outcome"}
-    if in_wrong_place or second.lower() in {"o", "outcome", "reward", *responses}:
+    first, second = _signature(model.learning)[:2]
+    bound, responses = model.bound(model.learning), {name.lower() for name in model.responses}
+    misplaced = {"t", "trial", *responses} - {"outcome"}
+    is_first_wrong = first not in bound and first.lower() in misplaced
+    is_second_wrong = second.lower() in {"o", "outcome", "reward", *responses}
+    if is_first_wrong or (bound[second] != "t" if second in bound else is_second_wrong):
         raise ModelError(
             f"The learning function starts with ({first}, {second}, ...), but is always given the "
             "outcome first and the trial number second. Write (outcome, trial, ...), and put "

@@ -1,4 +1,4 @@
-"""The names under which a function returns its values."""
+"""What a function's code says: the arguments that it reads, and the names that it returns."""
 
 import ast
 import dis
@@ -18,11 +18,23 @@ def function_name(function: Callable[..., Any]) -> str:
     return getattr(inner, "__name__", type(inner).__name__)
 
 
+def _as_written(function: Callable[..., Any]) -> Callable[..., Any]:
+    function = inspect.unwrap(function.func if isinstance(function, partial) else function)
+    return function if inspect.isroutine(function) else type(function).__call__
+
+
+def reads_argument(function: Callable[..., Any], argument: str) -> bool:
+    """Whether a function's code looks at an argument at all."""
+    code = getattr(_as_written(function), "__code__", None)
+    if code is None or argument in code.co_cellvars:
+        return True
+    loaded = [each.argval for each in dis.get_instructions(code) if "LOAD_FAST" in each.opname]
+    return any(argument in (names if isinstance(names, tuple) else [names]) for names in loaded)
+
+
 def return_statements(function: Callable[..., Any]) -> list[list[Returned]]:
     """What each `return` lists, in the order written."""
-    function = inspect.unwrap(function.func if isinstance(function, partial) else function)
-    if not inspect.isroutine(function):
-        function = type(function).__call__
+    function = _as_written(function)
     tree = _syntax(function.__code__) if hasattr(function, "__code__") else None
     if tree is not None and isinstance(tree.body[0], ast.FunctionDef):
         found = [named for value in _returned(tree.body[0]) for named in _named(value, function)]

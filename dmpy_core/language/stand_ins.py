@@ -3,16 +3,21 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from dmpy_core.language import array_functions
 from dmpy_core.language.branching import UntraceableError
-from dmpy_core.language.functions import HALF_LOG_TAU
 from dmpy_core.language.labels import Label
-from dmpy_core.language.values import Value, as_node, elementwise, wrap
+from dmpy_core.language.values import (
+    NeedsNumberError,
+    Value,
+    as_node,
+    elementwise,
+    refuse_function,
+    wrap,
+)
 
 MATH_TO_UFUNC = {
     "asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "atanh": "arctanh",
@@ -82,10 +87,6 @@ def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> 
     return abs(a - b) <= elementwise("maximum", rel_tol * size, abs_tol)
 
 
-def _normal_log_density(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
-    return -0.5 * ((wrap(x) - loc) / scale) ** 2 - elementwise("log", scale) - HALF_LOG_TAU
-
-
 def _array(elements: Any, dtype: Any = None, copy: bool | None = True) -> Any:
     converted = wrap(elements)
     if not hasattr(converted, "astype"):
@@ -99,8 +100,20 @@ def _from_shape(create: Callable[..., Any], *args: Any, dtype: Any = None, **opt
     return _array(create(*args, **options), dtype)
 
 
+def library_call(name: str, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
+    """Call what may need plain numbers, and say so if it does."""
+    try:
+        return function(*args, **options)
+    except (TypeError, AttributeError, NeedsNumberError) as error:
+        if not is_traced([*args, *options.values()]):
+            raise
+        is_of_arguments = isinstance(error, TypeError) and " argument" in str(error)
+        refuse_function(f"{name}, with these arguments," if is_of_arguments else name)
+
+
 def numpy_call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """Lists of traced values become arrays, so that NumPy hands the call to them."""
+    name = f"numpy's {getattr(function, '__name__', 'function')}"
     converted = [
         wrap(arg)
         if isinstance(arg, list) and not any(map(np.ndim, arg)) and is_traced(arg)
@@ -109,7 +122,7 @@ def numpy_call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     ]
     if function in array_functions.ARRAY_FUNCTIONS and is_traced(args):
         function = array_functions.ARRAY_FUNCTIONS[function]
-    result = function(*converted, **options)
+    result = library_call(name, function, *converted, **options)
     is_numeric = isinstance(result, np.ndarray) and result.dtype.kind in "biufO"
     return wrap(result) if is_numeric else result
 
@@ -150,13 +163,6 @@ SCIPY: dict[str, Any] = {
     "softmax": array_functions.softmax,
     "log_softmax": lambda x, axis=None: wrap(x) - array_functions.logsumexp(x, axis, True),
     "logsumexp": array_functions.logsumexp,
-    "norm_gen": SimpleNamespace(
-        cdf=lambda x, loc=0, scale=1: elementwise("ndtr", (wrap(x) - loc) / scale),
-        sf=lambda x, loc=0, scale=1: elementwise("ndtr", (loc - wrap(x)) / scale),
-        ppf=lambda q, loc=0, scale=1: loc + scale * elementwise("ndtri", q),
-        pdf=lambda x, loc=0, scale=1: _normal_log_density(x, loc, scale).exp(),
-        logpdf=_normal_log_density,
-    ),
 }
 PANDAS: dict[str, Any] = {
     "isna": lambda x: wrap(x) != wrap(x),

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import ModelError, did_you_mean, listing
+from dmpy_core.language.argument_slips import check_arguments, refuse_overridden_default
 from dmpy_core.language.calls import (
     Argument,
     Call,
-    refuse_pair_of_probabilities,
     result_names,
     trace_call,
 )
@@ -19,10 +19,13 @@ from dmpy_core.language.functions import add_up, all_of, is_present
 from dmpy_core.language.graph import NAN, ONE, ZERO, Node, leaf, leaves, where
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.labels import Label
+from dmpy_core.language.loops import explaining_loops
 from dmpy_core.language.memory import Memory, element_name, map_nodes, parameter_node
 from dmpy_core.language.model import MAX_OPTIONS, MAX_PARAMETERS, Model
 from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.probes import Probes
 from dmpy_core.language.responses import TracedResponse
+from dmpy_core.language.return_slips import check_returns
 from dmpy_core.language.returns import function_name
 from dmpy_core.language.traced import TracedModel
 
@@ -47,6 +50,8 @@ class TrialTracer:
         self.calls: dict[str, tuple[Call, Node]] = {}
         self.returned: dict[str, np.ndarray] = {}
         self.outcome = model.outcome
+        # The observation function's first argument, if only its place makes it the first state.
+        self.by_position: str | None = None
         # Inputs that can be missing: columns, and lags with nothing to fill in.
         self.may_miss = {
             found: self.memory.lags[name].item()
@@ -57,11 +62,20 @@ class TrialTracer:
 
     def traced(self) -> TracedModel:
         model = self.model
+        with explaining_loops((model.learning, model.observation), bool(model.states)):
+            traced = self._joined()
+        probes = Probes(traced, self.trials, self.memory.states)
+        check_arguments(model, probes, self.by_position, self.learned_names)
+        check_returns(probes)
+        return traced
+
+    def _joined(self) -> TracedModel:
+        model = self.model
         states = model.state_order
         learned = result_names(model.learning, len(states)) if model.learning else []
         wanted = [*model.arguments(model.observation).values()]
         reads_learning = any(n in learned[len(states) :] and not self._is_known(n) for n in wanted)
-        self.learned_names = {name: states[i] for i, name in enumerate(learned[: len(states)])}
+        self.learned_names = {n: states[i] for i, n in enumerate(learned[: len(states)]) if n}
         steps = [self._trace_observation, self._trace_learning]
         for step in reversed(steps) if reads_learning else steps:
             step()
@@ -144,6 +158,8 @@ class TrialTracer:
                 continue  # set by functools.partial, so a column of that name is not meant
             elif self._is_known(name) or declared[argument].default is inspect.Parameter.empty:
                 found[argument] = self._find(name, function_name(function))
+                if name not in self.declared and name not in self.returned:
+                    refuse_overridden_default(self.model, function, argument, self.trials)
         return found
 
     def _inputs_present(self, roots: Iterable[Node], role: str = "observation") -> Node:
@@ -151,7 +167,9 @@ class TrialTracer:
         optional = set(self.model.allow_missing)
         if role != "learning":
             optional -= self.model.arguments(self.model.learning).keys()
-        optional |= {self.model.bind.get(name, name) for name in optional}
+        function = self.model.learning if role == "learning" else self.model.observation
+        bound = {**self.model.bind, **self.model.bound(function)}
+        optional |= {bound.get(name, name) for name in optional}
         if optional & set(list(self.model.arguments(self.model.learning))[:1]):
             optional.add(self.outcome)
         excused = {data_leaf(name) for name in optional}
@@ -176,10 +194,10 @@ class TrialTracer:
                     given[position] = states[self.learned_names[name]]
                 elif position == 0 and states:
                     given[position] = next(iter(states.values()))
+                    self.by_position = next(iter(model.arguments(model.observation)))
             count = len(model.responses)
             arguments = self._arguments(model.observation, given)
             call = trace_call(model.observation, arguments, count, is_vector=count == 1)
-            refuse_pair_of_probabilities(call)
             self.calls["observation"] = call, ONE
             self.predictions = call.results[:count]
             self._note_results(call, 0)

@@ -48,6 +48,17 @@ _TESTS |= {"greater", "greater_equal", "logical_xor", "isnan", "isinf", "isfinit
 ARRAY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
+class NeedsNumberError(UntraceableError):
+    """Compiled code asked a traced value for its number."""
+
+
+def refuse_function(name: str, *args: Any, **options: Any) -> NoReturn:
+    raise UntraceableError(
+        f"{name} is not among the functions that a model can use. Write out its formula with "
+        "arithmetic, np.exp, np.log, scipy.special.gammaln and the like"
+    )
+
+
 def as_node(value: Any) -> Node:
     if isinstance(value, Value):
         return value.number()
@@ -127,7 +138,7 @@ def elementwise(op: str, *operands: Any) -> Any:
         return choose(condition, *operands[1:])
     if any(isinstance(operand, Value) for operand in operands):
         if op not in functions.COMPOSITES and op not in PRIMITIVES:
-            raise UntraceableError(f"{op} is not among the functions that a model can use")
+            refuse_function("digamma" if op == "psi" else op)
         build = functions.COMPOSITES.get(op) or partial(graph.apply, op)
         built = build(*map(as_node, operands))
         return as_boolean(built) if op in _TESTS else wrap(built)
@@ -279,11 +290,18 @@ class Truth(Whole):
     _kind = bool
 
 
+PLACEHOLDER = "<traced value>"
+NUMBER_AS_TEXT = (
+    "a number is turned into text and compared or looked up. Compare the number, or use it as an "
+    "index: rates[phase][choice]"
+)
+
+
 class _Placeholder(str):
     """A traced value's text, which serves for messages alone."""
 
     def _refuse(self, *others: object) -> NoReturn:
-        raise UntraceableError("a number is turned into text and compared. Compare the number")
+        raise UntraceableError(NUMBER_AS_TEXT)
 
     __eq__ = __ne__ = __hash__ = __contains__ = _refuse
 
@@ -303,10 +321,17 @@ class Value(Scalar):
     def __index__(self) -> int:
         return branching.decide_index(as_node(self))
 
+    def __round__(self, decimals: int | None = None) -> Any:
+        # Data are Python's floats. States are mostly NumPy's, which round ties another way.
+        if decimals and decimals > 0 and not graph.leaves([as_node(self)], "carry"):
+            return wrap(functions.round_decimal(as_node(self), int(decimals)))
+        return super().__round__(decimals)
+
     def __float__(self) -> NoReturn:
-        raise UntraceableError(
+        raise NeedsNumberError(
             "it needs a plain number from a value that changes from trial to trial. Use "
-            "arithmetic, math, NumPy, scipy.special or functions of your own"
+            "arithmetic, math, NumPy, scipy.special or functions of your own, and make arrays "
+            "inside a plain function or a plain class's method"
         )
 
     def __hash__(self) -> NoReturn:
@@ -318,7 +343,7 @@ class Value(Scalar):
     __int__ = __float__
 
     def __repr__(self) -> str:
-        return _Placeholder("<traced value>")
+        return _Placeholder(PLACEHOLDER)
 
     def __format__(self, spec: str) -> str:
         return repr(self)

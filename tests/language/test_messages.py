@@ -165,7 +165,7 @@ def test_memory_hidden_in_an_object_is_found_out():
         Counter.count += 1
         return v / Counter.count
 
-    with pytest.raises(dm.ModelError, match="as plain Python, but"):
+    with pytest.raises(dm.ModelError, match=r"changes Counter\.count.*in a state"):
         evaluate(observation=observe)
 
 
@@ -233,7 +233,7 @@ def test_a_tuple_of_both_options_probabilities_is_refused():
 
     def with_an_output(p):
         other = 1 - p
-        return p, other
+        return p, [other]
 
     data = pd.DataFrame({"subject": 1, "choice": [1]})
     declared = {"p": dm.Parameter(0, 1)}
