@@ -49,7 +49,8 @@ class QuickFit:
         self.learns_from = set(leaves([carry.next for carry in carries], "column"))
         updates = ordered(carry.next for carry in carries)
         # As against what only picks an element or a branch.
-        self.computes_with = {arg for each in updates if not each.is_truth for arg in each.args}
+        arithmetic = [each for each in updates if not (each.is_truth or each.op == "trunc")]
+        self.computes_with = {arg for each in arithmetic for arg in each.args}
         operations = {each.op for each in [*ordered([term]), *updates]}
         self.is_quick = not operations & NOT_LOWERED
         self._values: dict[Node, np.ndarray] = {}

@@ -198,8 +198,11 @@ def _check_named_state(model: Model, call: Call, learning: Call, probes: Probes)
     if own.ndim or first.ndim or not probes.traced.responses[0].options:
         return
     is_dmpys = getattr(call.function, "__module__", "") == "dmpy_core.observation"
-    follows_outcome = [probes.outcome_effect(each) > 0 for each in (first, own)]
-    if follows_outcome == [True, False] or (is_dmpys and follows_outcome != [False, True]):
+    # A belief about the options follows the outcome, the choice or another belief.
+    is_belief = probes.outcome_effect(own) != 0 or probes.continues(own, states[0])
+    is_belief |= probes.traced.responses[0].value in leaves(own.flat)
+    could_be_first = probes.outcome_effect(first) > 0
+    if (could_be_first and not is_belief) or (is_dmpys and (could_be_first or not is_belief)):
         raise _which_state(call, argument, named, states[0], "the state of that name")
 
 
