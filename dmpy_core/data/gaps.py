@@ -95,8 +95,10 @@ def mark_excluded(
         runs = table[keys].drop_duplicates()
         for at, kind in _following(runs, gone, settings):
             kinds[at] = kind
-        # A file that was never opened shows only by the number that it leaves unused.
-        if any(not unit.keys() & set(keys[1:]) and "file" in unit for unit in gone):
+        # A file that was never opened, or a run whose labels were recoded since, shows only by
+        # the number that it leaves unused.
+        is_recoded = not settings.recode.keys().isdisjoint(keys)
+        if is_recoded or any(not unit.keys() >= {"subject", keys[1]} for unit in gone):
             for key, rows in absent.items():
                 kinds[rows] = key
     # "none" throughout says that an absent run was never there to be read.

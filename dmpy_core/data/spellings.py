@@ -64,7 +64,7 @@ def refuse_merged_labels(column: pd.Series, files: pd.Series) -> None:
         return
     for file, own in column.dropna().groupby(files, sort=False):
         written = own.unique().tolist()
-        decimals = {text.partition(".")[2] for text in written}
+        decimals = {text.partition(".")[2] for text in written} - {""}
         is_padded = any(re.fullmatch("[1-9][0-9]?0", each) for each in decimals)
         if is_padded and len(set(map(len, decimals))) > 1:
             one, other = confusable(written) or confusable(texts)

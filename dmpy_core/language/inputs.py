@@ -291,7 +291,9 @@ def _recode(trials: Trials, name: str, options: int = MAX_OPTIONS) -> str:
             f"spellings of an option one number and a miss null, with `recode: {{{name}: {{old: "
             "new}}` under `data` in the config, or Series.map in Python. "
         )
-    lines = recode_lines(name, choices.values, likely_options(choices, options))
-    return (
-        f"check this mapping (null is a missed trial) and put it under `data` in the config:{lines}"
-    )
+    kept = likely_options(choices, options)
+    advice = "check this mapping (null is a missed trial) and put it under `data` in the config:"
+    advice += recode_lines(name, choices.values, kept)
+    if len(kept) < len(counts) and options == MAX_OPTIONS:
+        advice += "If a null there is an option too, give it a number, and the model `options`. "
+    return advice

@@ -38,7 +38,7 @@ def doubtful_options(choices: Choices) -> dict[object, str]:
     for code in range(max(1, len(counts) - 3), len(counts) if len(counts) > 2 else 0):
         if _has_no_outcome(choices, codes == code, (codes >= 0) & (codes != code)):
             odds[code] = np.inf
-        elif _is_rare(counts.to_numpy(), code):
+        elif _is_rare(counts.to_numpy(), code) and not _is_inside(counts, code):
             odds[code] = _odds_of_accident(choices, codes, code)
     for code in sorted(odds, key=odds.__getitem__, reverse=True)[: len(counts) - 2]:
         if odds[code] == np.inf:
@@ -60,6 +60,14 @@ def _has_no_outcome(choices: Choices, is_code: np.ndarray, is_other: np.ndarray)
     if np.isnan(own[0]):
         return bool(np.isnan(choices.outcomes[is_other]).mean() < 0.1)
     return own[0] in stray_codes(choices.outcomes)
+
+
+def _is_inside(counts: pd.Series, code: int) -> bool:
+    """Whether it has its place in a row of four or more numbered options."""
+    label, commoner = counts.index[code], counts.index[:code]
+    return (
+        len(counts) > 3 and counts.index.dtype == float and commoner.min() < label < commoner.max()
+    )
 
 
 def _is_rare(counts: np.ndarray, code: int) -> bool:

@@ -35,5 +35,6 @@ def without_excluded(
 def with_exclusions(notes: pd.DataFrame, excluded: pd.DataFrame) -> pd.DataFrame:
     if excluded.empty:
         return notes
+    excluded = excluded.assign(**dict.fromkeys(notes.columns.difference(excluded.columns)))
     both = pd.concat([excluded.astype(object), notes], ignore_index=True)[notes.columns]
     return both.astype({"trials": int})

@@ -123,6 +123,14 @@ def test_subjects_who_differ_in_choice_coding_get_no_mapping(model):
     assert "1 and 2 for subjects s5, s6, s7" in message and "recode" not in message
 
 
+def test_the_poorer_stimulus_of_a_pair_is_an_option():
+    pair = np.arange(300) % 3
+    choice = np.where(np.arange(300) % 21 < 6, 2 * pair + (pair > 0), 2 * pair)
+    choice[[30, 150]] = 1
+    data = pd.DataFrame({"subject": "a", "choice": choice, "outcome": 1 - choice % 2})
+    assert log_lik(data) == by_hand(data, options=6)
+
+
 def test_a_rating_is_not_recoded():
     ratings = DATA[:80].assign(choice=np.linspace(0.01, 0.99, 80))
     message = refusal(ratings, MODEL.replace(options=2))
