@@ -13,6 +13,7 @@ import numpy as np
 from dmpy_core.errors import ModelError
 from dmpy_core.inference.quick_fit import Columns, QuickFit
 from dmpy_core.language.inputs import Trials, data_leaf
+from dmpy_core.language.returns import is_built_in
 from dmpy_core.language.traced import TracedModel
 
 # The other reading must gain this much log-likelihood in all, per trial and in the median subject.
@@ -142,11 +143,10 @@ def _readings(
 ) -> Iterator[_Reading]:
     name, outcome = traced.responses[0].name, written.outcome
     reads_choice = traced.responses[0].value in fit.learns_from
-    modules = [str(getattr(call.function, "__module__", "")) for call, _ in traced.calls.values()]
-    is_built_in = all(module.startswith("dmpy_core.") for module in modules)
+    is_ours = all(is_built_in(call.function) for call, _ in traced.calls.values())
     shuffled = partial(_shuffled, trials)
     # Built-in bandits treat the options alike. A model of habit alone may just meet alternators.
-    if not (reads_choice and (is_built_in or outcome is None)):
+    if not (reads_choice and (is_ours or outcome is None)):
         yield _Reading(
             _flipped,
             None if outcome is None else partial(shuffled, by_choice=not reads_choice),
@@ -169,7 +169,7 @@ def _readings(
     both = f"{traced.outcome!r} and {name!r}"
     # With two of each, the exchange hardly shows in the fit, so the graph must suggest it too.
     learns_choice = traced.responses[0].value in fit.computes_with
-    if learns_choice and data_leaf(traced.outcome) not in fit.computes_with and not is_built_in:
+    if learns_choice and data_leaf(traced.outcome) not in fit.computes_with and not is_ours:
         yield _Reading(
             partial(_exchanged, in_data=False),
             None,

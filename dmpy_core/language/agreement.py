@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,13 +13,15 @@ from dmpy_core.language.calls import Call, run, split_results
 from dmpy_core.language.graph import Node, compute, ordered
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.plain import argument_nodes, as_numpy, as_python, with_tensor_methods
-from dmpy_core.language.returns import function_name
+from dmpy_core.language.returns import function_name, is_built_in
 from dmpy_core.language.situations import Situations, one_of_each, situations
 from dmpy_core.language.traced import TracedModel
 
 # Operations times calls spent on a subject's trials, and again on a function's branches.
 _BUDGET = 20_000
 _FEWEST_CALLS, _MOST_CALLS = 40, 600
+# Threads share the standard output, which is silenced for a function that prints.
+_ONE_AT_A_TIME = threading.RLock()
 _TOLERANCE = 1e-7
 _EXACT = ("where", "negative", "absolute", "floor", "ceil", "rint", "trunc", "detach")
 
@@ -26,18 +29,14 @@ _EXACT = ("where", "negative", "absolute", "floor", "ceil", "rint", "trunc", "de
 def check_against_python(traced: TracedModel, trials: Trials) -> None:
     """Refuse a function whose graph misses something, such as an array that rounds."""
     # The library's own functions are held against their equations by its tests.
-    calls = [
-        (call, runs)
-        for call, runs in traced.calls.values()
-        if not str(getattr(call.function, "__module__", "")).startswith("dmpy_core.")
-    ]
+    calls = [each for each in traced.calls.values() if not is_built_in(each[0].function)]
     if not calls:
         return
     found = situations(traced, trials, [n for call, runs in calls for n in _roots(call, runs)])
     whole = _whole_columns(traced, trials)
     for call, runs in calls:
         silence = contextlib.redirect_stdout(io.StringIO())
-        with silence if call.prints else contextlib.nullcontext():
+        with _ONE_AT_A_TIME, silence if call.prints else contextlib.nullcontext():
             _check_call(call, runs, found, trials, whole)
 
 

@@ -15,7 +15,7 @@ from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.model import Model
 from dmpy_core.language.plain import argument_nodes
 from dmpy_core.language.probes import Probes
-from dmpy_core.language.returns import function_name, reads_argument
+from dmpy_core.language.returns import function_name, is_built_in, reads_argument
 
 # Such a name says that the trial number is meant, whatever is done with it.
 _COUNTS_TRIALS = re.compile(r"trial|time|step|^_*(t|tr|i|n|idx|index|number)(_|$)", re.IGNORECASE)
@@ -80,7 +80,7 @@ def _check_first(model: Model, call: Call, probes: Probes) -> None:
                 f"under its column's name. If both are the outcome, give "
                 f"{_binding(first, 'outcome')}."
             )
-    if not trials.has(first):
+    if is_built_in(call.function) or not trials.has(first):
         return
     column, outcome = trials.column(first), trials.column(model.outcome)
     if trials.labels(first) is None and trials.labels(model.outcome) is None:
@@ -197,7 +197,7 @@ def _check_named_state(model: Model, call: Call, learning: Call, probes: Probes)
     own, first = learning.results[states.index(named)], learning.results[0]
     if own.ndim or first.ndim or not probes.traced.responses[0].options:
         return
-    is_dmpys = getattr(call.function, "__module__", "") == "dmpy_core.observation"
+    is_dmpys = is_built_in(call.function) and argument == "v"
     # A belief about the options follows the outcome, the choice or another belief.
     is_belief = probes.outcome_effect(own) != 0 or probes.continues(own, states[0])
     is_belief |= probes.traced.responses[0].value in leaves(own.flat)

@@ -35,7 +35,7 @@ def as_python(argument: Argument, numbers: np.ndarray) -> Any:
     node, number = argument.item(), float(numbers[0])
     if node.is_truth:
         return bool(number)
-    return int(number) if node.op != "parameter" and number.is_integer() else number
+    return int(number) if node.op in ("column", "constant") and number.is_integer() else number
 
 
 def as_numpy(whole: set[str]) -> Callable[[Argument, np.ndarray], Any]:

@@ -53,12 +53,17 @@ class Probes:
             change = self.values(result, ends[1]) - self.values(result, ends[0])
         return change[np.isfinite(change)]
 
-    def continues(self, result: np.ndarray, state: str) -> bool:
-        """Whether a result rises with a state, as that state's next value would."""
+    def continues(self, result: np.ndarray, state: str, level: float | None = None) -> bool:
+        """Whether a result rises with a state, as that state's next value would.
+
+        A `level` sets every parameter, on its unbounded scale.
+        """
         if result.shape != self.states[state].shape:
             return False
         raised = {each: self._inputs[each] + _STEP for each in self.states[state].flat}
-        change = self._change(result, {}, raised)
+        pairs = zip(self.traced.parameter_leaves, self.traced.parameters.values(), strict=True)
+        fixed = {} if level is None else {each: p.bounds.to_natural(level) for each, p in pairs}
+        change = self._change(result, fixed, fixed | raised)
         return bool((change > _NOISE).any() and (change > -_NOISE).all())
 
     def outcome_effect(self, result: np.ndarray) -> int:

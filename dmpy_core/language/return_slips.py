@@ -7,7 +7,7 @@ import numpy as np
 
 from dmpy_core.errors import ModelError, listing
 from dmpy_core.language.calls import Call
-from dmpy_core.language.graph import leaves, ordered
+from dmpy_core.language.graph import leaves
 from dmpy_core.language.probes import COUNT, Probes
 from dmpy_core.language.returns import function_name, return_statements
 
@@ -108,10 +108,11 @@ def _check_state_order(call: Call, probes: Probes) -> None:
             return is_output and is_next and continues(other, own)
         if names[own] == arguments[own] or not continues(other, own):
             return False
-        if set(results[other].flat) <= set(ordered(results[own].flat)) and is_output:
-            return False  # a step on the way, such as the posterior before a possible reversal
         is_update = probes.outcome_effect(results[other]) > 0
-        if continues(own, own):  # as v - o does
+        # A rate above 1, or a hazard above a half, turns a true update round.
+        levels = (None, -2, 2)
+        if any(probes.continues(results[own], states[own], level) for level in levels):
+            # v - o rises with v too.
             return is_output and is_update and probes.outcome_effect(results[own]) < 0
         if is_output:
             return is_update or is_named(other, own)

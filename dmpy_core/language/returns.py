@@ -18,6 +18,10 @@ def function_name(function: Callable[..., Any]) -> str:
     return getattr(inner, "__name__", type(inner).__name__)
 
 
+def is_built_in(function: Callable[..., Any]) -> bool:
+    return str(getattr(function, "__module__", "")).startswith("dmpy_core.")
+
+
 def _as_written(function: Callable[..., Any]) -> Callable[..., Any]:
     function = inspect.unwrap(function.func if isinstance(function, partial) else function)
     return function if inspect.isroutine(function) else type(function).__call__

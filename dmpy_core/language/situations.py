@@ -78,11 +78,6 @@ def _parameter_values(traced: TracedModel) -> dict[Node, np.ndarray]:
 
 def _unusual_rows(roots: Sequence[Node], columns: dict[Node, np.ndarray]) -> np.ndarray:
     """Each column's extremes, and a row for each way that the data can steer the functions."""
-    from_data = set(columns)
-    for each in ordered(roots):
-        if each.args and all(arg.is_constant or arg in from_data for arg in each.args):
-            from_data.add(each)
-    tests = [each for each in ordered(roots) if each.is_truth and each in from_data]
     kinds, extremes, varied = [], [], set()
     for each in leaves(roots, "column"):
         codes, distinct = pd.factorize(columns[each], use_na_sentinel=False)
@@ -92,8 +87,14 @@ def _unusual_rows(roots: Sequence[Node], columns: dict[Node, np.ndarray]) -> np.
             varied.add(each)
             extremes += [np.nanargmin(columns[each]), np.nanargmax(columns[each])]
     # A test of few-valued columns adds no kind of trial, and there can be thousands of them.
-    tests = [each for each in tests if varied.intersection(leaves([each]))][:_MOST_TESTS]
-    kinds += [compute([each], dict(columns))[0] for each in tests]
+    from_data, tests = set(columns), []
+    for each in ordered(roots):
+        if each.args and all(arg.is_constant or arg in from_data for arg in each.args):
+            from_data.add(each)
+            if varied.intersection(each.args):
+                varied.add(each)
+                tests += [each] if each.is_truth else []
+    kinds += [compute([each], dict(columns))[0] > 0 for each in tests[:_MOST_TESTS]]
     return np.append(extremes, one_of_each(kinds)[:_MOST_UNUSUAL_ROWS]).astype(int)
 
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from language.plain_python import assert_as_python, bandit, model_of
 from numpy.testing import assert_allclose
 from scipy import special, stats
+from scipy.optimize import minimize_scalar
 from scipy.stats import norm
 
 import dmpy_core as dm
@@ -44,7 +45,7 @@ def round_to_tenths(o, t, choice, q, alpha, p):
     return q * alpha + out, out
 
 
-def ties_and_cancellation(o, t, choice, q, alpha):
+def delta(o, t, choice, q, alpha):
     q[choice] += alpha * (o - q[choice])
     out = q[choice]
     return q, out
@@ -215,7 +216,7 @@ def test_rounding_at_ties_and_in_tails_is_no_disagreement(size, data, capsys):
         return p, odds, is_flat, np.dot(p, q) > q.mean()
 
     scaled = data.assign(outcome=size * data.outcome)
-    model = model_of(ties_and_cancellation, START, choose)
+    model = model_of(delta, START, choose)
     table = dm.evaluate(model, scaled, {"alpha": 0.3, "beta": 1 / size})
     assert_allclose(
         table.prediction_0, special.softmax(table.filter(regex=r"^q_\d") / size, 1)[:, 0]
@@ -263,8 +264,6 @@ def test_logs_of_the_normal_distribution_and_a_tanh():
 
 @pytest.mark.parametrize("is_swapped", [False, True])
 def test_a_probits_estimate_is_the_same_with_the_options_swapped(is_swapped):
-    from scipy.optimize import minimize_scalar
-
     rng = np.random.default_rng(0)
     x = np.append(rng.normal(0, 0.5, 1000), [0, 5])
     choice = np.append(rng.random(1001) < norm.cdf(3 * x[:-1]), 0) * 1
