@@ -75,10 +75,11 @@ class Model:
     allow_missing
         Arguments that arrive as NaN when missing, instead of the trial being skipped.
     options
-        The number of options for `PerOption` states, where the data do not show all of them.
+        The number of options for `PerOption` states, where the data do not settle it.
     coding
         For a column such as `outcome`, the set of values, or the (lowest, highest) pair, that
-        the model assumes. Data that differ are refused.
+        the model assumes. Data that differ are refused. A range also says that far-out values, or
+        subjects' differing values, are meant.
     as_written
         Fit the model even if the data fit far better with the options, or the outcome's meaning,
         the other way round.

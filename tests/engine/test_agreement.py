@@ -3,6 +3,7 @@
 import itertools
 import linecache
 import math
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -122,6 +123,11 @@ def assert_gradient(learning, start, data, engine, observation=softmax):
 DATA, START = bandit(3, trials=12).iloc[:-3], [0.1, 0.52, -0.3]
 
 
+# A generated model may have a branch that no trial takes, for which a study would be refused.
+any_branches = mock.patch("dmpy_core.language.tracing.check_meaning", lambda *args: None)
+
+
+@any_branches
 @settings(max_examples=40)
 @given(bodies)
 def test_generated_models_on_the_kernel(body):
@@ -129,6 +135,7 @@ def test_generated_models_on_the_kernel(body):
     assert_gradient(define(body), START, DATA, "kernel")
 
 
+@any_branches
 @settings(max_examples=12)
 @given(bodies)
 def test_generated_models_on_the_scan(body):
@@ -156,7 +163,8 @@ def test_options_ruled_out_by_minus_infinity(options):
     def observe(q, absent, beta):
         return softmax(np.where(np.arange(options) == absent, -np.inf, q), beta)
 
-    data = bandit(options).assign(absent=lambda d: np.where(d.pair, (d.choice + 1) % options, 9))
+    data = bandit(options)
+    data["absent"] = np.where(data.pair, (data.choice + 1) % options, options)
     assert_as_python(learn, START[:options], data, observe)
     assert_gradient(learn, START[:options], data, "kernel", observe)
 
