@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from dmpy_core.errors import ConfigError, DataError, did_you_mean, listing
 from dmpy_core.language.functions import take
@@ -113,6 +114,16 @@ class _Bandit(Task):
     def faults(self, choices: Sequence[Node]) -> dict[str, Node]:
         return _empty_level(take(self._levels(), choices[0]), self.columns)
 
+    def possible_outcomes(self, trials: Trials) -> np.ndarray:
+        if self.sd is None:
+            return np.array(self.outcomes)
+        levels = np.linspace(0.005, 0.995, 100)
+        means = np.nanquantile(self._means(trials), levels)
+        return np.add.outer(means, self.sd * ndtri(levels)).ravel()
+
+    def _means(self, trials: Trials) -> np.ndarray:
+        return np.concatenate([trials.numbers(name) for name in self.columns])
+
     def __repr__(self) -> str:
         return f"a bandit with {self.options} options"
 
@@ -172,6 +183,9 @@ class _DriftingBandit(_Bandit):
         drawn = self.walk.schedule(self.columns, trials, seed)
         _check_levels(trials, [] if drawn else self.columns, self.sd is None)
         return drawn
+
+    def _means(self, trials: Trials) -> np.ndarray:
+        return np.array([self.walk.lower, self.walk.upper])
 
 
 class _ColumnBandit(_Bandit):
@@ -286,6 +300,9 @@ class _GoNoGo(Task):
         ]
         return {"cue": np.concatenate(runs)}
 
+    def possible_outcomes(self, trials: Trials) -> np.ndarray:
+        return np.array([-1.0, 0, 1])
+
     def __repr__(self) -> str:
         return "go/no-go"
 
@@ -320,6 +337,9 @@ class _TwoStep(Task):
         drawn = self.walk.schedule(self.columns, trials, seed)
         _check_levels(trials, [] if drawn else self.columns, True)
         return drawn
+
+    def possible_outcomes(self, trials: Trials) -> np.ndarray:
+        return np.array([0.0, 1])
 
     def __repr__(self) -> str:
         return "two-step"

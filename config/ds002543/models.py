@@ -23,7 +23,7 @@ def pick(q, left, right, beta):
 
 
 rate = dm.Parameter(0, 1)
-beta = dm.Parameter(0, prior="Gamma(2, 0.5)")
+beta = dm.Parameter(0, prior="Gamma(2, 0.5)", group_mean="Normal(0, 1.5)", group_sd="HalfNormal(1)")
 start = {"q": [0.5] * 6}
 
 one_rate = dm.Model(delta_rule, pick, start, {"alpha": rate, "beta": beta}, reset_on=[])

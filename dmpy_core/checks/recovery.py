@@ -1,6 +1,7 @@
 """Parameter and model recovery: simulate with known values, fit, and compare."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -306,7 +307,8 @@ def _selections(
         rows[row["model"]] |= {key: row[key] for key in ("criterion", "status", "message")}
         rows[row["model"]] |= {"value": row[row["criterion"]], "rank": row["rank"]}
     if ranked := list(table.model[table["rank"].notna()]):
-        rows[best_model(table)]["picked"] = True
+        with suppress(FitError):  # no model beats chance, so none would be picked
+            rows[best_model(table)]["picked"] = True
         each = np.column_stack([_higher_is_better(scores[name]) for name in ranked])
         is_best = (each == each.max(axis=1, keepdims=True))[~np.isnan(each).any(axis=1)]
         for name, won in zip(ranked, (is_best.T / is_best.sum(axis=1)).sum(axis=1), strict=True):

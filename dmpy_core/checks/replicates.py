@@ -97,9 +97,11 @@ def closed_loop(
     """The model's own play of a design that has the layout's rows."""
     trials, seed = layout.trials, int(rng.integers(2**62))
     setting = settle(layout.traced, Trials.of(design), task, seed, keep)
-    natural = [layout.bounds(n).to_natural(positions[layout.rows(n)[0]]) for n in layout.effects]
+    own = {n: layout.bounds(n).to_natural(positions[layout.rows(n)[0]]) for n in layout.effects}
+    natural = [x * layout.traced.unit_at(name, own.__getitem__) for name, x in own.items()]
     points = np.reshape(natural, (len(natural), *positions.shape[1:]))
     varying = [name for name, effects in layout.effects.items() if effects.within]
+    varying += [name for name in layout.traced.powers if varying and name not in varying]
     # Values that vary by row are columns of the design, so each such draw is played by itself.
     together = 1 if varying else points.shape[2]
     runs, broken, reason = [], [], ""

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -10,12 +12,14 @@ import pandas as pd
 from dmpy_core.checks import truth
 from dmpy_core.checks.replicates import closed_loop
 from dmpy_core.errors import ConfigError, DataError, did_you_mean, listing
+from dmpy_core.inference.fitting import fit_layout
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.preparing import trace
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.summaries import GroupQuantity, group_quantities
+from dmpy_core.inference.work import Work
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model, PerOption
 from dmpy_core.language.parameters import truncated
@@ -27,6 +31,14 @@ from dmpy_core.simulation.simulate import simulate
 from dmpy_core.simulation.task import Task, check_size, run_columns, subject_labels
 
 REDRAWS = 50
+_FEWEST_FOR_A_SPREAD = 3
+_ROUGH_SAMPLING: dict[str, Any] = {
+    "chains": 2,
+    "draws": 200,
+    "max_sweeps": 3200,
+    "sampler": "sweeps",
+}
+_POOLED: WeakKeyDictionary[Fit, np.ndarray] = WeakKeyDictionary()
 
 
 def trial_in_run(trials: Trials) -> np.ndarray:
@@ -165,8 +177,31 @@ def from_fit(layout: Layout, fit: Fit, sources: pd.Index, rng: np.random.Generat
         return _from_group(layout, hierarchy, hypers, rng)
     who = fit.layout.subjects.get_indexer(sources)
     who = np.where(np.isin(who, fit.usable), who, rng.choice(fit.usable, len(who)))
-    count = fit.draws.shape[2]
-    return Population(layout, lambda: fit.draws[:, who, rng.integers(count, size=len(who))])
+    if len(fit.usable) < _FEWEST_FOR_A_SPREAD or not layout.size:
+        count = fit.draws.shape[2]
+        return Population(layout, lambda: fit.draws[:, who, rng.integers(count, size=len(who))])
+    draws, places = _partly_pooled(fit), np.searchsorted(fit.usable, who)
+    return Population(layout, lambda: draws[:, places, rng.integers(draws.shape[2])].copy())
+
+
+def _partly_pooled(fit: Fit) -> np.ndarray:
+    """Draws for the usable subjects of an individual fit, from a hierarchy over them.
+
+    The fit's own estimates and draws spread wider than the subjects do, by their error. Taken as
+    the truth, they would make subjects look easier to tell apart than they are.
+    """
+    if fit not in _POOLED:
+        own = fit.layout.select(fit.usable)
+        settings = replace(fit.settings, method="mcmc", hierarchical=True, **_ROUGH_SAMPLING)
+        with Work("Estimating the spread of subjects", 1, progress=False) as work:
+            pooled = fit_layout(replace(own, uses_priors=False), settings, work)
+        draws = pooled.draws.copy()
+        for name in own.traced.parameters:
+            row = own.rows(name)[0]
+            natural = pooled.layout.bounds(name).to_natural(draws[row])
+            draws[row] = truth.unbounded(own.bounds(name), natural)
+        _POOLED[fit] = draws
+    return _POOLED[fit]
 
 
 def with_group_values(
@@ -221,7 +256,13 @@ def _set_values(
     values: Mapping[str, float | str],
     rng: np.random.Generator,
 ) -> np.ndarray:
-    for name in sorted(values.keys() & layout.traced.parameters.keys()):
+    def value_of(name: str) -> np.ndarray:
+        return layout.bounds(name).to_natural(positions[layout.rows(name)[0]])
+
+    traced = layout.traced
+    # An exponent is set before the parameters whose unit it decides.
+    names = values.keys() & traced.parameters.keys()
+    for name in sorted(names, key=lambda name: (name in traced.powers, name)):
         value, bounds = values[name], layout.bounds(name)
         if isinstance(value, str):
             count = 1 if layout.traced.parameters[name].shared else positions.shape[1]
@@ -234,5 +275,7 @@ def _set_values(
                 f"{bounds.upper:g}."
             )
         positions[layout.rows(name)] = 0
-        positions[layout.rows(name)[0]] = truth.unbounded(bounds, natural)
+        positions[layout.rows(name)[0]] = truth.unbounded(
+            bounds, natural / traced.unit_at(name, value_of)
+        )
     return positions

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 
 from dmpy_core.comparison.pointwise import trial_values
 from dmpy_core.inference.layout import Layout
@@ -10,6 +11,18 @@ from dmpy_core.language.responses import END_POINT_SHIFT, TracedResponse
 
 # What fitting a mean and a spread gains by luck alone, on average.
 _OPTIMISM = 2
+
+# A guesser's data are 20 times likelier under some other forecast at most 1 time in 20.
+ABOVE_CHANCE = math.log(20)
+
+
+def over_chance(subjects: pd.DataFrame, chance: np.ndarray | pd.Series) -> pd.Series:
+    """Each subject's log score, charged for the parameters, less that of ignoring the task."""
+    if "elpd_loo" in subjects:
+        return subjects.elpd_loo - chance
+    if "log_marginal" in subjects:
+        return subjects.log_marginal - chance
+    return -subjects.get("aic", pd.Series(np.nan, subjects.index)) / 2 - chance
 
 
 def chance_log_lik(

@@ -35,6 +35,21 @@ class Lineup:
         values = np.column_stack([each.subjects[column] for each in self.ranked.values()])
         return values / -2 if column in BIC_LIKE else values
 
+    def by_trial(self, criterion: str) -> np.ndarray | None:
+        """As `by_subject`, (trials, models); None for a criterion that has no value by trial."""
+        column = "log_lik" if criterion == "bic" else criterion
+        tables = [each.trials for each in self.ranked.values()]
+        if column not in tables[0] or tables[0][column].isna().all():
+            return None
+        trials = np.column_stack([table[column].dropna() for table in tables])
+        # BIC's penalty is spread evenly.
+        return trials + (self.by_subject(criterion).sum(axis=0) - trials.sum(axis=0)) / len(trials)
+
+    @property
+    def chance(self) -> np.ndarray:
+        """By subject. A model that ignores which options were on offer must not lower its bar."""
+        return np.fmax.reduce(self.by_subject("chance"), axis=1)
+
 
 def line_up(
     fits: Candidates, cores: int | None, options: dict[str, Any], evidence: bool = False

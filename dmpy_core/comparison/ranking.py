@@ -6,11 +6,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dmpy_core.comparison.chance import ABOVE_CHANCE, over_chance
+from dmpy_core.comparison.differences import is_distinguishable, standard_error
 from dmpy_core.comparison.matching import BIC_LIKE, Candidates, Lineup, line_up
 from dmpy_core.comparison.results import Score
 from dmpy_core.errors import FitError, listing
 
-SMALLEST_DIFFERENCE, STANDARD_ERRORS = 4, 2
+# A lead in elpd under this goes to the simpler model. benchmarks/selection.py shows why.
+TIE = 2
 _TOTALS = (
     *("elpd_loo", "p_loo", "elpd_waic", "p_waic", "elpd_future", "elpd_subjects"),
     *("log_lik", "aic", "bic", "log_marginal", "ibic", "pareto_k_high", "pareto_k_remedied"),
@@ -19,6 +22,7 @@ _COLUMNS = (
     *("model", "level", "elpd_loo", "elpd_future", "elpd_subjects", "log_lik", "aic", "bic"),
     *("log_marginal", "ibic", "se", "elpd_diff", "bic_diff", "dse", "p_loo", "elpd_waic", "p_waic"),
     *("weight", "rank", "distinguishable", "criterion", "method", "n_parameters"),
+    *("over_chance", "above_chance"),
     *("n_group_parameters", "n_subjects", "n_trials", "pareto_k_high", "pareto_k_remedied"),
     *("pareto_k_max", "status", "message"),
 )
@@ -41,7 +45,7 @@ def compare(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd
     table = pd.DataFrame([row for each in line_up(fits, cores, options) for row in _rows(each)])
     table = table[[name for name in _COLUMNS if name in table]]
     kinds = {name: "Int64" for name in _COUNTS if name in table}
-    return table.astype(kinds | {"distinguishable": "boolean"})
+    return table.astype(kinds | dict.fromkeys(("distinguishable", "above_chance"), "boolean"))
 
 
 def _rows(lineup: Lineup) -> list[dict[str, Any]]:
@@ -52,7 +56,8 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
         return list(rows.values())
     scores = list(lineup.ranked.values())
     criterion = scores[0].criterion
-    units = _independent_units(lineup, criterion)
+    subjects, trials = lineup.by_subject(criterion), lineup.by_trial(criterion)
+    units = subjects if len(subjects) > 1 or trials is None else trials
     totals, weights = units.sum(axis=0), stacking_weights(units)
     # Totals equal but for rounding are ties, which go to the simpler model.
     sizes = [(each.n_parameters, each.n_group_parameters) for each in scores]
@@ -60,14 +65,20 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
     scale, difference = (-2, "bic_diff") if criterion in BIC_LIKE else (1, "elpd_diff")
     for i, (name, each) in enumerate(lineup.ranked.items()):
         gap = totals[i] - totals[order[0]]
-        error = 0.0 if i == order[0] else _standard_error(units[:, i] - units[:, order[0]])
+        pair = [order[0], i]
+        error = 0.0 if i == order[0] else standard_error(units[:, i] - units[:, order[0]])
+        gains = over_chance(each.subjects, lineup.chance)
         rows[name] |= _totals(each, lineup.left_out) | {
-            "se": abs(scale) * _standard_error(units[:, i]),
+            "se": abs(scale) * standard_error(units[:, i]),
             difference: scale * gap + 0.0,
             "dse": abs(scale) * error,
             "weight": weights[i],
             "rank": order.index(i) + 1,
-            "distinguishable": -gap >= np.fmax(SMALLEST_DIFFERENCE, STANDARD_ERRORS * error),
+            "distinguishable": is_distinguishable(
+                scores[order[0]], subjects[:, pair], None if trials is None else trials[:, pair]
+            ),
+            "over_chance": gains.sum(skipna=False),
+            "above_chance": _is_above_chance(gains),
         }
     return sorted(rows.values(), key=lambda row: row["rank"] or math.inf)
 
@@ -79,6 +90,8 @@ def _described(name: str, each: Score) -> dict[str, Any]:
         "level": each.level,
         "rank": None,
         "distinguishable": None,
+        "over_chance": np.nan,
+        "above_chance": None,
         "criterion": each.criterion,
         "method": each.method,
         "n_parameters": each.n_parameters,
@@ -106,20 +119,11 @@ def _totals(each: Score, left_out: list[str]) -> dict[str, Any]:
     }
 
 
-def _independent_units(lineup: Lineup, criterion: str) -> np.ndarray:
-    """(units, models): log scores of subjects or, if there is only one, of its trials."""
-    subjects = lineup.by_subject(criterion)
-    column = "log_lik" if criterion == "bic" else criterion
-    tables = [each.trials for each in lineup.ranked.values()]
-    if len(subjects) > 1 or column not in tables[0] or tables[0][column].isna().all():
-        return subjects
-    trials = np.column_stack([table[column].dropna() for table in tables])
-    return trials + (subjects - trials.sum(axis=0)) / len(trials)  # BIC's penalty, spread evenly
-
-
-def _standard_error(units: np.ndarray) -> float:
-    """Of the sum."""
-    return math.sqrt(len(units) * units.var(ddof=1)) if len(units) > 1 else math.nan
+def _is_above_chance(gains: pd.Series) -> bool | None:
+    """For the subjects together, or for any one of them, allowing for how many there are."""
+    if gains.isna().any():
+        return None
+    return bool(gains.sum() > ABOVE_CHANCE or gains.max() > ABOVE_CHANCE + math.log(len(gains)))
 
 
 def stacking_weights(units: np.ndarray) -> np.ndarray:
@@ -142,15 +146,28 @@ def deciding_level(ranked: pd.DataFrame) -> pd.DataFrame:
 
 
 def best_model(comparison: pd.DataFrame) -> str:
-    """Of the models that cannot be told from the first, the one with fewest parameters.
+    """The first in rank, unless a model with fewer parameters is within 2 of its elpd.
 
     It goes by hierarchical elpd, else individual elpd, else BIC. `comparison` is the result of
-    `compare`, or comparison.tsv as pandas reads it.
+    `compare`, or comparison.tsv as pandas reads it. Raises a `FitError` if every fit failed, or
+    if there are several models and none predicts better than chance.
     """
     ranked = comparison[comparison["rank"].notna()]
     if ranked.empty:
         reasons = " ".join(f"{r.model} ({r.level}): {r.message}" for r in comparison.itertuples())
         raise FitError(f"There is no best model, since every fit failed. {reasons}")
-    level = deciding_level(ranked)
-    tied = level[level.distinguishable.astype(str).str.lower().isin(["false", "0", "0.0"])]
+    level = deciding_level(ranked).sort_values("rank")
+    if len(level) > 1 and "above_chance" in level and _is_false(level.above_chance).all():
+        raise FitError(
+            "There is no best model, since none predicts these data clearly better than chance. "
+            "Check how the responses and outcomes are coded; `dmpy check` shows that."
+        )
+    if level.criterion.iloc[0] in BIC_LIKE:
+        return str(level.model.iloc[0])  # BIC has charged for the parameters already
+    tied = level[level.elpd_diff > -TIE]
     return str(tied.sort_values(["n_parameters", "n_group_parameters", "rank"]).model.iloc[0])
+
+
+def _is_false(column: pd.Series) -> pd.Series:
+    """However pandas has read a column of truth values with gaps."""
+    return column.astype(str).str.lower().isin(["false", "0", "0.0"])

@@ -13,7 +13,7 @@ from dmpy_core.errors import FitError
 from dmpy_core.inference.diagnostics import STATUSES, describe_troubled
 from dmpy_core.writing import appearing_whole
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RESPONSE = "response_"
 
 
@@ -49,6 +49,7 @@ class Score:
     n_parameters: int  # of one subject
     n_group_parameters: int
     good_k: float
+    reads_past_responses: bool
     fingerprint: str  # of the model and the settings
     subjects: pd.DataFrame
     trials: pd.DataFrame
@@ -133,6 +134,8 @@ class Score:
                 f"{path} is in format {version}, and this dmpy-core reads up to "
                 f"{FORMAT_VERSION}. Upgrade dmpy-core."
             )
+        if version == 1:
+            record["reads_past_responses"] = False  # format 1 did not record it
         subjects = pd.DataFrame(record.pop("subjects"))
         columns = {name: stored[f"arr_{i}"] for i, name in enumerate(record.pop("columns"))}
         return cls(**record, subjects=subjects, trials=trial_frame(subjects, columns))

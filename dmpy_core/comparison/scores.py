@@ -182,6 +182,7 @@ def _assemble(fit: Fit, everyone: list[Findings], settings: CompareSettings) -> 
         n_parameters=fit.layout.size,
         n_group_parameters=len(fit.hierarchy.hypers) if fit.settings.hierarchical else 0,
         good_k=good_k(fit.draws.shape[2]),
+        reads_past_responses=fit.traced.reads_past_responses,
         fingerprint=hashlib.sha256(identity.encode()).hexdigest(),
         subjects=subjects,
         trials=trial_frame(subjects, columns),

@@ -1,16 +1,13 @@
 """The comparison subject by subject, with each subject's fit against chance."""
 
-import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from dmpy_core.comparison.chance import ABOVE_CHANCE, over_chance
 from dmpy_core.comparison.matching import Candidates, Lineup, line_up
 from dmpy_core.comparison.results import Score
-
-# A guesser's data are 20 times likelier under some other forecast at most 1 time in 20.
-ABOVE_CHANCE = math.log(20)
 
 
 def compare_subjects(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd.DataFrame:
@@ -38,13 +35,11 @@ def _tables(lineup: Lineup) -> list[pd.DataFrame]:
             first.subjects.subject.astype(str),
             list(lineup.ranked),
         )
-        # A model that ignores which options were on offer must not lower its own bar.
-        chance = np.fmax.reduce(lineup.by_subject("chance"), axis=1)
         gaps = scores.sub(scores.max(axis=1), axis=0)
         ranks = gaps.round(8).rank(axis=1, method="min", ascending=False)
         for name in scores:
             shared[name] = pd.DataFrame(
-                {"difference": gaps[name], "rank": ranks[name], "chance": chance}
+                {"difference": gaps[name], "rank": ranks[name], "chance": lineup.chance}
             )
     tables = []
     for name, each in lineup.given.items():
@@ -62,13 +57,7 @@ def _tables(lineup: Lineup) -> list[pd.DataFrame]:
 
 
 def _against_chance(table: pd.DataFrame, each: Score) -> dict[str, pd.Series]:
-    if "elpd_loo" in table:
-        fitted = table.elpd_loo
-    elif "log_marginal" in table:
-        fitted = table.log_marginal
-    else:
-        fitted = -table.get("aic", pd.Series(np.nan, table.index)) / 2
-    gain = fitted - table.chance
+    gain = over_chance(table, table.chance)
     is_choice = set(each.responses.values()) <= {"bernoulli", "categorical"}
     return {
         "over_chance": gain,

@@ -15,6 +15,8 @@ GOOD_R_HAT, FAILED_R_HAT, GOOD_ESS = 1.01, 1.05, 400
 MANY_DIVERGENCES = 0.02
 STATUSES = ("ok", "flagged", "failed")
 _CHUNK = 2**17
+# The ESS of independent draws varies by a third, so fewer than this seldom all reach GOOD_ESS.
+_FEWEST_KEPT = 600
 
 
 def _halves(draws: np.ndarray) -> np.ndarray:
@@ -96,19 +98,23 @@ def diagnose(draws: np.ndarray) -> np.ndarray:
 
 
 def is_enough(r_hat: np.ndarray, ess: np.ndarray, kept: int) -> np.ndarray:
-    """Whether sampling can stop: converged, or the `kept` draws too few for thinning to help."""
+    """Whether sampling can stop: converged, or the `kept` draws too few ever to be."""
     is_converged = (r_hat <= GOOD_R_HAT) & (ess >= GOOD_ESS)
-    return is_converged | ((kept < 4 * GOOD_ESS) & (ess >= kept / 2) & (r_hat <= FAILED_R_HAT))
+    return is_converged | ((kept < _FEWEST_KEPT) & (ess >= kept / 2) & (r_hat <= FAILED_R_HAT))
 
 
-def verdict(r_hat: float, ess: float, divergent: float = 0) -> tuple[str, str]:
-    """A status and its reason, from the worst R-hat, the worst ESS and the divergent share."""
+def verdict(r_hat: float, ess: float, kept: int, divergent: float = 0) -> tuple[str, str]:
+    """A status and its reason, from the worst R-hat and ESS of `kept` draws, and the share of
+    them that diverged."""
     found = f"R-hat {r_hat:.3f}, bulk ESS {ess:.0f}"
     found += f", {divergent:.1%} of draws divergent" if divergent else ""
     if not r_hat <= FAILED_R_HAT or divergent > MANY_DIVERGENCES:
         return "failed", f"Did not converge ({found}). Fix or bound weakly identified parameters."
     if r_hat > GOOD_R_HAT or ess < GOOD_ESS or divergent > MANY_DIVERGENCES / 10:
-        return "flagged", f"Short of convergence ({found}). Raise `draws` or `max_sweeps`."
+        # Once the kept draws are nearly independent, longer chains cannot add to them.
+        if ess >= kept / 2 and not divergent:
+            return "flagged", f"{kept} draws are too few to be sure of ({found}). Raise `draws`."
+        return "flagged", f"Short of convergence ({found}). Raise `max_sweeps`."
     return "ok", ""
 
 

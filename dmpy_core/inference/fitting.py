@@ -18,6 +18,7 @@ from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.optima import fit_points
 from dmpy_core.inference.preparing import trace
 from dmpy_core.inference.results import Fit
+from dmpy_core.inference.sensitivity import with_prior_sensitivity
 from dmpy_core.inference.settings import POINT_METHODS, Settings
 from dmpy_core.inference.work import Work
 from dmpy_core.language.inputs import Trials
@@ -89,6 +90,7 @@ def fit(
         raise FitError(result.subjects.message[0])
     if len(result.usable):
         _check_predictions(result)
+        result = with_prior_sensitivity(result)
     if result.status != "ok":
         warnings.warn(f"{layout.traced.name}: {result.message}", FitWarning, stacklevel=2)
     return result

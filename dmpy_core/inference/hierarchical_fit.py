@@ -35,7 +35,7 @@ def judged(fit: Fit, work: Work, divergent: float = 0) -> Fit:
     r_hat, ess = np.hstack([checks.reshape(2, -1), fit.group_checks])
     return replace(
         fit,
-        problems={-1: verdict(r_hat.max(), ess.min(), divergent)},
+        problems={-1: verdict(r_hat.max(), ess.min(), fit.draws.shape[2], divergent)},
         extras={**fit.extras, "checks": checks.T},
         notes={**fit.notes, "r_hat": float(r_hat.max()), "ess_bulk": float(ess.min())},
     )

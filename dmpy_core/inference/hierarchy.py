@@ -8,7 +8,7 @@ import numpy as np
 
 from dmpy_core.inference.algebra import dot, identity, log_determinant, solve_lower, vector
 from dmpy_core.inference.effects import Predictor
-from dmpy_core.inference.layout import Layout, effect_prior
+from dmpy_core.inference.layout import Layout
 from dmpy_core.language.functions import add_up, sqrt
 from dmpy_core.language.graph import ONE, ZERO, Node, compute, leaf
 from dmpy_core.language.parameters import Distribution, truncated
@@ -43,7 +43,7 @@ class Hierarchy:
         hypers, covariate = [], 0
         for row, coordinate in enumerate(layout.coordinates):
             parameter = layout.traced.parameters[coordinate.parameter]
-            effect = effect_prior(parameter)
+            effect = parameter.effect_prior
             hypers.append(
                 Hyper("mean", row, 0, effect if coordinate.slope else parameter.mean_prior)
             )

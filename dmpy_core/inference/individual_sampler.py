@@ -135,6 +135,7 @@ def sample_individuals(layout: Layout, settings: Settings, work: Work) -> Fit:
             draws, thinning = longer[..., 1::2], 2 * thinning
 
     work.map(sample, batches)
-    problems = dict(enumerate(map(verdict, checks[0].max(axis=0), checks[1].min(axis=0))))
+    worst = zip(checks[0].max(axis=0), checks[1].min(axis=0), strict=True)
+    problems = {subject: verdict(r_hat, ess, kept) for subject, (r_hat, ess) in enumerate(worst)}
     problems |= {subject: ("failed", why) for subject, why in failures.items()}
     return Fit(layout, settings, positions, problems=problems, extras={"checks": checks.T})

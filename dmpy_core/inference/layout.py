@@ -12,9 +12,9 @@ from dmpy_core.engine.kernel import Kernel, point_leaves
 from dmpy_core.errors import ConfigError, did_you_mean, listing
 from dmpy_core.inference.effects import NO_EFFECTS, Effects, parse_effects, within_values
 from dmpy_core.language.functions import add_up
-from dmpy_core.language.graph import Node, compute, leaf, leaves
+from dmpy_core.language.graph import Node, compute, leaf, leaves, substitute
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.parameters import Bounds, Distribution, Parameter, truncated
+from dmpy_core.language.parameters import Bounds, Distribution
 from dmpy_core.language.traced import TracedModel
 
 
@@ -33,13 +33,6 @@ class Quantity(NamedTuple):
     condition: str
     weights: dict[int, float]
     bounds: Bounds
-
-
-def effect_prior(parameter: Parameter) -> Distribution:
-    """For a difference between levels, or the change over one SD of a covariate."""
-    is_natural = parameter.bounds.link == "identity"
-    width = parameter.mean_prior.centre_and_width[1] / 2 if is_natural else 1.5
-    return truncated(f"Normal(0, {width:.2g})")
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,7 +144,7 @@ class Layout:
         """Each coordinate's prior in an individual fit."""
         declared = [self.traced.parameters[each.parameter] for each in self.coordinates]
         return tuple(
-            effect_prior(parameter) if each.slope else parameter.individual
+            parameter.effect_prior if each.slope else parameter.individual
             for each, parameter in zip(self.coordinates, declared, strict=True)
         )
 
@@ -166,6 +159,8 @@ class Layout:
             shift = add_up(slope * column for slope, column in zip(slopes, own, strict=True))
             graphs.append(self.bounds(name).natural(level + shift))
             columns |= own
+        meaning = dict(zip(self.traced.parameter_leaves, graphs, strict=True))
+        graphs = substitute([x * self.traced.unit(x.key) for x in meaning], meaning)
         return Kernel(self.traced, self.trials, graphs, self.size, columns, self.engine)
 
     @cached_property
@@ -199,25 +194,33 @@ class Layout:
         values = np.empty((len(self.quantities), *positions.shape[1:]))
         for row, quantity in zip(values, self.quantities, strict=True):
             row[...] = quantity.bounds.to_natural(combine(quantity.weights, positions))
+            if quantity.parameter in self.traced.powers:
+                row *= self.unit(quantity, positions)
         return values
+
+    def unit(self, quantity: Quantity, positions: np.ndarray) -> np.ndarray | float:
+        """The factor from a quantity's `bounds` to the data's units, at (coordinates, ...)."""
+        if self.rows(quantity.parameter)[0] not in quantity.weights:
+            return 1  # a slope, which stays on the unbounded scale
+        alike = {
+            q.parameter: q.weights for q in self.quantities if q.condition == quantity.condition
+        }
+
+        def value_of(name: str) -> np.ndarray:
+            weights = alike.get(name, {self.rows(name)[0]: 1.0})
+            return self.bounds(name).to_natural(combine(weights, positions))
+
+        return self.traced.unit_at(quantity.parameter, value_of)
 
     def row_values(self, positions: np.ndarray) -> dict[str, np.ndarray]:
-        """Each parameter on every row of the data, for positions (coordinates, subjects).
-
-        With a further axis of draws, it is their mean on the natural scale.
-        """
+        """Each parameter on every row of the data, for positions (coordinates, subjects)."""
         trials, values = self.trials, {}
-        draws = positions if positions.ndim == 3 else positions[..., None]
         for name, effects in self.effects.items():
-            design = np.column_stack(
-                [np.ones(len(trials.rows)), *(p.values for p in effects.within)]
-            )
-            own, values[name] = draws[self.rows(name)], np.empty(len(design))
-            for subject, rows in enumerate(np.split(np.arange(len(design)), trials.starts[1:])):
-                conditions, which = np.unique(design[rows], axis=0, return_inverse=True)
-                means = self.bounds(name).to_natural(conditions @ own[:, subject]).mean(axis=1)
-                values[name][trials.rows[rows]] = means[which]
-        return values
+            design = [np.ones(len(trials.rows)), *(p.values for p in effects.within)]
+            own = positions[self.rows(name)].repeat(trials.counts, axis=1)
+            values[name] = np.empty(len(trials.rows))
+            values[name][trials.rows] = self.bounds(name).to_natural((own * design).sum(axis=0))
+        return {n: x * self.traced.unit_at(n, values.__getitem__) for n, x in values.items()}
 
 
 def combine(weights: Mapping[int, float], positions: np.ndarray | Sequence) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The same models in PyMC, sampled by nutpie's NUTS, with the kernel as their likelihood."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +26,7 @@ from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.work import Work, generator
-from dmpy_core.language.graph import ZERO, leaf
+from dmpy_core.language.graph import ZERO, leaf, substitute
 from dmpy_core.language.model import Model
 from dmpy_core.language.parameters import Distribution
 from dmpy_core.language.traced import TracedModel
@@ -90,8 +90,20 @@ def _add_likelihood(model: Any, layout: Layout, rows: list[Any]) -> None:
     pm.Potential("log_lik", LogLikelihood()(points, table)[0].sum())
 
 
+def _add_parameters(layout: Layout, rows: list[Any], names: Iterable[str]) -> None:
+    """Each subject's values on the natural scale, under the parameters' own names."""
+    levels = {x: rows[layout.rows(x.key)[0]] for x in layout.traced.parameter_leaves}
+    natural = {x: layout.bounds(x.key).natural(x) for x in levels}
+    for name in names:
+        x = leaf("parameter", name)
+        graphs = substitute([x * layout.traced.unit(name)], natural)
+        pm.Deterministic(name, tensors(graphs, levels, levels[x])[0])
+
+
 def _name(layout: Layout, row: int) -> str:
-    return "_".join(filter(None, layout.coordinates[row][:2])).replace("/", "|").replace(":", "_")
+    name, slope, _ = layout.coordinates[row]
+    parts = [name, "scaled" if name in layout.traced.powers else "", slope]
+    return "_".join(filter(None, parts)).replace("/", "|").replace(":", "_")
 
 
 def _individual_model(layout: Layout) -> Any:
@@ -100,6 +112,7 @@ def _individual_model(layout: Layout) -> Any:
         for row, prior in enumerate(layout.priors):
             natural = _variable(_name(layout, row), prior, shape=(len(layout.subjects),))
             rows += tensors([prior.bounds.free(_X)], {_X: natural}, natural)
+        _add_parameters(layout, rows, layout.traced.powers)
         _add_likelihood(model, layout, rows)
     return model
 
@@ -134,12 +147,7 @@ def _hierarchical_model(layout: Layout, hierarchy: Hierarchy, is_centred: np.nda
             else:
                 scores.append(pm.Normal(f"{_name(layout, row)}_score", shape=count))
                 rows[row] = centre + spread * scores[-1]
-        for row, coordinate in enumerate(layout.coordinates):
-            if not coordinate.slope:
-                graph = layout.bounds(coordinate.parameter).natural(_X)
-                pm.Deterministic(
-                    coordinate.parameter, tensors([graph], {_X: rows[row]}, rows[row])[0]
-                )
+        _add_parameters(layout, rows, layout.traced.parameters)
         _add_likelihood(model, layout, rows)
     return model
 
@@ -234,7 +242,7 @@ def _sample_individuals(layout: Layout, settings: Settings, work: Work) -> Fit:
                 draws, diverging = sampler.draws(starts, seed, thinning)
                 positions[:, subject] = draws[:, 0]
                 r_hat, ess = checks[subject].T[...] = diagnose(layout.natural(draws[:, 0]))
-                problems[subject] = verdict(r_hat.max(), ess.min(), diverging.mean())
+                problems[subject] = verdict(r_hat.max(), ess.min(), draws[0].size, diverging.mean())
                 if (
                     is_enough(r_hat.max(), ess.min(), draws[0].size)
                     and problems[subject][0] != "failed"

@@ -12,6 +12,7 @@ from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.results import Fit
 from dmpy_core.inference.search import Objective, Optima, climb, stratified
 from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.steps import explore, has_steps
 from dmpy_core.inference.work import Work, generator
 from dmpy_core.language.functions import add_up
 from dmpy_core.language.graph import ZERO, Node
@@ -114,6 +115,11 @@ def fit_points(layout: Layout, settings: Settings, work: Work) -> Fit:
     best, subjects = optima.points[:, :, 0], np.arange(len(layout.subjects))
     at_bound = _at_bound(objective, subjects, best)
     covariance = _covariance(_curvature(objective, best, at_bound), at_bound, objective.widths)
+    is_stepped = has_steps(objective, best) & np.isfinite(optima.values[:, 0])
+    for subject in np.flatnonzero(is_stepped).tolist():
+        best[:, subject], square = explore(objective, subject, best[:, subject].copy())
+        is_lost = at_bound[:, subject]
+        covariance[subject] = np.where(is_lost[:, None] | is_lost, np.nan, square)
     problems = {}
     for subject in np.flatnonzero(np.isnan(covariance).any(axis=(1, 2))):
         is_lost = np.isnan(covariance[subject].diagonal())

@@ -20,12 +20,13 @@ from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.settings import POINT_METHODS, Settings
 from dmpy_core.inference.summaries import ESTIMATES, GroupQuantity
 from dmpy_core.language.inputs import Trials
+from dmpy_core.language.parameters import PRIOR_KINDS
 from dmpy_core.language.traced import TracedModel
 
 if TYPE_CHECKING:
     import xarray
 
-_TRIAL_DRAWS = 1000
+_TRIAL_DRAWS, _CENTRAL_DRAWS = 1000, 255
 _CHECKS = ("r_hat", "ess_bulk")
 
 
@@ -54,6 +55,17 @@ class Fit:
     @property
     def data(self) -> pd.DataFrame:
         return self.layout.trials.frame
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """The priors that this fit used, as `TracedModel.priors` lists them."""
+        table, used = self.traced.priors, []
+        for name, parameter in self.traced.parameters.items():
+            kinds = ["group_mean"] if parameter.shared else ["group_mean", "group_sd"]
+            kinds = kinds if self.settings.hierarchical else ["prior"]
+            kinds += ["effect"] if name in self.settings.effects else []
+            used += [kind in kinds and self.method != "mle" for kind in PRIOR_KINDS]
+        return table[np.array(used, dtype=bool)].reset_index(drop=True)
 
     @property
     def method(self) -> str:
@@ -117,16 +129,16 @@ class Fit:
     def parameters(self) -> pd.DataFrame:
         """A row per subject, parameter and condition, on the natural scale, with 95% intervals."""
         layout, count = self.layout, len(self.layout.quantities)
-        numbers = np.full((6, count, len(layout.subjects)), np.nan)
+        numbers = np.full((len(ESTIMATES + _CHECKS), count, len(layout.subjects)), np.nan)
         if self.is_point:
             covariance = self.extras["covariance"]
-            numbers[:4] = summaries.summarise_points(layout, self.draws[..., 0], covariance)
+            numbers[:-2] = summaries.summarise_points(layout, self.draws[..., 0], covariance)
         else:
             for first in range(0, len(layout.subjects), 64):
                 part = np.s_[:, first : first + 64]
-                numbers[:4, *part] = summaries.summarise(layout.natural(self.draws[part]))
+                numbers[:-2, *part] = summaries.summarise(layout.natural(self.draws[part]))
         if "checks" in self.extras:
-            numbers[4:] = self.extras["checks"].T
+            numbers[-2:] = self.extras["checks"].T
         table = pd.DataFrame(
             {
                 "model": self.traced.name,
@@ -134,7 +146,7 @@ class Fit:
                 "subject": layout.subjects.repeat(count),
                 "condition": [q.condition for q in layout.quantities] * len(layout.subjects),
                 "parameter": [q.parameter for q in layout.quantities] * len(layout.subjects),
-                **dict(zip(ESTIMATES + _CHECKS, numbers.mT.reshape(6, -1), strict=True)),
+                **dict(zip(ESTIMATES + _CHECKS, numbers.mT.reshape(len(numbers), -1), strict=True)),
                 "status": self.subjects.status.to_numpy().repeat(count),
             }
         )
@@ -214,24 +226,31 @@ class Fit:
     def parameter_values(
         self, draw: int | None = None, design: pd.DataFrame | None = None
     ) -> pd.DataFrame | dict[str, np.ndarray]:
-        """The estimates, or one posterior draw, in the form that `simulate` takes.
+        """Each subject's central values, or one posterior draw, in the form that `simulate` takes.
 
-        That is a row per subject, or with effects within subjects a value per row of `design`,
-        which is the fitted data unless given.
+        Those are a point fit's estimates, or else the posterior medians. Where these do not fit
+        the data together, as when parameters trade off, the nearest draw that does is taken.
+        The result has a row per subject, or with effects within subjects a value per row of
+        `design`, which is the fitted data unless given.
         """
         layout, total = self.layout, self.draws.shape[2]
         if not (draw is None or (isinstance(draw, Integral) and -total <= int(draw) < total)):
             raise ConfigError(f"draw is {draw!r}. Give a whole number from 0 to {total - 1}.")
         if design is not None:
             self._refuse_failed(design)
-        draws = self.draws if draw is None else self.draws[:, :, [draw]]
+        points = self._central_points if draw is None else self.draws[:, :, draw]
         if any(effects.within for effects in layout.effects.values()):
             if design is None:
-                return layout.row_values(draws)
+                return layout.row_values(points)
             layout, subjects = layout.on(Trials.of(design), self.settings.effects)
-            return layout.row_values(draws[:, subjects])
-        values = layout.natural(draws).mean(axis=2)
-        return pd.DataFrame(values.T, layout.subjects, list(self.traced.parameters))
+            return layout.row_values(points[:, subjects])
+        return pd.DataFrame(layout.natural(points).T, layout.subjects, list(self.traced.parameters))
+
+    @cached_property
+    def _central_points(self) -> np.ndarray:
+        if self.is_point or not self.layout.size:
+            return self.draws[:, :, 0]
+        return summaries.central_points(self.layout, self.draws, self.spaced_draws(_CENTRAL_DRAWS))
 
     def _refuse_failed(self, design: pd.DataFrame) -> None:
         failed = self.subjects.subject[self.subjects.status == "failed"]
@@ -250,7 +269,7 @@ class Fit:
         seed: int = 0,
         **options: Any,
     ) -> pd.DataFrame:
-        """New responses from each subject's estimates, without subjects whose fit failed.
+        """New responses from `parameter_values`, without subjects whose fit failed.
 
         The design is the fitted data unless given. `options` are `dm.simulate`'s, such as `draw`.
         """
@@ -316,6 +335,8 @@ class Fit:
             if "ess_bulk" in table:
                 table["ess_bulk"] = table.ess_bulk.map("{:.0f}".format)
             lines.append(table.to_string(index=False, na_rep="", float_format="{:.4g}".format))
+        for name, rows in self.priors.groupby("parameter", sort=False):
+            lines.append(f"Priors of {name}: " + "; ".join(rows.kind + " " + rows.distribution))
         return "\n".join(lines)
 
     def _overview(self) -> pd.DataFrame:

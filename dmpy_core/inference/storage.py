@@ -6,7 +6,7 @@ draws on their unbounded scales, the traced model and the settings as JSON, and 
 
 import io
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -26,7 +26,7 @@ from dmpy_core.writing import appearing_whole
 if TYPE_CHECKING:
     import xarray
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 type Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
@@ -147,8 +147,9 @@ def load(path: str | Path) -> Fit:
             f"{path} is not a whole fit saved by dmpy-core ({error}). Fit again."
         ) from None
     record = json.loads(stored["record"].tobytes())
+    traced = TracedModel.from_json(stored["model"].tobytes().decode())
     layout = Layout(
-        TracedModel.from_json(stored["model"].tobytes().decode()),
+        _from_format_1(traced) if version == 1 else traced,
         Trials.of(pd.read_parquet(io.BytesIO(stored["data"].tobytes()))),
         {name: _effects(**each) for name, each in record["effects"].items()},
         record["uses_priors"],
@@ -162,6 +163,16 @@ def load(path: str | Path) -> Fit:
         {name.removeprefix("extra_"): a for name, a in stored.items() if name.startswith("extra_")},
         record["notes"],
     )
+
+
+def _from_format_1(traced: TracedModel) -> TracedModel:
+    """Format 1 did not store the priors of effects, which followed this rule."""
+    parameters = {}
+    for name, each in traced.parameters.items():
+        is_natural = each.bounds.link == "identity"
+        width = each.mean_prior.centre_and_width[1] / 2 if is_natural else 1.5
+        parameters[name] = replace(each, effect=f"Normal(0, {width:.2g})")
+    return replace(traced, parameters=parameters)
 
 
 def _effects(within: list, between: dict, conditions: dict) -> Effects:

@@ -1,6 +1,7 @@
 """The numbers behind `Fit.parameters` and `Fit.group`."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from dmpy_core.inference.layout import Layout, combine
 from dmpy_core.inference.normals import balanced
 from dmpy_core.inference.work import generator
 
-ESTIMATES = ("estimate", "sd", "lower", "upper")
+ESTIMATES = ("estimate", "sd", "lower", "upper", "median")
 _ERROR_DRAWS = 40_000
 _Z_95 = 1.959963984540054
 
@@ -25,11 +26,26 @@ class GroupQuantity(NamedTuple):
 
 
 def summarise(draws: np.ndarray) -> np.ndarray:
-    """Means, SDs and equal-tailed 95% intervals over the last axis, as (4, ...)."""
-    spread = draws.std(axis=-1, ddof=1)
-    return np.stack(
-        [draws.mean(axis=-1), spread, *np.quantile(np.sort(draws), [0.025, 0.975], axis=-1)]
-    )
+    """`ESTIMATES` over the last axis, as (5, ...): the mean, and an equal-tailed 95% interval."""
+    quantiles = np.quantile(np.sort(draws), [0.025, 0.975, 0.5], axis=-1)
+    return np.stack([draws.mean(axis=-1), draws.std(axis=-1, ddof=1), *quantiles])
+
+
+def central_points(layout: Layout, draws: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """(coordinates, subjects): the medians, if they fit the data as well as half of the draws do.
+
+    On a curved ridge or between two modes they do not, and the nearest of the draws `candidates`
+    that does is taken.
+    """
+    subjects, medians = np.arange(draws.shape[1]), np.median(draws, axis=2)
+    points = np.concatenate([medians[..., None], draws[:, :, candidates]], axis=2)
+    blocks = layout.kernel.blocks(subjects.repeat(points.shape[2]))
+    log_lik = layout.kernel.log_lik(blocks, points.reshape(len(points), -1))
+    log_lik = log_lik.reshape(points.shape[1:])
+    offsets = (points - medians[..., None]) / points.std(axis=2, keepdims=True).clip(1e-300)
+    fits_well = log_lik >= np.median(log_lik[:, 1:], axis=1, keepdims=True)
+    nearest = np.where(fits_well, (offsets**2).sum(axis=0), np.inf).argmin(axis=1)
+    return points[:, subjects, nearest]
 
 
 def around(best: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -46,17 +62,33 @@ def summarise_around(draws: np.ndarray) -> np.ndarray:
 
 
 def summarise_points(layout: Layout, best: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """As `summarise`, (4, quantities, subjects), from a normal on the unbounded scale."""
-    rows = np.empty((4, len(layout.quantities), best.shape[1]))
-    for i, (_, _, weights, bounds) in enumerate(layout.quantities):
-        free = combine(weights, best)
+    """As `summarise`, (5, quantities, subjects), from a normal on the unbounded scale."""
+    rows = np.empty((len(ESTIMATES), len(layout.quantities), best.shape[1]))
+    for i, quantity in enumerate(layout.quantities):
+        _, _, weights, bounds = quantity
+        free, unit = combine(weights, best), layout.unit(quantity, best)
         error = np.sqrt(combine(weights, combine(weights, covariance.T)))
+        if quantity.parameter in layout.traced.powers:
+            error = np.where(np.isnan(error), np.nan, _error_with_unit(layout, i, best, covariance))
         near, ends = (
-            np.sort([bounds.to_natural(free + side * z * error) for side in (-1, 1)], axis=0)
+            np.sort([unit * bounds.to_natural(free + side * z * error) for side in (-1, 1)], axis=0)
             for z in (1e-4, _Z_95)
         )
-        rows[:, i] = bounds.to_natural(free), (near[1] - near[0]) / 2e-4, *ends
+        estimate = unit * bounds.to_natural(free)
+        rows[:, i] = estimate, (near[1] - near[0]) / 2e-4, *ends, estimate
     return rows
+
+
+def _error_with_unit(
+    layout: Layout, i: int, best: np.ndarray, covariance: np.ndarray
+) -> np.ndarray:
+    """The error of quantity `i` on its unbounded scale, with that of the exponent in its unit."""
+    quantity = layout.quantities[i]
+    nudged = best[..., None] + 1e-6 * np.eye(len(best), len(best) + 1)[:, None]
+    values = layout.natural(nudged)[i] / np.reshape(layout.unit(quantity, best), (-1, 1))
+    free = quantity.bounds.to_free(values)
+    slopes = (free[:, :-1] - free[:, -1:]) / 1e-6
+    return np.sqrt(np.vecdot(slopes, np.matvec(np.nan_to_num(covariance), slopes)))
 
 
 def group_quantities(
@@ -81,26 +113,37 @@ def group_quantities(
     def contrasts(i: int) -> list[Contrast]:
         return [each for predictor in factors(i) for each in predictor.contrasts]
 
-    def natural(name: str, own: list[Contrast]) -> np.ndarray:
-        """For the typical subject: a value, a difference, or a difference of differences."""
-        linear = [
+    def linear(name: str) -> list[int]:
+        return [
             i for i, h in enumerate(hierarchy.hypers)
             if h.role in ("mean", "effect") and h.coordinate in layout.rows(name)
         ]  # fmt: skip
+
+    def typical(at: dict[str, float], name: str) -> np.ndarray:
+        """The typical subject's value, where each predictor has the value in `at` or else 0."""
+        terms = [
+            values[i] * np.prod([at.get(c.name, 0) for c in contrasts(i)]) for i in linear(name)
+        ]
+        own = layout.bounds(name).to_natural(sum(terms))
+        return own * layout.traced.unit_at(name, partial(typical, at))
+
+    def natural(name: str, own: list[Contrast]) -> np.ndarray:
+        """For the typical subject: a value, a difference, or a difference of differences."""
         moved = {each.factor for each in own}
-        references = {c.name: c.low for i in linear for c in contrasts(i) if c.factor in moved}
+        references = {
+            c.name: c.low for i in linear(name) for c in contrasts(i) if c.factor in moved
+        }
         result = np.zeros(free.shape[1])
         for signs in product((-1, 1), repeat=len(own)):
             at = references | {c.name: c.high for c, s in zip(own, signs, strict=True) if s > 0}
-            level = sum(
-                values[i] * np.prod([at.get(c.name, 0) for c in contrasts(i)]) for i in linear
-            )
-            result += np.prod(signs) * layout.bounds(name).to_natural(level)
+            result += np.prod(signs) * typical(at, name)
         return result
 
     for i, (role, row, other, _) in enumerate(hierarchy.hypers):
         name, slope, _ = layout.coordinates[row]
         link, own = layout.bounds(name).link, factors(i)
+        if name in layout.traced.powers:
+            link = f"{link} of {layout.traced.label(name)}"
         per_unit = values[i] / np.prod([predictor.unit for predictor in own])
         if role == "sd":
             yield GroupQuantity(name, f"sd({slope})" if slope else "sd", link, per_unit)

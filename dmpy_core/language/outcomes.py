@@ -35,19 +35,22 @@ def given_outcomes(model: Model, outcomes: np.ndarray) -> Model:
 
 
 def statistic_of(outcomes: np.ndarray, statistic: str) -> float:
-    """The middle or the highest of the outcomes that occur, however often each does."""
+    """Of the outcomes that occur, however often each does: that depends on the choices."""
     outcomes = outcomes[~np.isnan(outcomes)]
-    if not len(outcomes):
-        return 0.0
+    if len(np.unique(outcomes)) < 2:
+        # Always the same outcome: the other one is taken to be nothing, or a reward of 1.
+        outcomes = np.array([0, outcomes[0] if outcomes.any() else 1], dtype=float)
     low, high = np.quantile(outcomes, [_TAIL, 1 - _TAIL], method="closest_observation")
     if low == high:
         low, high = outcomes.min(), outcomes.max()
     usual = np.unique(outcomes[(outcomes >= low) & (outcomes <= high)])
-    value = np.median(usual) if statistic == "middle" else high
     if len(usual) <= _FEW:
-        return float(value)
-    # Rounding spares the other subjects a refit when one is added. The grid is made from the
-    # outcomes, since round decimals would depend on their unit.
-    lowest, span = outcomes.min(), np.ptp(outcomes)
-    step = span / 2 ** np.ceil(np.log2(16.5 * span / (high - low)))
-    return float(lowest + step * np.floor((value - lowest) / step + 0.501))
+        middle = np.median(usual)
+    else:
+        # Rounding spares the other subjects a refit when one is added. The grid is made from the
+        # outcomes, since round decimals would depend on their unit.
+        lowest, span = outcomes.min(), np.ptp(outcomes)
+        step = span / 2 ** np.ceil(np.log2(16.5 * span / (high - low)))
+        steps = (np.array([low, np.median(usual), high]) - lowest) / step
+        low, middle, high = lowest + step * np.floor(steps + 0.501)
+    return float({"middle": middle, "highest": high, "range": high - low}[statistic])

@@ -14,6 +14,11 @@ from dmpy_core.language.graph import ZERO, Node, compute, leaf
 from dmpy_core.language.priors import INF, Prior, parse_prior
 
 _X = leaf("parameter", "x")
+PRIOR_KINDS = ("prior", "group_mean", "group_sd", "effect")
+
+
+class DefaultPrior(str):
+    """A prior that the user did not choose. A fit is flagged if such a prior decides it."""
 
 
 @dataclass(frozen=True)
@@ -113,14 +118,16 @@ class FromOutcomes:
     ----------
     statistic
         "middle" is a neutral starting value: 0.5 for outcomes of 0 and 1, and 50 for 45 and 55.
-        "highest" is the largest usual outcome.
+        "highest" is the largest usual outcome, and "range" is that less the smallest.
     """
 
     statistic: str = "middle"
 
     def __post_init__(self) -> None:
-        if self.statistic not in ("middle", "highest"):
-            raise ModelError(f"FromOutcomes takes 'middle' or 'highest', not {self.statistic!r}.")
+        if self.statistic not in ("middle", "highest", "range"):
+            raise ModelError(
+                f"FromOutcomes takes 'middle', 'highest' or 'range', not {self.statistic!r}."
+            )
 
 
 @dataclass(frozen=True)
@@ -136,6 +143,9 @@ class Parameter:
     group_mean, group_sd
         For hierarchical fits, on the logit scale (two bounds), the log scale (one) or the natural
         scale (none).
+    effect
+        For each effect on it, on that same scale: a difference between levels, or the change over
+        one SD of a covariate.
     shared
         One value for all subjects in a hierarchical fit, with `group_mean` as its prior.
     """
@@ -146,6 +156,7 @@ class Parameter:
     group_mean: str | None = None
     group_sd: str | None = None
     _: KW_ONLY
+    effect: str | None = None
     shared: bool = False
 
     def __post_init__(self) -> None:
@@ -160,13 +171,13 @@ class Parameter:
                 f"A parameter's lower bound ({self.lower}) must be below its upper bound "
                 f"({self.upper}). To fix a parameter, give a plain number."
             )
-        for text in (self.prior, self.group_mean, self.group_sd):
+        for text in (self.prior, self.group_mean, self.group_sd, self.effect):
             if text is not None and not isinstance(text, str):
                 raise ModelError(f'Write a prior as text, like "Gamma(2, 0.5)", not {text!r}.')
         if self.prior is not None:
             truncated(self.prior, self.bounds.lower, self.bounds.upper)
-        if self.group_mean is not None:
-            truncated(self.group_mean)
+        for text in filter(None, (self.group_mean, self.effect)):
+            truncated(text)
         if self.group_sd is not None:
             truncated(self.group_sd, 0)
 
@@ -177,26 +188,33 @@ class Parameter:
             INF if self.upper is None else float(self.upper),
         )
 
-    def with_defaults(self, size: float = 1) -> "Parameter":
-        """With every prior filled in. `size` is its order of magnitude in the data's units."""
+    def with_defaults(self, size: float = 1, centre: float = 0) -> "Parameter":
+        """With every prior filled in, for a parameter that has had half of its effect at `size`
+        from its bound, or with no bound from `centre`."""
         bounds = self.bounds
-        mean, spread = "Normal(0, 1.5)", "HalfNormal(1)"
+        spread, effect = "HalfStudentT(4, 1)", "StudentT(4, mu=0, sigma=1.5)"
         if bounds.link == "logit":
             prior = f"Uniform({bounds.lower!r}, {bounds.upper!r})"
+            mean, spread = "Normal(0, 1.5)", "HalfNormal(1)"
         elif bounds.link == "identity":
-            prior = mean = f"Normal(0, {3 * size:g})"
-            spread = f"HalfNormal({size:g})"
+            prior = mean = f"StudentT(4, mu={centre:.12g}, sigma={2.5 * size:.3g})"
+            if self.group_mean:
+                size = truncated(self.group_mean).centre_and_width[1] / 2.5
+            spread = f"HalfStudentT(4, {size:.3g})"
+            effect = f"StudentT(4, mu=0, sigma={1.25 * size:.3g})"
         else:
-            mean = f"Normal({math.log(size):.6g}, 1.5)"
+            # Heavier tails on a log scale would leave the posterior without a mean.
+            mean = f"Normal({math.log(size):.3f}, 1.5)"
             edge = bounds.lower if math.isfinite(bounds.lower) else bounds.upper
-            prior = f"StudentT(3, mu={edge!r}, sigma={3 * size:g})"
+            prior = f"StudentT(3, mu={edge!r}, sigma={3 * size:.3g})"
             if bounds.lower == 0:
-                prior = f"LogNormal({math.log(size) + 0.5:.6g}, 1.5)"
+                prior = f"LogNormal({math.log(size):.3f}, 1.5)"
         return replace(
             self,
-            prior=self.prior or prior,
-            group_mean=self.group_mean or mean,
-            group_sd=self.group_sd or spread,
+            prior=self.prior or DefaultPrior(prior),
+            group_mean=self.group_mean or DefaultPrior(mean),
+            group_sd=self.group_sd or DefaultPrior(spread),
+            effect=self.effect or DefaultPrior(effect),
         )
 
     @property
@@ -211,3 +229,13 @@ class Parameter:
     @property
     def sd_prior(self) -> Distribution:
         return truncated(str(self.with_defaults().group_sd), 0)
+
+    @property
+    def effect_prior(self) -> Distribution:
+        return truncated(str(self.with_defaults().effect))
+
+
+def with_priors(lower: float | None = None, upper: float | None = None, **priors: str) -> Parameter:
+    """A built-in model's parameter. The user did not choose its priors, so they are defaults."""
+    marked: dict[str, Any] = {kind: DefaultPrior(text) for kind, text in priors.items()}
+    return Parameter(lower, upper, **marked)

@@ -2,19 +2,31 @@
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from dmpy_core.language.branching import Faults
 from dmpy_core.language.calls import Call
-from dmpy_core.language.functions import any_of
-from dmpy_core.language.graph import ZERO, Node, intern, leaf, leaves, ordered, substitute, where
+from dmpy_core.language.functions import add_up, any_of, exp
+from dmpy_core.language.graph import (
+    ZERO,
+    Node,
+    compute,
+    intern,
+    leaf,
+    leaves,
+    ordered,
+    substitute,
+    where,
+)
 from dmpy_core.language.inputs import Trials, check_choices
-from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.parameters import PRIOR_KINDS, Parameter
 from dmpy_core.language.responses import TracedResponse
 
 
@@ -24,6 +36,20 @@ class Carry(NamedTuple):
     leaf: Node
     start: Node
     next: Node
+
+
+class Power(NamedTuple):
+    """A parameter's prior is for it divided by `base ** (1 - exponent)`.
+
+    That makes it the same in any unit, where the model raises amounts to a fitted exponent.
+    """
+
+    base: float
+    exponent: Node  # a graph of parameters
+
+    def __str__(self) -> str:
+        names = ", ".join(each.key for each in leaves([self.exponent]))
+        return f"{self.base:g}^(1 - {f'exponent({names})' if self.exponent.args else names})"
 
 
 def with_parameters(
@@ -62,6 +88,9 @@ class TracedModel:
     source: str = ""
     description: str = ""
     outcome: str = "outcome"  # the column that the learning function takes first
+    # By parameter: which of its priors are defaults, and the powers in its unit.
+    default_priors: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    powers: Mapping[str, Sequence[Power]] = field(default_factory=dict)
     # The user's functions, with the condition under which each runs. Not stored.
     calls: Mapping[str, tuple[Call, Node]] = field(default_factory=dict)
 
@@ -78,6 +107,36 @@ class TracedModel:
     def parameter_leaves(self) -> list[Node]:
         return [leaf("parameter", name) for name in self.parameters]
 
+    def unit(self, name: str) -> Node:
+        """From the value that a parameter's priors speak of to its own, as a graph of others."""
+        terms = [math.log(base) * (1 - exponent) for base, exponent in self.powers.get(name, ())]
+        return exp(add_up(terms))
+
+    def unit_at(self, name: str, value_of: Callable[[str], Any]) -> Any:
+        """`unit` as numbers, given a function from a parameter's name to its values."""
+        unit = self.unit(name)
+        return compute([unit], {each: value_of(each.key) for each in leaves([unit])})[0]
+
+    def label(self, name: str) -> str:
+        """What a parameter's priors, and its group's mean and spread, are of."""
+        return " / ".join([name, *map(str, self.powers.get(name, ()))])
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """A row per prior: `parameter`, `kind`, `scale`, `distribution`, and if a `default`."""
+        rows = [
+            (
+                self.label(name),
+                kind,
+                "natural" if kind == "prior" else each.bounds.link,
+                getattr(each, kind),
+                kind in self.default_priors.get(name, ()),
+            )
+            for name, each in self.parameters.items()
+            for kind in PRIOR_KINDS
+        ]
+        return pd.DataFrame(rows, columns=["parameter", "kind", "scale", "distribution", "default"])
+
     def needs(self, roots: Iterable[Node]) -> tuple[list[Carry], list[Node]]:
         """The carries and the column leaves on which `roots` depend, now or through past trials."""
         by_leaf = {carry.leaf: carry for carry in self.carries}
@@ -89,6 +148,13 @@ class TracedModel:
             pending = [part for each in new if each in by_leaf for part in by_leaf[each][1:]]
         carries = [carry for carry in self.carries if carry.leaf in found]
         return carries, [each for each in found if each.op == "column"]
+
+    @cached_property
+    def reads_past_responses(self) -> bool:
+        """Whether a response, once made, has a say in later predictions."""
+        carries, _ = self.needs([self.log_lik])
+        read = leaves([carry.next for carry in carries], "column")
+        return any(response.value in read for response in self.responses)
 
     @cached_property
     def data_columns(self) -> list[str]:
@@ -122,6 +188,8 @@ class TracedModel:
             nodes.append(intern(op, tuple(nodes[arg] for arg in args), key))
         parts = _with_nodes(stored["parts"], nodes)
         parts["parameters"] = {name: Parameter(**p) for name, p in parts["parameters"].items()}
+        powers = parts.get("powers", {})
+        parts["powers"] = {name: [Power(*each) for each in powers[name]] for name in powers}
         parts["carries"] = [Carry(*carry) for carry in parts["carries"]]
         parts["responses"] = [TracedResponse(**response) for response in parts["responses"]]
         return cls(**parts)
@@ -130,11 +198,13 @@ class TracedModel:
         """A hash of all that a fit depends on; comments, line numbers and outputs are not in it."""
         carries, _ = self.needs([self.log_lik, *self.faults.values()])
         parts = [self.parameters, carries, self.log_lik, self.labels, list(self.faults.values())]
+        parts += [self.default_priors, self.powers]
         return hashlib.sha256(_dumps(parts).encode()).hexdigest()
 
     def __repr__(self) -> str:
-        priors = [f"  {name}: {parameter.prior}" for name, parameter in self.parameters.items()]
-        return "\n".join([f"TracedModel {self.name}", *priors])
+        lines = [f"TracedModel {self.name}"]
+        lines += [self.priors.to_string(index=False)] if self.parameters else []
+        return "\n".join(lines + [f"{name} is fixed at {x:g}" for name, x in self.fixed.items()])
 
 
 def _dumps(parts: Any) -> str:

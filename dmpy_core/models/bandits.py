@@ -1,6 +1,7 @@
 """Models of choice among options, where the outcome is the reward for the option chosen.
 
-Values start at 0, which means the same in every unit of reward, unless a model fixes the coding.
+Values start at `q_start`, the middle of the task's outcomes, which favours neither the options that
+were tried nor the others, in any coding of rewards.
 """
 
 from inspect import cleandoc
@@ -9,12 +10,14 @@ from typing import Any
 import numpy as np
 
 import dmpy_core as dm
+from dmpy_core.language.parameters import with_priors
 from dmpy_core.observation import softmax_over, with_lapses
 
 type Vector = np.ndarray
 type Results = tuple[Any, ...]
 
-LAPSE = dm.Parameter(0, 1, prior="Beta(1.2, 5)", group_mean="Normal(-2.5, 1.5)")
+LAPSE = with_priors(0, 1, prior="Beta(1.2, 5)", group_mean="Normal(-2.5, 1.5)")
+NEUTRAL_START = {"q_start": dm.FromOutcomes("middle")}
 _TEN_RULES = "Source: Wilson and Collins (2019), eLife 8, e49547."
 
 
@@ -87,22 +90,22 @@ def update_chosen(o: float, t: int, choice: int, q: Vector, alpha: float) -> Res
 delta_rule = dm.Model(
     update_chosen,
     choose_by_value,
-    states={"q": dm.PerOption(0)},
-    parameters={"alpha": dm.Parameter(0, 1), "beta": dm.Parameter(0)},
+    states={"q": dm.PerOption("q_start")},
+    parameters={"alpha": dm.Parameter(0, 1), "beta": dm.Parameter(0), **NEUTRAL_START},
     name="delta_rule",
     description=cleandoc(f"""
-        Moves the chosen option's value, from 0, towards the reward at a fixed rate.
+        Moves the chosen option's value, from q_start, towards the reward at a fixed rate.
         pe = outcome - q[choice];  q[choice] += alpha * pe;  P = softmax(beta * q)
         {_TEN_RULES}
     """),
 )
 
 delta_rule_free_start = delta_rule.replace(
-    states={"q": dm.PerOption(dm.Parameter())},
+    parameters={"q_start": dm.Parameter()},
     name="delta_rule_free_start",
     description=cleandoc("""
-        The delta rule with a fitted starting value, for rewards that lie far from 0.
-        As delta_rule, with every value starting at q_start.
+        The delta rule with a fitted starting value, for optimism or pessimism.
+        As delta_rule, with q_start free.
         Source: Sutton and Barto (2018), Reinforcement Learning, 2nd edition, chapter 2.
     """),
 )
@@ -119,11 +122,12 @@ def update_by_sign(
 delta_rule_two_rates = dm.Model(
     update_by_sign,
     choose_by_value,
-    states={"q": dm.PerOption(0)},
+    states={"q": dm.PerOption("q_start")},
     parameters={
         "alpha_pos": dm.Parameter(0, 1),
         "alpha_neg": dm.Parameter(0, 1),
         "beta": dm.Parameter(0),
+        **NEUTRAL_START,
     },
     name="delta_rule_two_rates",
     description=cleandoc("""
@@ -146,7 +150,7 @@ delta_rule_forgetting = dm.Model(
     update_and_forget,
     choose_by_value,
     states={"q": dm.PerOption("q_start")},
-    parameters={**delta_rule.parameters, "forgetting": dm.Parameter(0, 1), "q_start": 0},
+    parameters={**delta_rule.parameters, "forgetting": dm.Parameter(0, 1)},
     name="delta_rule_forgetting",
     description=cleandoc("""
         The delta rule, while the values of unchosen options fade back to their start.
@@ -171,7 +175,7 @@ def choose_with_kernel(q: Vector, kernel: Vector, beta: float, beta_kernel: floa
 delta_rule_choice_kernel = dm.Model(
     update_with_kernel,
     choose_with_kernel,
-    states={"q": dm.PerOption(0), "kernel": dm.PerOption(0)},
+    states={"q": dm.PerOption("q_start"), "kernel": dm.PerOption(0)},
     parameters={
         **delta_rule.parameters,
         "alpha_kernel": dm.Parameter(0, 1),
@@ -202,22 +206,24 @@ delta_rule_lapse = delta_rule.replace(
 )
 
 
-def update_both_by_inference(o: float, t: int, choice: int, q: Vector, alpha: float) -> Results:
+def update_both_by_inference(
+    o: float, t: int, choice: int, q: Vector, alpha: float, outcome_middle: float
+) -> Results:
     q, pe, chosen_value = update_chosen(o, t, choice, q, alpha)
-    q, _, _ = update_chosen(1 - o, t, 1 - choice, q, alpha)
+    q, _, _ = update_chosen(2 * outcome_middle - o, t, 1 - choice, q, alpha)
     return q, pe, chosen_value
 
 
 delta_rule_counterfactual = dm.Model(
     update_both_by_inference,
     choose_by_value,
-    states={"q": [0.5, 0.5]},
-    parameters=delta_rule.parameters,
-    coding={"outcome": {0, 1}},
+    states={"q": ["q_start", "q_start"]},
+    parameters={**delta_rule.parameters, "outcome_middle": dm.FromOutcomes("middle")},
     name="delta_rule_counterfactual",
     description=cleandoc("""
         The delta rule for two options, taking it that the other had the opposite outcome.
-        Values start at 0.5.  q[other] += alpha * (1 - outcome - q[other])
+        opposite = 2 * outcome_middle - outcome, which for outcomes of 0 and 1 is 1 - outcome
+        q[other] += alpha * (opposite - q[other])
         Source: Glaescher, Hampton and O'Doherty (2009), Cerebral Cortex 19, 483-495.
     """),
 )
@@ -244,7 +250,7 @@ def update_both_from_feedback(
 delta_rule_full_feedback = dm.Model(
     update_both_from_feedback,
     choose_by_value,
-    states={"q": [0, 0]},
+    states={"q": ["q_start", "q_start"]},
     parameters={**delta_rule.parameters, "alpha_forgone": dm.Parameter(0, 1)},
     allow_missing=["outcome_0", "outcome_1"],
     name="delta_rule_full_feedback",
@@ -257,50 +263,77 @@ delta_rule_full_feedback = dm.Model(
 
 
 def update_by_associability(
-    o: float, t: int, choice: int, q: Vector, associability: Vector, alpha: float, eta: float
+    o: float,
+    t: int,
+    choice: int,
+    q: Vector,
+    associability: Vector,
+    alpha: float,
+    eta: float,
+    outcome_range: float,
 ) -> Results:
     chosen_associability = associability[choice]
     q, pe, chosen_value = update_chosen(o, t, choice, q, alpha * chosen_associability)
-    associability[choice] += eta * (abs(pe) - chosen_associability)
+    surprise = min(abs(pe) / outcome_range, 1)
+    associability[choice] += eta * (surprise - chosen_associability)
     return q, associability, pe, chosen_value, chosen_associability
 
 
 pearce_hall = dm.Model(
     update_by_associability,
     choose_by_value,
-    states={"q": dm.PerOption(0), "associability": dm.PerOption(1)},
-    parameters={**delta_rule.parameters, "eta": dm.Parameter(0, 1)},
-    coding={"outcome": (0, 1)},
+    states={"q": dm.PerOption("q_start"), "associability": dm.PerOption(1)},
+    parameters={
+        **delta_rule.parameters,
+        "eta": dm.Parameter(0, 1),
+        "outcome_range": dm.FromOutcomes("range"),
+    },
     name="pearce_hall",
     description=cleandoc("""
         The delta rule, learning faster about options that have lately been surprising.
         q[choice] += alpha * associability[choice] * pe
-        associability[choice] += eta * (|pe| - associability[choice]), from 1
+        surprise = |pe| / outcome_range, up to 1; for outcomes of 0 and 1 it is |pe|
+        associability[choice] += eta * (surprise - associability[choice]), from 1
         Source: Li et al. (2011), Nature Neuroscience 14, 1250-1252.
     """),
 )
 
 
 def update_by_experience(
-    o: float, t: int, choice: int, q: Vector, experience: Vector, phi: float, rho: float
+    o: float,
+    t: int,
+    choice: int,
+    q: Vector,
+    experience: Vector,
+    phi: float,
+    rho: float,
+    q_start: float,
 ) -> Results:
     chosen_value, before = q[choice], experience[choice]
     pe = o - chosen_value
     after = rho * before + 1
-    q[choice], experience[choice] = (phi * before * chosen_value + o) / after, after
+    # Values shrink towards their start. Towards 0, the coding of rewards would matter.
+    q[choice] = q_start + (phi * before * (chosen_value - q_start) + o - q_start) / after
+    experience[choice] = after
     return q, experience, pe, chosen_value
 
 
 experience_weighted_attraction = dm.Model(
     update_by_experience,
     choose_by_value,
-    states={"q": dm.PerOption(0), "experience": dm.PerOption(0)},
-    parameters={"phi": dm.Parameter(0, 1), "rho": dm.Parameter(0, 1), "beta": dm.Parameter(0)},
+    states={"q": dm.PerOption("q_start"), "experience": dm.PerOption(0)},
+    parameters={
+        "phi": dm.Parameter(0, 1),
+        "rho": dm.Parameter(0, 1),
+        "beta": dm.Parameter(0),
+        **NEUTRAL_START,
+    },
     name="experience_weighted_attraction",
     description=cleandoc("""
         Gives each new reward less weight as experience of the option grows.
         With n = experience[choice]:  experience[choice] = rho * n + 1
         q[choice] = (phi * n * q[choice] + outcome) / experience[choice];  P = softmax(beta * q)
+        Values and outcomes are counted from q_start.
         Source: den Ouden et al. (2013), Neuron 80, 1090-1100.
     """),
 )

@@ -6,6 +6,7 @@ import numpy as np
 
 import dmpy_core as dm
 from dmpy_core import learning
+from dmpy_core.language.parameters import with_priors
 from dmpy_core.learning import Results
 from dmpy_core.observation import softmax, softmax_c
 
@@ -44,8 +45,21 @@ dual_rate = dm.Model(
     """),
 )
 
+
+def learn_with_confidence(
+    o: float, t: int, v: float, c: float, alpha0: float, c_alpha: float, m: float
+) -> Results:
+    value, confidence, c_m_alpha, d_m_alpha, pe = learning.metalearning_pe(
+        o, t, v, c, alpha0, c_alpha, m
+    )
+    # At even odds nothing is expected. Rounding 0.5 down would favour option 0.
+    if v == 0.5:
+        value = v + (c_m_alpha + d_m_alpha) / 2 * pe
+    return value, confidence, c_m_alpha, d_m_alpha, pe
+
+
 metalearning = dm.Model(
-    learning.metalearning_pe,
+    learn_with_confidence,
     softmax_c,
     states={"v": 0.5, "c": 0.5},
     parameters={
@@ -61,6 +75,7 @@ metalearning = dm.Model(
         Learns whether option 1 is right (outcome 1); confidence steers learning and choice.
         pe = outcome - v;  c += alpha_confidence * (1 - |pe| / 2 - c)
         v += pe * (alpha + m c if round(v) = outcome else alpha) / (1 + m c)
+        At v = 0.5 the rate is the mean of those two.
         P(choice = 1) = logistic(beta / (1 - m c) * (2 v - 1)), as in DMpy
         Source: Vinckier et al. (2016), Molecular Psychiatry 21, 946-955.
     """),
@@ -78,7 +93,7 @@ sutton_k1 = dm.Model(
     softmax,
     states={"v": 0.5, "gain_logit": 0, "h": 0},
     parameters={
-        "mu": dm.Parameter(0, prior="LogNormal(0, 1)", group_mean="Normal(0, 1)"),
+        "mu": with_priors(0, prior="LogNormal(0, 1)", group_mean="Normal(0, 1)"),
         "beta": dm.Parameter(0),
     },
     bind={"b": "beta"},
@@ -148,13 +163,15 @@ def choose_while_defined(v: float, pi3: float, beta: float) -> float:
     return softmax(v, beta)[0] if pi3 > 0 else np.nan
 
 
-OMEGA2 = dm.Parameter(prior="Normal(-3, 2)", group_mean="Normal(-3, 2)", group_sd="HalfNormal(1.5)")
-OMEGA3 = dm.Parameter(prior="Normal(-6, 2)", group_mean="Normal(-6, 2)", group_sd="HalfNormal(1)")
+# The HGF toolbox (tapas_hgf_binary_config.m) starts the second level's variance at 0.1.
+_FIRST_PRECISION = 10
+OMEGA2 = with_priors(prior="Normal(-3, 2)", group_mean="Normal(-3, 2)", group_sd="HalfNormal(1.5)")
+OMEGA3 = with_priors(prior="Normal(-6, 2)", group_mean="Normal(-6, 2)", group_sd="HalfNormal(1)")
 
 hgf_two_level = dm.Model(
     filter_two_levels,
     softmax,
-    states={"v": 0.5, "mu2": 0, "pi2": 1},
+    states={"v": 0.5, "mu2": 0, "pi2": _FIRST_PRECISION},
     parameters={"omega2": OMEGA2, "beta": dm.Parameter(0)},
     bind={"b": "beta"},
     coding={"outcome": {0, 1}},
@@ -162,7 +179,7 @@ hgf_two_level = dm.Model(
     description=cleandoc("""
         Hierarchical Gaussian filter of whether option 1 is right (outcome 1); fixed volatility.
         v = logistic(mu2);  pe = outcome - v;  pi2 = 1 / (1 / pi2 + exp(omega2)) + v (1 - v)
-        mu2 += pe / pi2;  P(choice = 1) = logistic(beta * (2 v - 1))
+        mu2 += pe / pi2, from mu2 = 0 and pi2 = 10;  P(choice = 1) = logistic(beta * (2 v - 1))
         Source: Mathys et al. (2011), Frontiers in Human Neuroscience 5, 39.
     """),
 )
@@ -170,7 +187,7 @@ hgf_two_level = dm.Model(
 hgf_three_level = dm.Model(
     filter_three_levels,
     choose_while_defined,
-    states={"v": 0.5, "mu2": 0, "mu3": 1, "pi2": 1, "pi3": 1},
+    states={"v": 0.5, "mu2": 0, "mu3": 1, "pi2": _FIRST_PRECISION, "pi3": 1},
     parameters={"omega2": OMEGA2, "omega3": OMEGA3, "kappa": 1, "beta": dm.Parameter(0)},
     coding={"outcome": {0, 1}},
     name="hgf_three_level",

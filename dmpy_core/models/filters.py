@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 import dmpy_core as dm
+from dmpy_core.language.parameters import with_priors
 from dmpy_core.models.bandits import Results, Vector, update_chosen
 from dmpy_core.models.beliefs import filter_three_levels, hgf_three_level
 from dmpy_core.observation import softmax, softmax_over
@@ -32,7 +33,7 @@ kalman_filter = dm.Model(
     choose_with_bonus,
     states={"q": dm.PerOption(dm.Parameter()), "variance": dm.PerOption(10)},
     parameters={
-        "drift": dm.Parameter(0, prior="LogNormal(-1, 1.5)", group_mean="Normal(-1, 1.5)"),
+        "drift": with_priors(0, prior="LogNormal(-1, 1.5)", group_mean="Normal(-1, 1.5)"),
         "beta": dm.Parameter(0),
         "bonus": dm.Parameter(),
     },
@@ -88,7 +89,7 @@ def choose_by_log_odds(mean: float, beta: float) -> Results:
     return softmax(expit(mean), beta)
 
 
-_VARIANCE = dm.Parameter(0, prior="LogNormal(-1, 1.5)", group_mean="Normal(-1, 1.5)")
+_VARIANCE = with_priors(0, prior="LogNormal(-1, 1.5)", group_mean="Normal(-1, 1.5)")
 
 volatile_kalman_filter = dm.Model(
     filter_with_volatility,

@@ -1,7 +1,7 @@
 """The Iowa gambling task: four decks, and each card's `gain` and `loss` (of either sign).
 
-Amounts are in the task's own units, with gains of about 50 and 100. The published parameters
-assume hundreds, so the models divide by `payscale`.
+The published parameters assume that the larger gain is 1, so the models divide amounts by
+`payscale`, the highest gain: 100 in the original task.
 """
 
 from inspect import cleandoc
@@ -9,18 +9,20 @@ from inspect import cleandoc
 import numpy as np
 
 import dmpy_core as dm
+from dmpy_core.language.parameters import with_priors
 from dmpy_core.models.bandits import Results, Vector, mark, update_chosen
 from dmpy_core.models.preferences import LOSS_AVERSION, prospect_utility
 from dmpy_core.observation import softmax_over
 
 _DECKS = 4
-_CODING = {"gain": (10, 1000)}
+_CODING = {"gain": (0, np.inf)}
+_PAYSCALE = dm.FromOutcomes("highest")
 _PVL_SOURCE = "Source: Ahn et al. (2008), Cognitive Science 32, 1376-1402."
 _PVL_PARAMETERS = {
     "curvature": dm.Parameter(0, 2),
     "loss_aversion": LOSS_AVERSION,
     "consistency": dm.Parameter(0, 5),
-    "payscale": 100,
+    "payscale": _PAYSCALE,
 }
 
 
@@ -128,7 +130,7 @@ def weigh_decks(
     return softmax_over(q + beta_frequency * frequency + beta_recency * recency)
 
 
-_WEIGHT = dm.Parameter(prior="Normal(0, 3)", group_mean="Normal(0, 3)", group_sd="HalfNormal(2)")
+_WEIGHT = with_priors(prior="Normal(0, 3)", group_mean="Normal(0, 3)", group_sd="HalfNormal(2)")
 
 iowa_orl = dm.Model(
     update_value_and_frequency,
@@ -140,7 +142,7 @@ iowa_orl = dm.Model(
         "decay": dm.Parameter(0, 5),
         "beta_frequency": _WEIGHT,
         "beta_recency": _WEIGHT,
-        "payscale": 100,
+        "payscale": _PAYSCALE,
     },
     bind={"o": "gain"},
     coding=_CODING,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import expit
 
 import dmpy_core as dm
-from dmpy_core.models.bandits import Results, Vector
+from dmpy_core.models.bandits import NEUTRAL_START, Results, Vector
 
 
 def update_stages(
@@ -60,7 +60,7 @@ def choose_twice(
 two_step_hybrid = dm.Model(
     update_stages,
     choose_twice,
-    states={"q1": np.zeros(2), "q2": np.zeros((2, 2)), "last": 0},
+    states={"q1": ["q_start"] * 2, "q2": [["q_start"] * 2] * 2, "last": 0},
     parameters={
         "alpha1": dm.Parameter(0, 1),
         "alpha2": dm.Parameter(0, 1),
@@ -70,6 +70,7 @@ two_step_hybrid = dm.Model(
         "beta2": dm.Parameter(0),
         "perseveration": dm.Parameter(),
         "common": 0.7,
+        **NEUTRAL_START,
     },
     responses=["choice1", "choice2"],
     coding={"state": {0, 1}},

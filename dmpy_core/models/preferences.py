@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 import dmpy_core as dm
+from dmpy_core.language.parameters import with_priors
 from dmpy_core.learning import Results
 
 
@@ -81,7 +82,7 @@ def gamble_or_not(
     return expit(beta * value_difference), value_gamble, value_certain, value_difference
 
 
-LOSS_AVERSION = dm.Parameter(0, prior="LogNormal(0.3, 1)", group_mean="Normal(0.3, 1)")
+LOSS_AVERSION = with_priors(0, prior="LogNormal(0.3, 1)", group_mean="Normal(0.3, 1)")
 
 prospect_theory = dm.Model(
     None,

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from dmpy_core.comparison.ranking import SMALLEST_DIFFERENCE, STANDARD_ERRORS
-from dmpy_core.comparison.subjects import ABOVE_CHANCE
+from dmpy_core.comparison.chance import ABOVE_CHANCE
+from dmpy_core.comparison.differences import SMALLEST_DIFFERENCE
 from dmpy_core.plots import canvas
 from dmpy_core.plots.canvas import GREY, PALE, Colours, Plot
 
@@ -32,7 +32,7 @@ def plot_comparison(comparison: pd.DataFrame, *, colours: Colours = None) -> Plo
         criterion = rows.criterion.iloc[0]
         is_bic = criterion.endswith("bic")
         gap = rows["bic_diff" if is_bic else "elpd_diff"].to_numpy(float)
-        error = STANDARD_ERRORS * rows.dse.to_numpy(float)
+        error = 2 * rows.dse.to_numpy(float)
         panel.axvspan(0, SMALLEST_DIFFERENCE * (2 if is_bic else -1), color=PALE, linewidth=0)
         panel.axvline(0, color=GREY, linewidth=0.8)
         shades = [colours[name] for name in rows.model]

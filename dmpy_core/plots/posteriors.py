@@ -34,7 +34,7 @@ def _group_unknowns(fit: Fit) -> Iterator[Unknown]:
             continue
         name, slope, _ = fit.layout.coordinates[hyper.coordinate]
         role = covariates[hyper.other].name if hyper.role == "effect" else hyper.role
-        title = ", ".join(map(term_label, filter(None, [name, slope, role])))
+        title = ", ".join(map(term_label, filter(None, [fit.traced.label(name), slope, role])))
         link = fit.layout.bounds(name).link
         yield f"{title} ({link})", hyper.prior, hyper.prior.bounds.to_natural(draws)
 
@@ -44,7 +44,7 @@ def _subject_unknowns(fit: Fit) -> Iterator[Unknown]:
     for row, (name, slope, _) in enumerate(layout.coordinates):
         if not slope:
             draws = fit.draws[row][:, kept][fit.usable].ravel()
-            yield name, layout.priors[row], layout.bounds(name).to_natural(draws)
+            yield fit.traced.label(name), layout.priors[row], layout.bounds(name).to_natural(draws)
 
 
 def _span(values: np.ndarray, tail: float = 0.001) -> tuple[float, float]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from dmpy_core.comparison.matching import BIC_LIKE
+from dmpy_core.comparison.ranking import TIE
 from dmpy_core.plots.comparison import CRITERIA
 from dmpy_core.plots.estimates import effect_rows, term_label
 from dmpy_core.plots.recovery import largest
@@ -31,6 +32,9 @@ def answer(results: Results) -> Answer:
     if not results.best:
         why = "So this report names no best model. Any fit that is usable is shown below."
         return Answer("No model could be ranked", scope, [why])
+    if results.is_at_chance:
+        why = f"So this report names no best model. It shows {results.best}, the first in rank."
+        return Answer("No model predicts these data better than chance", scope, [why])
     headline, verdict = _verdict(results)
     paragraphs = [verdict, " ".join(_by_subject(results)), " ".join(_effects(results))]
     return Answer(headline, scope, list(filter(None, paragraphs)))
@@ -54,19 +58,16 @@ def _verdict(results: Results) -> tuple[str, str]:
         return f"{best} is the only model that could be ranked", text
     tied = [row["model"] for row in rows if not row["distinguishable"]]
     lead = f"In {level}, {first['model']} leads {rows[1]['model']} by {_gap(rows[1])}."
-    if len(tied) == 1:
+    if len(tied) == 1 and best == first["model"]:
         among = f" of the {len(rows)} that could be ranked" * (len(rows) < len(results.models))
         others = ", as is its lead over every other ranked model" * (len(rows) > 2)
         headline = f"{best} is the best model{among}"
         return headline, f"{lead} That difference is distinguishable from noise{others}."
     text = f"{lead} The data cannot tell {first['model']} from {joined(tied[1:], 4)}."
-    own = next(row for row in rows if row["model"] == best)
-    size = ("n_parameters", "n_group_parameters")
-    alike = [r for r in rows if r["model"] in tied and all(r[key] == own[key] for key in size)]
-    why = "has the fewest parameters" if len(alike) == 1 else "scores highest among the simplest"
-    text += f" Of these, {best} {why}, so it is taken as best."
-    if own not in rows[:2]:
-        text += f" It trails {first['model']} by {_gap(own)}."
+    if best == first["model"]:
+        text += f" {best} scores highest, so it is taken as best."
+    else:
+        text += f" {best} is within {TIE} of it with fewer parameters, so it is taken as best."
     return f"No clear winner; {best} is taken as best", text
 
 

@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dmpy_core.comparison.ranking import best_model
 from dmpy_core.plots.checks import replicated
 from dmpy_core.plots.estimates import quantity_labels
 from dmpy_core.plots.recovery import largest
@@ -106,8 +105,9 @@ def _other_problems(results: Results) -> Iterator[Doubt]:
 def _disagreement(results: Results) -> Iterator[Doubt]:
     best, others = results.best, results.ranked.drop(results.deciding.index)
     if rows_where(others, model=best, distinguishable=True).shape[0]:
-        text = f"The {others.level.iloc[0]} fits disagree: they favour {best_model(others)}, and "
-        yield Doubt(text + f"{best} is distinguishably worse than the first of them.", "comparison")
+        first = others.sort_values("rank").iloc[0]
+        text = f"The {first.level} fits disagree: they favour {first.model}, and "
+        yield Doubt(text + f"{best} is distinguishably worse.", "comparison")
     row = commonest(results)
     if row is not None and row.model != best and row.protected_exceedance > SURE_EXCEEDANCE:
         text = f"Random-effects selection disagrees: it finds {row.model} the commonest model "

@@ -47,7 +47,6 @@ class Results:
         self.models: dict[str, Any] = self.json("models.json")
         self.provenance: dict[str, Any] = self.json("provenance.json")
         self.has_data = self.config["data"] is not None
-        self.best: str | None = self.json("best.json")["model"] if self.has_data else None
         self.colours = model_colours(self.models)
         self._tables: dict[str, pd.DataFrame] = {}
 
@@ -77,6 +76,18 @@ class Results:
     def ranked(self) -> pd.DataFrame:
         table = self.table("comparison.tsv")
         return table[table["rank"].notna()] if len(table) else table
+
+    @cached_property
+    def is_at_chance(self) -> bool:
+        """Whether models were ranked, but none is named best, since none beats chance."""
+        return self.has_data and len(self.ranked) > 0 and not self.json("best.json")["model"]
+
+    @cached_property
+    def best(self) -> str | None:
+        """The model that the others are held against: the best, or else the first in rank."""
+        if self.is_at_chance:
+            return str(deciding_level(self.ranked).sort_values("rank").model.iloc[0])
+        return self.json("best.json")["model"] if self.has_data else None
 
     @cached_property
     def deciding(self) -> pd.DataFrame:

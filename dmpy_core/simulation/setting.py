@@ -14,6 +14,8 @@ from dmpy_core.language.calls import result_names
 from dmpy_core.language.graph import Node, leaves
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.model import Model, PerOption
+from dmpy_core.language.outcomes import given_outcomes
+from dmpy_core.language.parameters import FromOutcomes
 from dmpy_core.language.traced import TracedModel, TracedResponse
 from dmpy_core.language.tracing import trace_likelihood
 from dmpy_core.simulation.task import OutcomeColumns, Recorded, Task
@@ -75,6 +77,8 @@ def settle(
     task = _chosen_task(model, trials, task)
     if isinstance(task, Task):
         trials = with_columns(trials, task.schedule(trials, seed))
+    if isinstance(task, Task) and not isinstance(task, Recorded) and _takes_outcomes(model):
+        model = given_outcomes(model, task.possible_outcomes(trials))  # type: ignore[arg-type]
     traced = _traced(model, trials, task)
     for response in traced.responses:
         if response.likelihood == "custom":
@@ -101,6 +105,16 @@ def settle(
         raise not_supplied(traced, trials, awaited, task)
     wanted = frozenset([*read, *trials.names])
     return Setting(traced, trials, task, wanted, recorded, frozenset(awaited))
+
+
+def _takes_outcomes(model: Model | TracedModel) -> bool:
+    return any(isinstance(each, FromOutcomes) for each in model.parameters.values())
+
+
+def needs_rehearsal(model: Model | TracedModel, task: AnyTask) -> bool:
+    """Whether the model takes a value from outcomes that only playing a Python task can show."""
+    is_python = callable(task) and not isinstance(task, Task | type)
+    return is_python and isinstance(model, Model) and _takes_outcomes(model)
 
 
 def not_supplied(

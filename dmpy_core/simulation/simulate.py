@@ -13,6 +13,9 @@ from dmpy_core.errors import ConfigError
 from dmpy_core.language.coding import check_coding
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
+from dmpy_core.language.outcomes import given_outcomes
+from dmpy_core.language.parameters import Bounds
+from dmpy_core.language.replay import typical_values
 from dmpy_core.language.traced import TracedModel
 from dmpy_core.simulation.parameters import (
     Values,
@@ -23,9 +26,11 @@ from dmpy_core.simulation.parameters import (
     with_subjects,
 )
 from dmpy_core.simulation.running import Simulator
-from dmpy_core.simulation.setting import AnyTask, Setting, settle, ungrouped
+from dmpy_core.simulation.setting import AnyTask, Setting, needs_rehearsal, settle, ungrouped
 from dmpy_core.simulation.step import trajectory_names
 from dmpy_core.simulation.task import check_size, whole_number
+
+_REHEARSED_SUBJECTS = 8
 
 
 def simulate(
@@ -58,7 +63,7 @@ def simulate(
     grid
         Play every combination of the lists, instead of pairing them first with first.
     draw
-        With a fit, the posterior draw to use instead of the estimates.
+        With a fit, the posterior draw to use instead of its central values.
     trajectories
         Add the columns of the model's trial table.
     keep
@@ -68,7 +73,7 @@ def simulate(
     trials = Trials.of(with_subjects(design, given))
     if isinstance(given, dict):
         trials, given = expand_lists(trials, given, grid)
-    setting = settle(model, trials, task, seed, keep)
+    setting = _settled(model, trials, task, seed, keep)
     values = checked_values(setting.traced, setting.trials, given)
     simulator = Simulator(setting, values.by_row, trajectories)
     columns = {name: x[0] for name, x in simulator.run(values.matrix[:, :, None], seed).items()}
@@ -99,7 +104,7 @@ def simulate_replicates(
     several = parameters if isinstance(parameters, Sequence) else [] if is_array else [parameters]
     sets = [given_values(each, design) for each in several]
     trials = Trials.of(with_subjects(design, sets[0] if sets else {}))
-    setting = settle(model, trials, task, seed, keep)
+    setting = _settled(model, trials, task, seed, keep)
     for given in sets:
         for name in given if isinstance(given, dict) else ():
             if is_list(name, given[name], trials):
@@ -128,6 +133,24 @@ def simulate_replicates(
         first = _with_simulated(setting, {name: x[0] for name, x in columns.items()})
         check_coding(model, replace(trials, frame=pd.DataFrame(first, copy=False)))
     return columns
+
+
+def _settled(
+    model: Any, trials: Trials, task: AnyTask, seed: int, keep: Collection[str]
+) -> Setting:
+    """As `settle`. A Python task is first played at random, if the model needs its outcomes."""
+    if needs_rehearsal(model, task):
+        rows = trials.rows[: trials.counts[:_REHEARSED_SUBJECTS].sum()]
+        few = Trials.of(trials.frame.iloc[rows])
+        setting = settle(given_outcomes(model, np.empty(0)), few, task, 0, keep)
+        values = typical_values(setting.traced)
+        for name, parameter in setting.traced.parameters.items():
+            if parameter.bounds == Bounds(0):
+                values[name] = 1e-9  # an inverse temperature that tries every option
+        points = np.tile(np.reshape([*values.values()], (-1, 1, 1)), (1, len(few.subjects), 1))
+        played = Simulator(setting, {}).run(points, 0)
+        model = given_outcomes(model, played.get(model.outcome, np.empty(0)).ravel().astype(float))
+    return settle(model, trials, task, seed, keep)
 
 
 def _checked_array(setting: Setting, points: np.ndarray) -> np.ndarray:

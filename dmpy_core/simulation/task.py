@@ -59,6 +59,10 @@ class Task:
         """The columns that the task needs and the design lacks, in grouped order."""
         return {}
 
+    def possible_outcomes(self, trials: Trials) -> np.ndarray:
+        """A fair sample of what the task can pay, whatever is chosen."""
+        return np.empty(0)
+
     def gives(self, wanted: Collection[str]) -> list[str]:
         choices = [data_leaf(name) for name in self.responses]
         stages = [self.after(choices[: i + 1], Noise(), wanted) for i in range(len(choices))]
@@ -127,6 +131,9 @@ class OutcomeColumns(Task):
         )
         is_empty = ~is_present(take(self._outcomes, choices[0]))
         return {message: is_empty & any_of(map(is_present, self._outcomes))}
+
+    def possible_outcomes(self, trials: Trials) -> np.ndarray:
+        return np.concatenate([trials.numbers(each.key[1]) for each in self._outcomes])
 
     def __repr__(self) -> str:
         return f"the design's outcome_0 to outcome_{self.options - 1}"

@@ -32,7 +32,9 @@ def compare(work: Workspace, models: list[str], levels: list[str]) -> None:
             _note_doubts(work, ranking, scores)
             best = best_model(ranking)
     except DmpyError as error:
-        work.note("failed", str(error))
+        # A ranking in which no model beats chance is a result, though not a welcome one.
+        is_ranked = len(ranking) > 0 and ranking["rank"].notna().any()
+        work.note("flagged" if is_ranked else "failed", str(error))
     least = ["model", "level", "rank", "status", "message"]
     save_table(stack([ranking, unscored], list(ranking) or least), work.out / "comparison.tsv")
     write_json(work.out / "best.json", {"model": best})

@@ -71,7 +71,9 @@ def _model_record(model: Model, candidate: Candidate) -> dict[str, Any]:
         "source": traced.source,
         "fingerprint": traced.fingerprint(),
         "parameters": {
-            name: asdict(parameter) | {"scale": parameter.bounds.link}
+            name: asdict(parameter)
+            | {"scale": parameter.bounds.link, "prior_of": traced.label(name)}
+            | {"defaults": list(traced.default_priors.get(name, ()))}
             for name, parameter in traced.parameters.items()
         },
         "fixed": {name: float(value) for name, value in traced.fixed.items()},

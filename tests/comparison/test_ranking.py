@@ -7,9 +7,11 @@ from groupBMC.groupBMC import GroupBMC
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import minimize_scalar
+from scipy.special import expit, logit
 
 import dmpy_core as dm
 from dmpy_core.comparison import best_model, compare_subjects, random_effects, score
+from dmpy_core.comparison.differences import is_distinguishable
 from dmpy_core.comparison.ranking import stacking_weights
 from dmpy_core.comparison.selection import select
 
@@ -47,16 +49,68 @@ def test_identical_models_tie(scores):
 
 @pytest.mark.parametrize(
     ("gaps", "best"),
-    [(-0.49, "simple"), (-0.51, "complex"), ([-20, 1, 1, 1, 0, 0, 0, 0], "simple")],
+    [(-0.24, "simple"), (-0.26, "complex"), ([-20, 1, 1, 1, 0, 0, 0, 0], "complex")],
 )
-def test_the_simplest_model_that_cannot_be_told_from_the_first_is_best(
-    scores, gaps, best, tmp_path
-):
+def test_the_first_is_best_unless_a_simpler_model_is_within_2(scores, gaps, best, tmp_path):
     base = scores["learner"]
     table = dm.compare({"complex": base, "simple": shifted(base, gaps, n_parameters=1)})
     table.to_csv(tmp_path / "c.tsv", sep="\t", index=False)
     assert table.model[0] == "complex"
     assert best_model(table) == best_model(pd.read_csv(tmp_path / "c.tsv", sep="\t")) == best
+
+
+def test_two_learners_are_not_taken_for_coins(bandit, fit):
+    weak, strong = (bandit.play(1, 1500, seed, beta) for seed, beta in [(1, 1.2), (2, 8)])
+    data = pd.concat([weak, strong.assign(subject="s1")])
+    table = dm.compare({name: fit(getattr(bandit, name), data) for name in ("coin", "learner")})
+    assert -table.elpd_diff[1] < 2 * table.dse[1]  # since the two subjects differ so much
+    assert (best_model(table), table.distinguishable[1]) == ("learner", True)
+
+
+@pytest.mark.parametrize("subjects", [1, 2, 3, 5, 8])
+def test_equally_good_models_are_seldom_distinguishable(scores, subjects):
+    base, found = replace(scores["learner"], reads_past_responses=False), []
+    rng = np.random.default_rng(subjects)
+    for _ in range(1000):
+        trials = rng.normal(-0.6, 0.5, (subjects, 100, 2))
+        trials = trials[..., np.argsort(-trials.sum(axis=(0, 1)))]
+        found.append(is_distinguishable(base, trials.sum(axis=1), trials.reshape(-1, 2)))
+    assert 0.02 < np.mean(found) < 0.07
+
+
+def test_a_choice_kernel_does_not_beat_its_twin_on_coin_flips(fit):
+    def own(o, t, choice, k, a):
+        return k + a * (2 * choice - 1 - k)
+
+    def other(o, t, k, a):
+        return k + a * (2 * o - 1 - k)
+
+    def choose(k, w, b):
+        return expit(b + w * k)
+
+    flips = np.random.default_rng(0).integers(0, 2, (2, 9600))
+    data = pd.DataFrame({"subject": np.arange(96).repeat(100), "choice": flips[0]})
+    free = {"a": dm.Parameter(0, 1), "w": dm.Parameter(), "b": dm.Parameter()}
+    models = {f.__name__: dm.Model(f, choose, {"k": 0}, free) for f in (own, other)}
+    fits = {n: fit(m, data.assign(outcome=flips[1]), sampler="sweeps") for n, m in models.items()}
+    table = dm.compare(fits, cores=1)
+    assert table.model[0] == "own" and -table.elpd_diff[1] > 2 * table.dse[1]
+    assert not table.distinguishable.any()
+    assert not table.above_chance.any()
+    with pytest.raises(dm.FitError, match="better than chance"):
+        best_model(table)
+
+
+def test_a_real_asymmetry_is_named_best(fit):
+    task, rng = dm.tasks.reversal_bandit([0.75, 0.25], every=25), np.random.default_rng([0, 7])
+    design = task.design(subjects=30, trials=120)
+    true = pd.DataFrame({"beta": 4 * np.exp(0.4 * rng.normal(size=30))}, design.subject.unique())
+    for name, typical in [("alpha_pos", 0.45), ("alpha_neg", 0.25)]:
+        true[name] = expit(logit(typical) + 0.7 * rng.normal(size=30))
+    data = dm.simulate(dm.models.delta_rule_two_rates, design, true, task)
+    names = ("delta_rule", "delta_rule_two_rates")
+    fits = {name: fit(getattr(dm.models, name), data, hierarchical=True) for name in names}
+    assert best_model(dm.compare(fits, cores=1)) == "delta_rule_two_rates"
 
 
 def test_the_hierarchical_level_decides_unless_it_failed(scores, hierarchical):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import dmpy_core as dm
+from dmpy_core.comparison import Score
 
 FORMAT_1 = Path(__file__).with_name("simulated_format_1.nc")
 
@@ -100,6 +101,31 @@ def test_a_fit_stored_in_format_1_opens_whole():
     predictions = table.groupby(["subject", "drug"]).prediction.first()
     np.testing.assert_allclose(predictions, mu.mean(axis=(0, 1)).ravel())
     assert loaded.simulate().y.notna().all()
+
+
+@pytest.mark.parametrize(
+    "name", ["mle", "individual_mcmc", "em", "vi", "hierarchy_with_effects", "three_responses"]
+)
+def test_released_fits_give_their_tables(reference, tmp_path, name):
+    folder = reference / "released/format_1"
+    loaded = stored(dm.load(folder / f"{name}.nc"), tmp_path)
+    for table, found in [("parameters", loaded.parameters), ("trials", loaded.trials())]:
+        then = pd.read_csv(folder / f"{name}.{table}.tsv", sep="\t").select_dtypes("number")
+        then = then.dropna(axis=1, how="all")
+        np.testing.assert_allclose(found[then.columns].astype(float), then, rtol=1e-5, atol=1e-8)
+
+
+def test_format_1_keeps_the_priors_that_its_effects_had():
+    """They were half as wide as the group mean's, which is Normal(0, 3) here."""
+    priors = dm.load(FORMAT_1).priors.set_index("kind").distribution
+    assert priors["effect"] == "Normal(0, 1.5)"
+
+
+def test_a_released_score_is_still_compared(reference):
+    folder = reference / "released/format_1"
+    then = Score.load(folder / "individual_mcmc.score.npz")
+    table = dm.compare({"then": then, "now": dm.load(folder / "individual_mcmc.nc")}, cores=1)
+    assert table.elpd_loo[0] == pytest.approx(table.elpd_loo[1], abs=1e-6)
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from language.plain_python import bandit, model_of
 from scipy import integrate
 
 import dmpy_core as dm
@@ -40,32 +39,3 @@ def test_density_is_pymcs_whole_and_truncated(text):
         difference = ours - theirs(points)
         assert np.ptp(difference) < 1e-6  # PyMC holds some arguments in single precision
         assert difference[0] - prior.log_mass == pytest.approx(-np.log(kept), abs=1e-3)
-
-
-@pytest.mark.parametrize("factor", [100, 0.01])
-def test_default_priors_follow_the_outcomes_units(factor):
-    def learn(o, t, choice, q, alpha):
-        q[choice] += alpha * (o - q[choice])
-        return q
-
-    def quantiles(model, data):
-        return {
-            name: np.append(
-                p.individual.bounds.to_natural(p.individual.quantile([0.1, 0.5, 0.9])),
-                p.bounds.to_natural(p.mean_prior.quantile(0.8)),
-            )
-            for name, p in dm.trace(model, data).parameters.items()
-        }
-
-    data = bandit().assign(rating=lambda d: d.outcome)
-    scaled = data.assign(outcome=data.outcome * factor, rating=data.rating * factor)
-    choosing = model_of(learn, [dm.Parameter()] * 4)
-    rating = model_of(learn, [0] * 4, lambda q, beta: beta * q[0], responses={"rating": "normal"})
-    for model, powers in [
-        (choosing, {"alpha": 0, "beta": -1, "q_start": 1}),
-        (rating, {"alpha": 0, "beta": 0, "rating_sd": 1}),
-    ]:
-        before, after = quantiles(model, data), quantiles(model, scaled)
-        for name, power in powers.items():
-            unit = factor**power
-            np.testing.assert_allclose(after[name] / unit, before[name], rtol=1e-3, atol=1e-3)

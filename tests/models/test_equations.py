@@ -62,7 +62,7 @@ def delta(
 
 
 def both_options(rows, alpha, beta, alpha_forgone=None):
-    q = [0, 0] if alpha_forgone else [0.5, 0.5]
+    q = [0.5, 0.5]  # between outcomes of 0 and 1, or of -1 and 2
     for r in rows:
         pe, other = r.outcome - q[r.choice], 1 - r.choice
         yield soft([beta * x for x in q], r.choice), pe
@@ -141,7 +141,7 @@ def confident(rows, alpha, alpha_confidence, m, beta):
         pe = r.outcome - v
         yield between(v, beta / (1 - m * c), r.choice), pe
         c += alpha_confidence * ((2 - abs(pe)) / 2 - c)
-        confirms = (v > 0.5) == r.outcome
+        confirms = 0.5 if v == 0.5 else (v > 0.5) == r.outcome
         v += pe * (alpha + confirms * m * c) / (1 + m * c)
 
 
@@ -157,7 +157,7 @@ def k1(rows, mu, beta, noise=3.0):
 
 def hgf(rows, omega2, beta, omega3=None, rewards=False):
     """In variances, as the 2011 paper has it."""
-    mu2, sigma2, mu3, sigma3, kappa = 0, 1, 1, 1, omega3 is not None
+    mu2, sigma2, mu3, sigma3, kappa = 0, 0.1, 1, 1, omega3 is not None
     for r in rows:
         p = logistic(mu2)
         delta1 = (r.choice == r.outcome if rewards else r.outcome) - p
@@ -224,7 +224,7 @@ def orl(rows, alpha_gain, alpha_loss, decay, beta_frequency, beta_recency):
 
 
 def hybrid(rows, alpha1, alpha2, eligibility, w, beta1, beta2, perseveration):
-    first, second, last = [0, 0], [[0, 0], [0, 0]], None
+    first, second, last = [0.5, 0.5], [[0.5, 0.5], [0.5, 0.5]], None
     for r in rows:
         planned = [0.7 * max(second[a]) + 0.3 * max(second[1 - a]) for a in (0, 1)]
         net = [w * planned[a] + (1 - w) * first[a] for a in (0, 1)]
@@ -294,7 +294,7 @@ LOOPS = {
     "delta_rule_lapse": (delta, "signed"),
     "delta_rule_counterfactual": (both_options, "two"),
     "delta_rule_full_feedback": (both_options, "feedback"),
-    "pearce_hall": (delta, "three"),
+    "pearce_hall": (lambda rows, **values: delta(rows, **values, q_start=0.5), "three"),
     "experience_weighted_attraction": (attraction, "signed"),
     "kalman_filter": (kalman, "signed"),
     "volatile_kalman_filter": (volatile, "two"),
@@ -338,6 +338,8 @@ def test_the_kernel_agrees_with_a_plain_loop(name, seed):
     loop, kind = LOOPS[name]
     data = random_trials(kind, seed)
     values = likely_values(MODELS[name], data, seed)
+    if "estimate_sd" in values:
+        values["estimate_sd"] += 10  # the plain loop's density would underflow
     table = dm.evaluate(MODELS[name], data, values, engine="kernel")
     likelihood, pe = zip(*loop(list(data.itertuples()), **values), strict=True)
     assert_allclose(table["log_lik"], np.log(likelihood), rtol=1e-8, atol=1e-10)
@@ -370,7 +372,14 @@ def test_points_change_only_the_units_of_the_default_priors(name):
     assert_allclose(scaled["pe"], 100 * plain["pe"], rtol=1e-3, atol=0.1)
 
 
-@pytest.mark.parametrize("name", [n for n in MODELS if LOOPS[n][1] in ("two", "sides", "stimuli")])
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name in MODELS
+        if LOOPS[name][1] in ("two", "sides", "stimuli") and name != "delta_rule_counterfactual"
+    ],
+)
 def test_a_start_of_one_half_refuses_signed_outcomes(name):
     data = random_trials(LOOPS[name][1], 0)
     with pytest.raises(dm.DataError, match=rf"(?s)'outcome' is -1 .*{name} needs it coded"):
@@ -384,8 +393,7 @@ def test_a_start_of_one_half_refuses_signed_outcomes(name):
         ("go_nogo", "outcome", lambda x: x * 10),
         ("two_step_hybrid", "state", lambda x: x + 1),
         ("probabilistic_selection_by_side", "left", lambda x: x + 1),
-        ("iowa_orl", "gain", lambda x: x / 100),
-        ("pearce_hall", "outcome", lambda x: x * 100),
+        ("iowa_orl", "gain", lambda x: -x),
     ],
 )
 def test_other_codings_are_refused(name, column, change):

@@ -30,8 +30,8 @@ def opening(results: Results, gallery: Gallery) -> Iterator[Block]:
     """The one figure that goes with the answer."""
     if len(results.ranked) and results.ranked.level.duplicated().any():
         caption = (
-            "Each model's distance from the first, ± 2 standard errors. A model whose bar reaches "
-            "the line, or whose dot is in the grey band, cannot be told from the first."
+            "Each model's distance from the first, ± 2 standard errors. A difference whose bar "
+            "reaches the line, or whose dot is in the grey band, may well be noise."
         )
         figure = plots.plot_comparison(results.ranked, colours=results.colours)
         yield gallery.add("comparison", figure, "How the models compare", caption)
@@ -99,9 +99,10 @@ def _ranking(title: str, rows: pd.DataFrame) -> Block:
     if criterion and rows["rank"].notna().any():
         caption = (
             f"Ranked by {CRITERIA[criterion]}; {'lower' if is_bic else 'higher'} is better. A "
-            f"difference is distinguishable if it is at least {8 if is_bic else 4} and twice its "
-            "standard error (SE). Weight is the model's share in the best-predicting mixture, not "
-            "the probability that it is true."
+            f"difference is distinguishable if it is at least {8 if is_bic else 4} and passes a t "
+            "test on its standard error (SE), allowing for LOO's optimism about choice history. "
+            "Weight is the model's share in the best-predicting mixture, not the probability that "
+            "it is true."
         )
     return table(title, rows, columns, caption, "comparison.tsv")
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import pandas as pd
 
+from dmpy_core.comparison.ranking import TIE
 from dmpy_core.inference.diagnostics import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
 from dmpy_core.inference.hierarchy import LKJ_SHAPE
-from dmpy_core.inference.layout import effect_prior
 from dmpy_core.language.parameters import Parameter
 from dmpy_core.plots.checks import replicated
 from dmpy_core.plots.comparison import CRITERIA
@@ -168,11 +168,17 @@ def _comparison(results: Results) -> Iterator[str]:
         return
     yield (
         f"Standard errors and stacking weights (Yao et al., 2018) took "
-        f"{'subjects' if first.n_subjects > 1 else 'trials'} as independent. A difference under "
-        f"{8 if first.criterion.endswith('bic') else 4}, or under two standard errors, counted as "
-        "not distinguishable, and among models not distinguishable from the first we took the one "
-        f"with fewest parameters. That selected {results.best}."
+        f"{'subjects' if first.n_subjects > 1 else 'trials'} as independent."
     )
+    if results.is_at_chance:
+        yield "No model predicted the data clearly better than chance, so we selected none."
+    elif first.criterion.endswith("bic"):
+        yield f"We selected the first in rank, {results.best}."
+    else:
+        yield (
+            f"We selected the first in rank, unless a model with fewer parameters was within {TIE} "
+            f"of its elpd. That selected {results.best}."
+        )
     if (
         first.n_subjects > 1
         and results.table("comparison/random_effects.tsv").frequency.count() > 1
@@ -223,21 +229,26 @@ def _regressors(results: Results) -> Iterator[str]:
             yield f"Modulators were {centred}, {scaled} and not orthogonalised."
 
 
+# What models.json adds to a parameter's own fields.
+_NOTES = ("scale", "prior_of", "defaults")
+
+
 def _priors(results: Results) -> Block:
     config, rows = results.config["fit"], []
     for name, model in results.models.items():
         with_effects = {key for each in model["fits"].values() for key in each["effects"]}
         for key, given in model["parameters"].items():
-            parameter = Parameter(**{k: v for k, v in given.items() if k != "scale"})
+            parameter = Parameter(**{k: v for k, v in given.items() if k not in _NOTES})
             ends = [number(end).replace("inf", "∞") for end in vars(parameter.bounds).values()]
-            row: dict[str, Any] = {"model": name, "parameter": key, "bounds": " to ".join(ends)}
+            row: dict[str, Any] = {"model": name, "parameter": given["prior_of"]}
+            row["bounds"] = " to ".join(ends)
             if config["individual"] not in (None, "mle") or not results.has_data:
                 row["prior"] = parameter.prior
             if config["hierarchical"]:
                 spread = "shared by all" if parameter.shared else parameter.group_sd
                 row |= {"scale": given["scale"], "mean": parameter.group_mean, "sd": spread}
             if key in with_effects:
-                row["effect"] = effect_prior(parameter).prior.text
+                row["effect"] = parameter.effect
             rows.append(row)
         for key, value in model["fixed"].items():
             rows.append({"model": name, "parameter": key, "bounds": f"fixed at {value:g}"})

@@ -1,0 +1,40 @@
+"""Whether one model's lead over another is more than noise."""
+
+import math
+
+import numpy as np
+from scipy.special import stdtrit
+
+from dmpy_core.comparison.results import Score
+
+# Under this, a standard error of a difference in elpd is not to be trusted, as ArviZ also warns.
+SMALLEST_DIFFERENCE = 4
+# The chance that a normal variable is under its mean plus two SDs.
+_LEVEL = 0.977
+# LOO leaves a choice out of the likelihood, but later predictions still see it. On coin flips,
+# that gave a choice kernel 0.085 per effective parameter over a rival that predicts no worse.
+_HISTORY_ALLOWANCE = 0.1
+# With so few subjects a t test has hardly any power, so their trials also get a say.
+_FEW_SUBJECTS, _TRIAL_ERRORS = 5, 3
+
+
+def standard_error(units: np.ndarray) -> float:
+    """Of the sum."""
+    return math.sqrt(len(units) * units.var(ddof=1)) if len(units) > 1 else math.nan
+
+
+def is_distinguishable(first: Score, subjects: np.ndarray, trials: np.ndarray | None) -> bool:
+    """For log scores (subjects, 2) and (trials, 2) of the model `first` and then its rival."""
+    leads = subjects[:, 0] - subjects[:, 1]
+    lead, count = leads.sum(), len(leads)
+    if lead < SMALLEST_DIFFERENCE:
+        return False
+    if first.criterion == "elpd_loo" and first.reads_past_responses:
+        lead -= _HISTORY_ALLOWANCE * max(first.subjects.p_loo.sum(), 0)
+    if count > 1 and lead >= stdtrit(count - 1, _LEVEL) * standard_error(leads):
+        return True
+    if trials is None:
+        return count == 1
+    errors = 2 if count == 1 else _TRIAL_ERRORS
+    is_clear = lead >= errors * standard_error(trials[:, 0] - trials[:, 1])
+    return bool(count <= _FEW_SUBJECTS and is_clear and (leads > 0).all())

@@ -1,0 +1,146 @@
+"""Units never decide: what has no unit comes out the same, however the data and model are put."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from models.test_equations import LOOPS, MODELS, likely_values, random_trials
+from scipy.special import expit
+
+import dmpy_core as dm
+
+SUBJECTS = 2
+FACTORS = (0.0037, 0.41, 7.3, 260.0)
+AMOUNTS = {
+    "signed": ["outcome"],
+    "three": ["outcome"],
+    "two": ["outcome"],
+    "feedback": ["outcome", "outcome_0", "outcome_1"],
+    "stages": ["outcome"],
+    "numbers": ["outcome", "estimate"],
+    "decks": ["gain", "loss"],
+    "delays": ["amount_sooner", "amount_later"],
+    "gambles": ["gain", "loss", "certain"],
+}
+# The others state their outcomes' coding, and refuse any other.
+ANY_UNIT = [n for n in MODELS if LOOPS[n][1] in AMOUNTS and "outcome" not in MODELS[n].coding]
+ANY_ORIGIN = [n for n in ANY_UNIT if "outcome" in AMOUNTS[LOOPS[n][1]]]
+# In these, option 1 is not just a label: it is the one with the bias, or with the `_pos` rate.
+SIDED = ("biased_random", "dual_rate")
+ANY_LABELS = [
+    n for n in MODELS if LOOPS[n][1] in ("two", "three", "signed", "decks") and n not in SIDED
+]
+
+
+def played(name):
+    """Two subjects' responses under the model, to trials that do not depend on them."""
+    model, kind = MODELS[name], LOOPS[name][1]
+    parts = [random_trials(kind, seed, 100).assign(subject=f"s{seed}") for seed in range(SUBJECTS)]
+    design = pd.concat(parts, ignore_index=True)
+    if kind == "numbers":
+        noise = np.random.default_rng(0).normal(0, 5, len(design))
+        return design.assign(estimate=design.outcome.ewm(alpha=0.4).mean().shift().bfill() + noise)
+    values = likely_values(model, design, 3)
+    return dm.simulate(model, design, values, dm.tasks.recorded).drop(columns=list(values))
+
+
+def assert_same(fit, first, second, hierarchical=False):
+    """Each trial's log-likelihood and each bounded parameter: within 0.1 posterior SD, beyond
+    four Monte Carlo errors. Each argument is a model and its data."""
+    one, other = (fit(*each, hierarchical=hierarchical, draws=2000) for each in (first, second))
+    assert "failed" not in (one.status, other.status)
+    bounded = [name for name, p in one.traced.parameters.items() if p.bounds.link == "logit"]
+    a, b = (x[x.parameter.isin(bounded)] for x in (one.parameters, other.parameters))
+    error = np.sqrt(1 / a.ess_bulk + 1 / b.ess_bulk)
+    assert (np.abs(a.estimate - b.estimate) / a.sd <= 0.1 + 4 * error).all()
+    if one.traced.responses[0].options:
+        totals = [each.trials().groupby("subject").log_lik.sum() for each in (one, other)]
+        np.testing.assert_allclose(*totals, atol=0.3)  # their posterior SD is at least 1
+
+
+@pytest.mark.parametrize("name", ANY_UNIT)
+def test_rescaling_amounts(fit, name):
+    factor = FACTORS[len(name) % len(FACTORS)]
+    data, columns = played(name), AMOUNTS[LOOPS[name][1]]
+    scaled = data.assign(**{column: factor * data[column] for column in columns})
+    assert_same(fit, (MODELS[name], data), (MODELS[name], scaled))
+
+
+@pytest.mark.parametrize("name", ANY_ORIGIN)
+def test_shifting_outcomes(fit, name):
+    data, columns = played(name), AMOUNTS[LOOPS[name][1]]
+    shifted = data.assign(**{column: 45 + 7.3 * data[column] for column in columns})
+    assert_same(fit, (MODELS[name], data), (MODELS[name], shifted))
+
+
+@pytest.mark.parametrize("name", ANY_LABELS)
+def test_swapping_the_options(fit, name):
+    data = played(name)
+    swapped = data.assign(choice=data.choice.max() - data.choice)
+    if "choice" not in MODELS[name].arguments(MODELS[name].learning):
+        swapped["outcome"] = 1 - data.outcome  # it says whether option 1 was right
+    assert_same(fit, (MODELS[name], data), (MODELS[name], swapped))
+
+
+@pytest.mark.parametrize("name", ["prospect_theory", "hyperbolic_discounting", "kalman_filter"])
+def test_rescaling_in_a_hierarchy(fit, name):
+    data = played(name)
+    columns = [*AMOUNTS[LOOPS[name][1]], *data.filter(like="delay")]
+    scaled = data.assign(**{column: 73 * data[column] for column in columns})
+    assert_same(fit, (MODELS[name], data), (MODELS[name], scaled), hierarchical=True)
+
+
+SHARPENINGS = {
+    "inverse temperature": (dm.Parameter(0), lambda x, sharpness: sharpness * x),
+    "temperature": (dm.Parameter(0), lambda x, sharpness: x / sharpness),
+    "signed weight": (dm.Parameter(), lambda x, sharpness: sharpness * x),
+    "its logarithm": (dm.Parameter(), lambda x, sharpness: np.exp(sharpness) * x),
+}
+
+
+def generated(sharpening, is_curved, has_bias, divisor=1.0, sign=1):
+    """A learner of utilities who also sees a cost. It divides all amounts by `divisor`."""
+    parameter, sharpen = SHARPENINGS[sharpening]
+
+    def utility(amount, curvature):
+        return (amount / divisor) ** curvature
+
+    def learn(o, t, choice, q, alpha, curvature):
+        q[choice] += alpha * (utility(o, curvature) - q[choice])
+        return q
+
+    def choose(q, cost, sharpness, thrift, bias, curvature):
+        difference = q[1] - q[0] - sign * thrift * utility(cost, curvature)
+        return expit(sharpen(difference, sharpness) + sign * bias)
+
+    parameters = {"alpha": dm.Parameter(0, 1), "sharpness": parameter, "thrift": dm.Parameter(0, 1)}
+    parameters["curvature"] = dm.Parameter(0.2, 1.5) if is_curved else 1
+    parameters["bias"] = dm.Parameter() if has_bias else 0
+    return dm.Model(learn, choose, {"q": [0, 0]}, parameters)
+
+
+@pytest.mark.parametrize("sharpening", SHARPENINGS)
+@settings(max_examples=3, phases=[Phase.generate])
+@given(
+    is_curved=st.booleans(),
+    has_bias=st.booleans(),
+    factor=st.sampled_from(FACTORS),
+    seed=st.integers(0, 99),
+)
+def test_generated_models(fit, sharpening, is_curved, has_bias, factor, seed):
+    form, rng = (sharpening, is_curved, has_bias), np.random.default_rng(seed)
+    columns = {name: rng.integers(1, 10, 200) for name in ("outcome_0", "outcome_1", "cost")}
+    design = pd.DataFrame({"subject": np.repeat(["a", "b"], 100), **columns})
+    values = {"alpha": 0.4, "sharpness": 0.8, "thrift": 0.3, "curvature": 0.8, "bias": 0.5}
+    model = generated(*form)
+    values = {
+        name: x for name, x in values.items() if isinstance(model.parameters[name], dm.Parameter)
+    }
+    data = dm.simulate(model, design, values, seed=seed)[["subject", "choice", "outcome", "cost"]]
+    scaled = data.assign(outcome=factor * data.outcome, cost=factor * data.cost)
+    assert_same(fit, (model, data), (model, scaled))
+    assert_same(fit, (model, data), (generated(*form, divisor=factor), data))
+    assert_same(
+        fit, (model, data), (generated(*form, sign=-1), data.assign(choice=1 - data.choice))
+    )
