@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dmpy_core.language.agreement import check_against_python as check_against_python
 from dmpy_core.language.calls import Call
 from dmpy_core.language.graph import Node, compute, leaf
 from dmpy_core.language.inputs import Trials

@@ -3,12 +3,12 @@
 import pandas as pd
 
 from dmpy_core.errors import ModelError
+from dmpy_core.language.agreement import check_against_python
 from dmpy_core.language.coding import check_coding, check_meaning
 from dmpy_core.language.history import check_history
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.outcomes import with_outcome_facts
-from dmpy_core.language.replay import check_against_python
 from dmpy_core.language.resets import check_resets, reset_columns
 from dmpy_core.language.traced import TracedModel
 from dmpy_core.language.trial import TrialTracer

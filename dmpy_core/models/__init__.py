@@ -102,7 +102,7 @@ def describe(model: Model) -> Entry:
     lines = [line.strip() for line in model.description.strip().splitlines()]
     sources = [line.removeprefix("Source: ") for line in lines if line.startswith("Source: ")]
     learning = list(model.arguments(model.learning).items())
-    outcome = [name if name != argument else "outcome" for argument, name in learning[:1]]
+    outcome = [model.outcome] if learning else []
     named = [name for _, name in learning[2:]] + list(model.arguments(model.observation).values())
     declared = {"t", *model.states, *model.parameters, *model.lags}
     columns = [*model.responses, *outcome, *(name for name in named if name not in declared)]

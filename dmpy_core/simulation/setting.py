@@ -178,12 +178,10 @@ def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> Traced
                 "outcome_1, ..., or with a task of your own, model.replace(options=N)."
             )
     stand_ins = {name: r.lower for name, r in model.responses.items() if not trials.has(name)}
-    learning = list(model.arguments(model.learning).items())
-    outcome = learning[0][1] if learning and learning[0][0] != learning[0][1] else "outcome"
     unknown = _undeclared(model)
     if isinstance(task, Task):
         unknown = set(task.gives(unknown))
-    following = {outcome, *(unknown if task is not None else ())} - model.responses.keys()
+    following = {model.outcome, *(unknown if task is not None else ())} - model.responses.keys()
     for name in following:
         if not trials.has(name):
             stand_ins[name] = max(model.coding.get(name, [1]))

@@ -219,7 +219,7 @@ def _variant(model: Model, entry: ModelEntry) -> Model:
                 f"It has: {listing(known, 50)}."
             )
         changed[name] = _changed(name, known.get(name), change)
-    given = entry.model_dump(include={"options", "reset_on"}, exclude_none=True)
+    given = entry.model_dump(include={"options", "reset_on", "as_written"}, exclude_none=True)
     bind = {**model.bind, **entry.bind}
     # Binding alpha_neg to alpha_pos leaves no use for alpha_neg.
     unused = {model.bind.get(argument, argument) for argument in entry.bind} - set(bind.values())

@@ -125,12 +125,14 @@ def _priors(candidate: Candidate) -> list[str]:
     lines = []
     for name, each in candidate.traced.parameters.items():
         said = [f"{each.bounds.lower:g} to {each.bounds.upper:g}"]
+        if name in candidate.traced.powers:
+            said.append(f"its priors are for {candidate.traced.label(name)}")
         if "individual" in candidate.settings:
             said.append(f"prior {each.prior}")
         if "hierarchical" in candidate.settings:
             spread = "shared by all" if each.shared else f"SD {each.group_sd}"
             said.append(f"group mean {each.group_mean}, {spread} ({each.bounds.link} scale)")
         if name in candidate.effects:
-            said.append(f"effects of {candidate.effects[name]}")
+            said.append(f"effects of {candidate.effects[name]}, each {each.effect}")
         lines.append(f"  {name}: {'; '.join(said)}")
     return lines + [f"  {name}: fixed at {v:g}" for name, v in candidate.traced.fixed.items()]

@@ -46,6 +46,7 @@ class ParameterChange(Section):
     prior: str | None = Field(default=None, description="The prior of individual fits.")
     group_mean: str | None = Field(default=None, description="The prior of the group's mean.")
     group_sd: str | None = Field(default=None, description="The prior of the group's spread.")
+    effect: str | None = Field(default=None, description="The prior of each effect on it.")
     shared: bool = Field(default=False, description="One value for all subjects of a hierarchy.")
 
 
@@ -73,6 +74,11 @@ class ModelEntry(Section):
     )
     bind: dict[str, str] = Field(
         default={}, description="For an argument, the column, state or parameter it stands for."
+    )
+    as_written: bool | None = Field(
+        default=None,
+        description="Fit the model even if the data fit far better with the options, or the "
+        "outcome's meaning, the other way round.",
     )
     effects: dict[str, str | None] = Field(
         default={}, description="Formulas for this model alone; null drops the study's formula."

@@ -80,7 +80,12 @@ def regressors(work: Workspace, model: str, settings: dict[str, Any]) -> None:
 
     if model == "best":
         model = json.loads((work.plan.results / "best.json").read_bytes())["model"]
-    path = used_fit(work, model) if model else None
+    if not model:
+        raise FitError(
+            "No model is best, so no regressors were written. To have them all the same, name a "
+            "model with `regressors.model`."
+        )
+    path = used_fit(work, model)
     tables = work.files("trials.parquet", "trials", model=model)
     if path is None or not tables:
         raise FitError("There is no usable fit, so no regressors were written.")

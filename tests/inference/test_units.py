@@ -5,12 +5,17 @@ import pandas as pd
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
-from models.test_equations import LOOPS, MODELS, likely_values, random_trials
+from models.test_equations import LOOPS, likely_values, random_trials
 from scipy.special import expit
 
 import dmpy_core as dm
 
 SUBJECTS = 2
+# The trials are random, and no learner's. So the number of options is stated.
+MODELS = {
+    name: model.replace(options=3) if LOOPS[name][1] in ("three", "signed") else model
+    for name, model in dm.models.catalogue().items()
+}
 FACTORS = (0.0037, 0.41, 7.3, 260.0)
 AMOUNTS = {
     "signed": ["outcome"],
