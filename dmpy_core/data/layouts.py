@@ -17,6 +17,7 @@ GAP = "left_out_before"  # "session", "run" or "trials", on the row that follows
 _OTHER_NAMES = {
     "subject": (
         *("subjID", "subjectID", "subject_id", "subject id", "subject_nr", "subj", "sub"),
+        "subj_idx",
         *("participant", "participantID", "participant_id", "participant id"),
     ),
     "trial": ("trialNum", "trial_num", "trialNumber", "trial_number", "trial number"),

@@ -21,6 +21,7 @@ from dmpy_core.errors import DataError, listing
 # Labels whose meaning gives their order, which the alphabet would get wrong.
 _EARLY = ("pre", "pretest", "before", "baseline", "practice", "training", "train")
 _LATE = ("post", "posttest", "after", "followup", "retest")
+_MOST_CONDITIONS = 50
 _SORT_OR_KEEP = (
     "Under `data:`, set `sort: true` to put them in order, or `sort: false` if the rows are "
     "in the order in which they happened."
@@ -228,6 +229,8 @@ def _check_counter(table: pd.DataFrame, counter: str, settings: DataSettings) ->
         stretch = table.groupby(keys, sort=False).ngroup().to_numpy()
     values = table[counter]
     repeated = pd.DataFrame({"stretch": stretch, "value": values}).duplicated() & values.notna()
+    if repeated.any() and _counts_by_condition(table, values, stretch):
+        return
     if repeated.any():
         position = int(repeated.argmax())
         same = (stretch == stretch[position]) & (values == values[position])
@@ -244,6 +247,21 @@ def _check_counter(table: pd.DataFrame, counter: str, settings: DataSettings) ->
             f"Trials are out of order: these rows have a lower {counter} than the row before:"
             f"{places(table, backwards)}{_SORT_OR_KEEP}"
         )
+
+
+def _counts_by_condition(table: pd.DataFrame, counts: pd.Series, stretch: np.ndarray) -> bool:
+    """Whether interleaved conditions each count their own trials, as HDDM's learning data do."""
+    for name in table.columns.difference([*BLOCK_KEYS, SOURCE]):
+        conditions, labels = pd.factorize(table[name])
+        if not 2 <= len(labels) <= _MOST_CONDITIONS:
+            continue
+        steps = counts.groupby([stretch, conditions]).diff().dropna()
+        is_counted = (steps > 0).all() and (steps == 1).mean() > 0.9
+        # The event rows of a trial share its number too, but always come in the same order.
+        openers = pd.Series(conditions).groupby([stretch, counts.to_numpy()]).first()
+        if is_counted and openers.value_counts(normalize=True).max() < 0.8:
+            return True
+    return False
 
 
 def _refuse_unjoined_events(table: pd.DataFrame) -> None:

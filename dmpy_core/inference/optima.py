@@ -121,12 +121,12 @@ def fit_points(layout: Layout, settings: Settings, work: Work) -> Fit:
         is_lost = at_bound[:, subject]
         covariance[subject] = np.where(is_lost[:, None] | is_lost, np.nan, square)
     problems = {}
-    for subject in np.flatnonzero(np.isnan(covariance).any(axis=(1, 2))):
+    for subject in np.flatnonzero(np.isnan(covariance).any(axis=(1, 2))).tolist():
         is_lost = np.isnan(covariance[subject].diagonal())
         names = ", ".join(
             c.parameter for c, x in zip(layout.coordinates, is_lost, strict=True) if x
         )
-        problems[int(subject)] = "flagged", f"At a bound, or not identified: {names}."
+        problems[subject] = "flagged", f"At a bound, or not identified: {names}."
     problems |= {
         s: ("failed", why) for s, why in impossible(layout, optima, starts[0, :, 0]).items()
     }
@@ -157,7 +157,8 @@ def _curvature(objective: Objective, best: np.ndarray, at_bound: np.ndarray) -> 
     def falls(steps: np.ndarray) -> np.ndarray:
         axes = np.eye(len(best))[:, :, None]
         sides = [[objective.at(blocks, best + s * a * steps)[0] for a in axes] for s in (-1, 1)]
-        return top - np.mean(sides, axis=0)
+        with np.errstate(invalid="ignore"):  # a subject may have no finite likelihood
+            return top - np.mean(sides, axis=0)
 
     steps = np.minimum(curvature.diagonal(axis1=1, axis2=2).T.clip(1e-300) ** -0.5, widths)
     is_kinked = ((falls(steps) < 0.3) & (steps < widths) & ~at_bound).any(axis=0)

@@ -150,6 +150,7 @@ class Fit:
                 "status": self.subjects.status.to_numpy().repeat(count),
             }
         )
+        table["median"] = table.pop("median")  # last, for those who read columns by position
         if "at_bound" in self.extras:
             rows = [next(iter(quantity.weights)) for quantity in layout.quantities]
             table["at_bound"] = self.extras["at_bound"][:, rows].ravel() > 0
@@ -184,7 +185,9 @@ class Fit:
             for quantity, checks in zip(self.group_quantities, self.group_checks.T, strict=True)
         ]
         columns = ["model", "parameter", "term", "scale", *ESTIMATES, *_CHECKS, "status"]
-        return pd.DataFrame(rows, columns=columns)
+        table = pd.DataFrame(rows, columns=columns)
+        table["median"] = table.pop("median")
+        return table
 
     @cached_property
     def idata(self) -> "xarray.DataTree":

@@ -18,7 +18,7 @@ from dmpy_core.language.parameters import Distribution
 # In posterior SDs. Data that only set a limit, like a perfect performer's, give about 1.
 LARGE_SHIFT = 1.5
 _X = leaf("parameter", "x")
-_SUBJECTS_AT_ONCE = 64
+_SUBJECTS_AT_ONCE, _NEAR = 64, 1e-3
 
 
 class _Unknown(NamedTuple):
@@ -45,12 +45,15 @@ def with_prior_sensitivity(fit: Fit) -> Fit:
         unknowns = _group_unknowns(fit)
         draws, units = fit.hypers.reshape(len(fit.hypers), 1, -1), [-1]
         covariance = fit.extras["group_covariance"][None] if fit.is_point else None
+    reach = 1.0
     if fit.is_point and covariance is not None:
-        draws = _one_sd_around(draws, covariance)
+        # Only the slope at the estimate counts: far from it the normal approximation is no guide.
+        reach = _NEAR
+        draws = _one_sd_around(draws, covariance * reach**2)
     is_default = [u.kind in fit.traced.default_priors.get(u.parameter, ()) for u in unknowns]
     pieces = np.array_split(draws, 1 + draws.shape[1] // _SUBJECTS_AT_ONCE, axis=1)
     # By unit, the shift of each unknown (rows) that each prior (columns) makes.
-    shifts = np.concatenate([_shifts(unknowns, piece) for piece in pieces]) * is_default
+    shifts = np.concatenate([_shifts(unknowns, piece) for piece in pieces]) * is_default / reach
     problems, totals = dict(fit.problems), shifts.sum(axis=2)
     for unit in units:
         moved = np.abs(totals[unit]).argmax()

@@ -1,6 +1,7 @@
 """Fits a model, a design and a task together, and settles which columns are simulated."""
 
 import inspect
+import math
 import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -18,15 +19,15 @@ from dmpy_core.language.outcomes import given_outcomes
 from dmpy_core.language.parameters import FromOutcomes
 from dmpy_core.language.traced import TracedModel, TracedResponse
 from dmpy_core.language.tracing import trace_likelihood
-from dmpy_core.simulation.task import OutcomeColumns, Recorded, Task
+from dmpy_core.simulation.task import OutcomeColumns, Recorded, Task, run_columns
 
 type AnyTask = Task | Callable[..., Any] | None
 
-# What only the learning function reads may be a condition or feedback. Its name has to tell; a
-# number at the end marks an option's own column, which no choice changes.
-_FEEDBACK = re.compile(
-    r"(?i)(^|[\W_])(outcome|reward|feedback|gain|loss|forgone|state)(?!\w*_\d+$)"
-)
+# A number at the end marks an option's own column, which no choice changes.
+_OPTIONS_OWN = re.compile(r"_\d+$")
+# Rare feedback, such as a large loss, changes as seldom as a condition. Its name may still tell.
+_FEEDBACK = re.compile(r"(?i)(^|[\W_])(outcome|reward|feedback|gain|loss|forgone|state)")
+_SHORTEST_STRETCH = 8  # trials, on average, for which a condition holds
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def settle(
     if traced.outcome in read - awaited and trials.column(traced.outcome).isna().all():
         awaited.add(traced.outcome)
     if not isinstance(task, Recorded):
-        awaited |= _belonging_to_choices(traced, bool(recorded)) - set(keep)
+        awaited |= _belonging_to_choices(traced, trials, bool(recorded)) - set(keep)
     if task is None and awaited:
         raise not_supplied(traced, trials, awaited, task)
     wanted = frozenset([*read, *trials.names])
@@ -184,7 +185,7 @@ def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> Traced
     following = {model.outcome, *(unknown if task is not None else ())} - model.responses.keys()
     for name in following:
         if not trials.has(name):
-            stand_ins[name] = max(model.coding.get(name, [1]))
+            stand_ins[name] = max(filter(math.isfinite, model.coding.get(name, [1])), default=1)
     return trace_likelihood(model, with_columns(trials, stand_ins))
 
 
@@ -234,11 +235,30 @@ def _learns_without_responses(traced: TracedModel) -> bool:
     return from_outcomes and not from_responses and not reads_options
 
 
-def _belonging_to_choices(traced: TracedModel, has_responses: bool) -> set[str]:
+def _may_be_feedback(name: str, trials: Trials, cues: Collection[str]) -> bool:
+    """Whether a column that only learning reads is not plainly a condition of the task."""
+    if _OPTIONS_OWN.search(name) or not trials.has(name):
+        return False
+    if _FEEDBACK.search(name):
+        return True
+    codes = pd.factorize(trials.column(name))[0][trials.rows]
+    stretch = np.cumsum(trials.changes(run_columns(trials)))
+    shown = [pd.factorize(trials.column(cue))[0][trials.rows] for cue in cues if trials.has(cue)]
+    known = pd.Series(codes).where(codes >= 0)
+    # Also from one showing of a cue to the next, since cues may be interleaved.
+    for keys in ([stretch], [stretch, *shown]):
+        changes = known.groupby(keys).diff().dropna()
+        if len(changes) > len(codes) / 2 and (changes != 0).mean() <= 1 / _SHORTEST_STRETCH:
+            return False
+    return True
+
+
+def _belonging_to_choices(traced: TracedModel, trials: Trials, has_responses: bool) -> set[str]:
     """The columns whose recorded values may have followed from a real subject's responses."""
     names = {traced.outcome} if _learns_from_responses(traced) else set()
     if has_responses:
         first, *later = (names_read(prediction_nodes(r)) for r in traced.responses)
-        feedback = {name for name in traced.data_columns if names and _FEEDBACK.search(name)}
+        learned = names_read([each.next for each in traced.carries]) - first if names else ()
+        feedback = {name for name in learned if _may_be_feedback(name, trials, first)}
         names |= feedback.union(*later) - first
     return names - {response.name for response in traced.responses}

@@ -16,7 +16,7 @@ from dmpy_core.study.running import FIT, Workspace
 from dmpy_core.study.tables import stack
 
 FIT_RULES = {"individual": "fit_subjects", "hierarchical": "fit_hierarchy"}
-_ESTIMATES = ["estimate", "sd", "lower", "upper", "median", "r_hat", "ess_bulk", "status"]
+_ESTIMATES = ["estimate", "sd", "lower", "upper", "r_hat", "ess_bulk", "status", "median"]
 COLUMNS = {
     "parameters": ["model", "level", "subject", "condition", "parameter", *_ESTIMATES],
     "group": ["model", "parameter", "term", "scale", *_ESTIMATES],

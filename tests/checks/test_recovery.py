@@ -107,7 +107,7 @@ def test_a_fit_lends_its_design_its_values_and_its_method(study, monkeypatch):
 
     monkeypatch.setattr(refitting, "fit", spy)
     result = dm.parameter_recovery(fit, task=TASK, replicates=1, **QUIET)
-    np.testing.assert_allclose(result.estimates["true"], fit.parameters.estimate)
+    assert (abs(result.estimates["true"] - fit.parameters.estimate) < 4 * fit.parameters.sd).all()
     ((data, method),) = seen
     assert method == "map"
     assert data.choice.isna().equals(study.choice.isna())

@@ -6,6 +6,7 @@ import pytest
 import yaml
 from numpy.testing import assert_array_equal
 
+import dmpy_core as dm
 from dmpy_core.errors import DataError
 
 DS002543 = """
@@ -157,3 +158,10 @@ def test_hbayesdm(published, reference, task):
     assert_array_equal(table["subject"], raw["subjID"].astype(str))
     for name, expression in expected.items():
         assert_array_equal(table[name], raw.eval(expression))
+
+
+def test_hddms_learning_data_count_trials_by_pair_and_are_read_as_they_are(reference):
+    path = reference / "data/hddm/rlddm_data.csv"
+    data = dm.read_data(path, columns={"choice": "response", "outcome": "feedback"})
+    written = pd.read_csv(path).sort_values("subj_idx", kind="stable")
+    assert data.rt.tolist() == written.rt.tolist()

@@ -158,8 +158,8 @@ def test_trials_at_the_groups_values(fit, normal, ratings, row, method):
 
 def test_simulating_from_a_fit(fit, learner, choices):
     result = fit(learner, choices, "vi")
-    estimates = result.parameters.pivot(index="subject", columns="parameter", values="estimate")
-    expected = dm.simulate(learner, choices, estimates, seed=3)
+    medians = result.parameters.pivot(index="subject", columns="parameter", values="median")
+    expected = dm.simulate(learner, choices, medians, seed=3)
     pd.testing.assert_frame_equal(result.simulate(seed=3), expected)
     drawn = result.simulate(choices[choices.subject == "s2"], draw=7)
     np.testing.assert_allclose(drawn.b, np.exp(result.draws[1, 2, 7]))

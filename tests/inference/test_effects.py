@@ -107,12 +107,13 @@ def test_a_slope_within_subjects_is_least_squares(fit, normal, ratings):
         assert own.sd == pytest.approx((len(rows) * rows.dose.var(ddof=0)) ** -0.5, rel=1e-3)
 
 
-def test_values_by_row_are_the_tables_estimates(fit, learner, choices):
+def test_values_by_row_are_the_tables_medians(fit, learner, choices):
     mixed = choices.iloc[choices.groupby("subject").cumcount().argsort(kind="stable")]
     result = fit(learner, mixed, "vi", effects={"b": "drug"})
     table = result.parameters.query("parameter == 'b'").set_index(["subject", "condition"])
-    expected = table.estimate[list(zip(mixed.subject, mixed.drug, strict=True))]
-    np.testing.assert_allclose(result.parameter_values()["b"], expected)
+    expected = table["median"][list(zip(mixed.subject, mixed.drug, strict=True))]
+    # The median of a sum of level and slope is not quite the sum of their medians.
+    np.testing.assert_allclose(result.parameter_values()["b"], expected, rtol=0.03)
 
 
 @pytest.mark.parametrize(

@@ -45,12 +45,12 @@ def tab(browser):
 def edited(report, tmp_path):
     """A copy of the full study's results, with changes to some of its tables."""
 
-    def edit(changes, best=None):
+    def edit(changes, best=""):
         folder = shutil.copytree(report("full").results, tmp_path / "results")
         for name, change in changes.items():
             table = change(report("full").table(name))
             table.to_csv(folder / name, sep="\t", index=False, na_rep="n/a")
-        if best:
+        if best != "":
             (folder / "best.json").write_text(json.dumps({"model": best}))
         return Results(folder)
 
@@ -124,9 +124,18 @@ def test_a_clear_winner(edited):
 
 
 def test_a_tie_is_not_called_a_win(edited):
-    said = answer(edited(ranking(-3, 2, False), "one"))
+    said = answer(edited(ranking(-1, 2, False), "one"))
     assert said.headline.startswith("No clear winner; one")
-    assert "cannot tell two from one. Of these, one has the fewest" in said.paragraphs[0]
+    assert "cannot tell two from one. one is within 2 of it with fewer" in said.paragraphs[0]
+
+
+def test_a_lead_within_the_noise_is_not_called_a_win(edited):
+    said = answer(edited(ranking(-3, 2, False), "two"))
+    assert said.headline.startswith("No clear winner; two")
+
+
+def test_no_model_is_named_where_none_beats_chance(edited):
+    assert answer(edited(ranking(-3, 2, False), None)).headline.startswith("No model predicts")
 
 
 def test_each_kind_of_doubt_is_raised(edited, report):

@@ -71,7 +71,8 @@ def test_misses_follow_interleaved_subjects():
 def test_prior_densities_are_scipys(fit):
     table = plots.plot_prior_posterior(fit).table
     rows = table.query("quantity == 'beta' and distribution == 'prior'")
-    expected = stats.lognorm(1.5, scale=np.exp(0.5)).pdf((rows["from"] + rows["to"]) / 2)
+    centre = dict(fit.traced.parameters["beta"].individual.prior.arguments)["mu"]
+    expected = stats.lognorm(1.5, scale=np.exp(centre)).pdf((rows["from"] + rows["to"]) / 2)
     np.testing.assert_allclose(rows.density, expected, rtol=1e-3)
     rows = table.query("quantity == 'alpha' and distribution == 'posterior'")
     mean = np.average((rows["from"] + rows["to"]) / 2, weights=rows.density)

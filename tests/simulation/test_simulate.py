@@ -404,3 +404,20 @@ def test_a_subject_whose_fit_failed_is_not_simulated():
         with pytest.raises(dm.errors.FitError, match="failed for subjects a,"):
             dm.simulate(COIN, design, fit)
     np.testing.assert_allclose(dm.simulate(COIN, data[2:], fit).p, 0.5, atol=1e-4)
+
+
+def test_a_real_subjects_feedback_is_not_replayed_under_any_name():
+    def learn(o, t, choice, pair, points, q, alpha):
+        q[pair, choice] += alpha * (o * points - q[pair, choice])
+        return q
+
+    def choose(q, pair):
+        return dm.observation.softmax_over(q[pair])
+
+    rng, task = np.random.default_rng(0), dm.tasks.stationary_bandit()
+    model = dm.Model(learn, choose, {"q": np.zeros((2, 2))}, {"alpha": dm.Parameter(0, 1)})
+    real = pd.DataFrame({name: rng.integers(0, 2, 80) for name in ("choice", "outcome", "pair")})
+    with pytest.raises(dm.DataError, match=r"keep=\['points'\]"):
+        dm.simulate(model, real.assign(points=1 + real.choice), {"alpha": 0.3}, task)
+    by_pair = dm.simulate(model, real.assign(points=1 + real.pair), {"alpha": 0.3}, task)
+    assert (by_pair.points == 1 + by_pair.pair).all()
