@@ -42,7 +42,6 @@ def picks(job: tuple[str, int]) -> dict[str, str]:
     table = dm.compare(scores)
     ranked = table[table["rank"].notna()].sort_values(["n_parameters", "rank"])
     rules = {f"Simplest within {m}": ranked[ranked.elpd_diff >= -m] for m in MARGINS}
-    rules["Simplest not distinguishable"] = ranked[~ranked.distinguishable]
     picked = {rule: rows.model.iloc[0] for rule, rows in rules.items()}
     return picked | {"best_model": best_model(table)}
 

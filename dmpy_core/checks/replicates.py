@@ -98,7 +98,7 @@ def closed_loop(
     trials, seed = layout.trials, int(rng.integers(2**62))
     setting = settle(layout.traced, Trials.of(design), task, seed, keep)
     own = {n: layout.bounds(n).to_natural(positions[layout.rows(n)[0]]) for n in layout.effects}
-    natural = [x * layout.traced.unit_at(name, own.__getitem__) for name, x in own.items()]
+    natural = [layout.traced.convert(name, own.__getitem__) for name in own]
     points = np.reshape(natural, (len(natural), *positions.shape[1:]))
     varying = [name for name, effects in layout.effects.items() if effects.within]
     varying += [name for name in layout.traced.powers if varying and name not in varying]

@@ -275,7 +275,6 @@ def _set_values(
                 f"{bounds.upper:g}."
             )
         positions[layout.rows(name)] = 0
-        positions[layout.rows(name)[0]] = truth.unbounded(
-            bounds, natural / traced.unit_at(name, value_of)
-        )
+        factor, shift = traced.conversion_at(name, value_of)
+        positions[layout.rows(name)[0]] = truth.unbounded(bounds, (natural - shift) / factor)
     return positions

@@ -23,14 +23,21 @@ def standard_error(units: np.ndarray) -> float:
     return math.sqrt(len(units) * units.var(ddof=1)) if len(units) > 1 else math.nan
 
 
-def is_distinguishable(first: Score, subjects: np.ndarray, trials: np.ndarray | None) -> bool:
-    """For log scores (subjects, 2) and (trials, 2) of the model `first` and then its rival."""
+def _exposure(score: Score) -> float:
+    """The effective number of parameters that can gain from having seen a left-out response."""
+    is_exposed = score.criterion == "elpd_loo" and score.reads_past_responses
+    return float(score.subjects.p_loo.sum()) if is_exposed else 0.0
+
+
+def is_distinguishable(
+    first: Score, rival: Score, subjects: np.ndarray, trials: np.ndarray | None
+) -> bool:
+    """For log scores (subjects, 2) and (trials, 2) of `first` and then of `rival`."""
     leads = subjects[:, 0] - subjects[:, 1]
     lead, count = leads.sum(), len(leads)
     if lead < SMALLEST_DIFFERENCE:
         return False
-    if first.criterion == "elpd_loo" and first.reads_past_responses:
-        lead -= _HISTORY_ALLOWANCE * max(first.subjects.p_loo.sum(), 0)
+    lead -= _HISTORY_ALLOWANCE * max(_exposure(first) - _exposure(rival), 0)
     if count > 1 and lead >= stdtrit(count - 1, _LEVEL) * standard_error(leads):
         return True
     if trials is None:

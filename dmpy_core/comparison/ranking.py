@@ -13,7 +13,7 @@ from dmpy_core.comparison.results import Score
 from dmpy_core.errors import FitError, listing
 
 # A lead in elpd under this goes to the simpler model. benchmarks/selection.py shows why.
-TIE = 2
+TIE = 1
 _TOTALS = (
     *("elpd_loo", "p_loo", "elpd_waic", "p_waic", "elpd_future", "elpd_subjects"),
     *("log_lik", "aic", "bic", "log_marginal", "ibic", "pareto_k_high", "pareto_k_remedied"),
@@ -75,7 +75,10 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
             "weight": weights[i],
             "rank": order.index(i) + 1,
             "distinguishable": is_distinguishable(
-                scores[order[0]], subjects[:, pair], None if trials is None else trials[:, pair]
+                scores[order[0]],
+                each,
+                subjects[:, pair],
+                None if trials is None else trials[:, pair],
             ),
             "over_chance": gains.sum(skipna=False),
             "above_chance": _is_above_chance(gains),
@@ -146,7 +149,7 @@ def deciding_level(ranked: pd.DataFrame) -> pd.DataFrame:
 
 
 def best_model(comparison: pd.DataFrame) -> str:
-    """The first in rank, unless a model with fewer parameters is within 2 of its elpd.
+    """The first in rank, unless a model with fewer parameters is within 1 of its elpd.
 
     It goes by hierarchical elpd, else individual elpd, else BIC. `comparison` is the result of
     `compare`, or comparison.tsv as pandas reads it. Raises a `FitError` if every fit failed, or

@@ -39,12 +39,19 @@ def stray_codes(values: np.ndarray) -> list[float]:
     # Only the outermost can be far from the rest.
     outer = np.unique(np.concatenate([levels[:4], levels[-4:]]))
     suspects = [float(value) for value in outer if looks_like_code(value)]
+    # One digit is also a likely number of points, so it must be rare too.
+    shares = dict(zip(levels, counts / counts.sum(), strict=True))
+    suspects = [value for value in suspects if abs(value) >= 10 or shares[value] < 0.15]
+    if len(levels) > 2 and levels[0] % 100 == 0 and levels[0] <= -50 * np.ptp(levels[1:]):
+        suspects += [float(levels[0])] if levels[0] < 0 <= levels[1] else []
     is_usual = ~np.isin(levels, suspects)
     if not is_usual.any():
         return []
     low, high = levels[is_usual][[0, -1]]
     strays = [value for value in suspects if _is_far(value, low, high)]
-    # Among measurements that are never negative, -1 stands out by how often it occurs.
+    # Beside 0 and 1, -1 stands out by being rare, and among measurements by being common.
+    if levels.tolist() == [-1, 0, 1] and shares[-1] < 0.04:
+        strays.append(-1.0)
     if len(levels) > 12 and levels[0] == -1 and levels[1] >= 0 and counts[0] > 2 * counts[1] + 2:
         strays.append(-1.0)
     return strays

@@ -20,10 +20,16 @@ from dmpy_core.data.values import is_number
 _COUNTER_NAME = re.compile(
     r"(n|nr|no|num)?trials?(n|no|nr|num|number|index|idx|id|count|counter)?|.*this(trial)?n|onset"
 )
+_COUNTDOWN_NAME = re.compile("left|remain|to.?go|until|countdown")
 _RUN_WORDS = {"run", "block", "blk", "session", "sess", "ses", "day", "visit", "scan", "game"}
 _NEVER_COUNT = {"subject", "choice", "outcome", "scored", SOURCE, LINE}
 _SHORTEST_COUNT = 10
 _SHORTEST_RUN = 5
+_MANY_FALLS = 0.3  # shuffled times fall on half of the rows
+# Stretches that an analysis made, and that meant nothing to the subject.
+_BIN_NAME = re.compile(
+    r"(^|[\W_])(bin|half|third|tertile|quartile|quintile|decile|quantile)s?($|[\W_])"
+)
 
 
 class Disorder(NamedTuple):
@@ -61,6 +67,7 @@ def find_disorder(
         name: values
         for name, values in numbers.items()
         if fold(name) not in BLOCK_KEYS
+        and not _COUNTDOWN_NAME.search(fold(name))
         and (_is_named_counter(name) or ((values % 1 == 0).all() and np.ptp(values) >= 9))
     }
     # Onsets start again in each run, and are distinct across runs all the same.
@@ -95,6 +102,11 @@ def find_disorder(
         back = pd.Series(onsets).groupby(_groups(table, first, levels[-1])).diff().to_numpy() < 0
         if back.mean() > 0.1 or (back.any() and "run" in map(fold, levels[-1])):
             doubts.append(Disorder(clock, back, levels[-1]))
+    if not is_confirmed:
+        for name in [name for name in numbers if fold(name).endswith("onset") and name != clock]:
+            back = (np.diff(numbers[name], prepend=0) < 0) & ~first
+            if back.mean() > _MANY_FALLS and not _repeats(numbers[name], first):
+                doubts.append(Disorder(name, back, list(apart)))
     named = [each for each in doubts if _is_named_counter(each.column)]
     return next(iter(named if is_confirmed else [*named, *doubts]), None)
 
@@ -112,7 +124,9 @@ def find_dividers(
             clocks[name] = falls
     dividers = []
     for name, column in table.items():
-        if fold(name) in {*_NEVER_COUNT, *BLOCK_KEYS, *map(fold, ignored)}:
+        if fold(name) in {*_NEVER_COUNT, *BLOCK_KEYS, *map(fold, ignored)} or _BIN_NAME.search(
+            fold(name)
+        ):
             continue
         codes, labels = _codes(column, numbers.get(name))
         changes = (np.diff(codes, prepend=0) != 0) & ~first
@@ -148,7 +162,7 @@ def _numeric_columns(table: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
         if not is_numeric_dtype(column):
             if not is_number(str(column.iloc[0])):
                 continue
-            codes, labels = pd.factorize(column, use_na_sentinel=False)
+            codes, labels = pd.factorize(column.astype(str), use_na_sentinel=False)
             column = pd.Series(pd.to_numeric(labels.astype(str), errors="coerce").take(codes))
         values = column.to_numpy(float, na_value=np.nan)
         if np.isfinite(values).all():
@@ -216,7 +230,10 @@ def _counts_trials(values: np.ndarray, starts: np.ndarray, back: np.ndarray) -> 
     # Shuffled IDs fall on half of their steps, with an SD of sqrt(n / 12).
     steps = (~starts).sum()
     mostly_rises = falls.sum() < min(0.25 * steps, steps / 2 - 4 * np.sqrt(steps / 12))
-    return bool(mostly_rises or ((falls == 0) & (sizes >= _SHORTEST_COUNT)).any())
+    is_newest_first = falls.sum() > 0.95 * steps
+    return bool(
+        mostly_rises or is_newest_first or ((falls == 0) & (sizes >= _SHORTEST_COUNT)).any()
+    )
 
 
 def _are_long(starts: np.ndarray) -> bool:

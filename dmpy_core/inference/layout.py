@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -160,7 +160,7 @@ class Layout:
             graphs.append(self.bounds(name).natural(level + shift))
             columns |= own
         meaning = dict(zip(self.traced.parameter_leaves, graphs, strict=True))
-        graphs = substitute([x * self.traced.unit(x.key) for x in meaning], meaning)
+        graphs = substitute([self.traced.converted(x.key) for x in meaning], meaning)
         return Kernel(self.traced, self.trials, graphs, self.size, columns, self.engine)
 
     @cached_property
@@ -195,13 +195,14 @@ class Layout:
         for row, quantity in zip(values, self.quantities, strict=True):
             row[...] = quantity.bounds.to_natural(combine(quantity.weights, positions))
             if quantity.parameter in self.traced.powers:
-                row *= self.unit(quantity, positions)
+                factor, shift = self.conversion(quantity, positions)
+                row[...] = row * factor + shift
         return values
 
-    def unit(self, quantity: Quantity, positions: np.ndarray) -> np.ndarray | float:
-        """The factor from a quantity's `bounds` to the data's units, at (coordinates, ...)."""
+    def conversion(self, quantity: Quantity, positions: np.ndarray) -> list[Any]:
+        """The factor and shift from a quantity's `bounds` to the data's units."""
         if self.rows(quantity.parameter)[0] not in quantity.weights:
-            return 1  # a slope, which stays on the unbounded scale
+            return [1, 0]  # a slope, which stays on the unbounded scale
         alike = {
             q.parameter: q.weights for q in self.quantities if q.condition == quantity.condition
         }
@@ -210,7 +211,7 @@ class Layout:
             weights = alike.get(name, {self.rows(name)[0]: 1.0})
             return self.bounds(name).to_natural(combine(weights, positions))
 
-        return self.traced.unit_at(quantity.parameter, value_of)
+        return self.traced.conversion_at(quantity.parameter, value_of)
 
     def row_values(self, positions: np.ndarray) -> dict[str, np.ndarray]:
         """Each parameter on every row of the data, for positions (coordinates, subjects)."""
@@ -220,7 +221,7 @@ class Layout:
             own = positions[self.rows(name)].repeat(trials.counts, axis=1)
             values[name] = np.empty(len(trials.rows))
             values[name][trials.rows] = self.bounds(name).to_natural((own * design).sum(axis=0))
-        return {n: x * self.traced.unit_at(n, values.__getitem__) for n, x in values.items()}
+        return {name: self.traced.convert(name, values.__getitem__) for name in values}
 
 
 def combine(weights: Mapping[int, float], positions: np.ndarray | Sequence) -> np.ndarray:

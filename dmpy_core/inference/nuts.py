@@ -96,7 +96,7 @@ def _add_parameters(layout: Layout, rows: list[Any], names: Iterable[str]) -> No
     natural = {x: layout.bounds(x.key).natural(x) for x in levels}
     for name in names:
         x = leaf("parameter", name)
-        graphs = substitute([x * layout.traced.unit(name)], natural)
+        graphs = substitute([layout.traced.converted(name)], natural)
         pm.Deterministic(name, tensors(graphs, levels, levels[x])[0])
 
 

@@ -125,6 +125,11 @@ def _flipped(columns: Columns) -> Columns:
     return replace(columns, scored=1 - columns.scored)
 
 
+def _reflected(total: float, columns: Columns) -> Columns:
+    assert columns.outcome is not None
+    return replace(columns, outcome=total - columns.outcome)
+
+
 def _converted(total: float, columns: Columns) -> Columns:
     """Rewards as "option 1 was right", or the reverse: `total` is the best plus the worst."""
     assert columns.outcome is not None
@@ -160,6 +165,15 @@ def _readings(
     if outcome is None:
         return
     levels = np.unique(outcome[~np.isnan(outcome) & ~np.isnan(written.choice)])
+    if reads_choice and is_ours and len(levels) > 1:
+        yield _Reading(
+            partial(_reflected, levels[0] + levels[-1]),
+            partial(shuffled, by_choice=False),
+            f"a low {traced.outcome!r} is the good one",
+            "The model takes it as a reward. If it is a loss or a shock, or 1 is a win and 2 a "
+            f"loss, `recode` it under `data`, or write data[{traced.outcome!r}] = "
+            f"-data[{traced.outcome!r}].",
+        )
     if len(levels) == 2 or (len(levels) > 2 and not reads_choice):
         total = levels[0] + levels[-1]
         texts = _about_outcomes(name, traced.outcome, total, reads_choice)

@@ -13,8 +13,9 @@ import numpy as np
 
 from dmpy_core.engine.evaluation import by_subject
 from dmpy_core.engine.kernel import Kernel
+from dmpy_core.inference.roles import roles_of
 from dmpy_core.inference.work import generator
-from dmpy_core.language.graph import Node, leaf, leaves, ordered
+from dmpy_core.language.graph import Node, leaf
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced import TracedModel
 
@@ -45,7 +46,7 @@ class Ruler:
     def __init__(self, traced: TracedModel, trials: Trials) -> None:
         self.traced, self.kernel = traced, Kernel(traced, _sample(trials))
         self._is_density = any(response.options is None for response in traced.responses)
-        self._weights = _weights(traced)
+        self.roles = roles_of(traced)
 
     def scales(self, names: Collection[str], usual: Mapping[str, float]) -> dict[str, Scale]:
         """The scales of `names`, while the parameters in `usual` keep those values."""
@@ -65,12 +66,16 @@ class Ruler:
     def _is_unbounded(self, name: str) -> bool:
         return self.traced.parameters[name].bounds.link == "identity"
 
+    def _is_location(self, name: str) -> bool:
+        return self._is_unbounded(name) and name not in self.roles.weights
+
     def _direction(self, name: str) -> int:
-        return -1 if np.isfinite(self.traced.parameters[name].bounds.upper) else 1
+        bounds = self.traced.parameters[name].bounds
+        return -1 if bounds.link == "log" and np.isfinite(bounds.upper) else 1
 
     def _at_work(self, name: str, scale: Scale) -> float:
         """A value at which a parameter lets those that it multiplies have an effect."""
-        if self._is_unbounded(name) and name not in self._weights:
+        if self._is_location(name):
             return scale.centre
         return scale.centre + self._direction(name) * scale.size
 
@@ -78,19 +83,36 @@ class Ruler:
         self, centres: Mapping[str, float], usual: Mapping[str, float]
     ) -> dict[str, Scale]:
         """Each parameter is measured with as few others at work as it needs: 0 has no unit."""
-        values, found = {**centres, **usual}, dict[str, Scale]()
-        while waiting := [name for name in centres if name not in found]:
+        values, stages = {**centres, **usual}, list[dict[str, Scale]]()
+        waiting = list(centres)
+        while waiting:
+            # A divisor is not at rest at 0, so nothing else can be measured before it.
+            due = [name for name in waiting if name in self.roles.divisors] or waiting
             measured = {
                 name: self._like_its_state(name, values)
                 or self._by_travel(name, values, centres[name])
-                for name in waiting
+                for name in due
             }
             new = {name: scale for name, scale in measured.items() if scale is not None}
             # Two that only act as a product, or one that does nothing here.
-            new = new or {waiting[0]: Scale(centres[waiting[0]], 1)}
-            found |= new
-            values |= {n: self._at_work(n, scale) for n, scale in new.items() if n not in usual}
-        return found
+            stages.append(new or {due[0]: Scale(centres[due[0]], 1)})
+            values |= {n: self._at_work(n, s) for n, s in stages[-1].items() if n not in usual}
+            waiting = [name for name in waiting if name not in stages[-1]]
+        first, *later = stages
+        if later and not self._is_density:
+            at_rest = values | {name: centres[name] for name in first if name not in usual}
+            first = {name: self._again(name, scale, at_rest) for name, scale in first.items()}
+        return {name: scale for stage in (first, *later) for name, scale in stage.items()}
+
+    def _again(self, name: str, scale: Scale, values: Mapping[str, float]) -> Scale:
+        """What it multiplies may shrink with the others at work, as when losses offset gains."""
+        again = self._by_travel(name, values, scale.centre)
+        if again is None or (self._is_location(name) and name not in self.roles.logarithms):
+            return scale
+        if name in self.roles.logarithms:
+            return again
+        sharper = min if name in self.roles.divisors else max
+        return Scale(scale.centre, sharper(scale.size, again.size))
 
     def _over_trials(
         self, roots: list[Node], values: Mapping[str, float], name: str, tried: np.ndarray
@@ -100,6 +122,13 @@ class Ruler:
         for row, each in zip(points, self.traced.parameters, strict=True):
             row[...] = tried if each == name else values[each]
         return np.concatenate([own for _, own in by_subject(self.kernel, roots, points)], axis=1)
+
+    def typical_size(self, nodes: list[Node], values: Mapping[str, float]) -> float:
+        """The median size of these parts of the model, where they are not 0."""
+        name = next(iter(values))
+        sizes = np.abs(self._over_trials(nodes, values, name, np.array([values[name]])))
+        sizes = sizes[(sizes > 0) & np.isfinite(sizes)]
+        return float(np.median(sizes)) if len(sizes) else 1.0
 
     def _log_lik(self, values: Mapping[str, float], name: str, tried: np.ndarray) -> np.ndarray:
         return self._over_trials([self.traced.log_lik], values, name, tried)[0]
@@ -129,11 +158,15 @@ class Ruler:
         return np.append(0, np.nansum(steps, axis=0).cumsum())
 
     def _by_travel(self, name: str, values: Mapping[str, float], centre: float) -> Scale | None:
+        bounds = self.traced.parameters[name].bounds
+
         def value(log_distance: np.ndarray) -> np.ndarray:
-            return centre + self._direction(name) * _SMALLEST * np.sinh(log_distance)
+            tried = centre + self._direction(name) * _SMALLEST * np.sinh(log_distance)
+            return tried.clip(bounds.lower, bounds.upper)
 
         grid = np.linspace(0, _LOG_RANGE, _FIRST_POINTS + 1)[1:]
-        grid = np.append(-grid[::-1], grid) if self._is_unbounded(name) else grid
+        if self._is_unbounded(name) and name not in self.roles.divisors:
+            grid = np.append(-grid[::-1], grid)
         log_lik = self._log_lik(values, name, value(grid))
         travel = self._travel(log_lik)
         if travel[-1] < _LEAST_TRAVEL:
@@ -147,8 +180,8 @@ class Ruler:
         middle = float(np.median(quantiles))
         spread = float(np.median(np.abs(quantiles - middle)))
         # A weight, or a bias of choices, keeps its prior at 0. A threshold goes where the data are.
-        is_location = self._is_unbounded(name) and name not in self._weights
-        if is_location and (self._is_density or abs(middle) > spread):
+        is_placed = self._is_density or name in self.roles.logarithms or abs(middle) > spread
+        if self._is_location(name) and is_placed:
             return Scale(middle, max(spread, _SMALLEST))
         edge = self._edge(name)
         return Scale(edge, max(float(np.median(np.abs(quantiles - edge))), _SMALLEST))
@@ -200,22 +233,3 @@ def _sample(trials: Trials) -> Trials:
     enough = max(_FEWEST_SUBJECTS, int(np.searchsorted(counts[order].cumsum(), _ROWS)) + 1)
     rows = [trials.rows[trials.starts[i] :][: counts[i]] for i in order[:enough]]
     return Trials.of(trials.frame.iloc[np.concatenate(rows)])
-
-
-def _weights(traced: TracedModel) -> set[str]:
-    """The parameters that only ever multiply something, so that 0 means "no effect"."""
-    carries, _ = traced.needs([traced.log_lik])
-    roots = [traced.log_lik, *(carry.next for carry in carries)]
-    # Nodes that are a parameter, or a fixed multiple of one.
-    multiples: dict[Node, set[str]] = {x: {x.key} for x in traced.parameter_leaves}
-    others = {x.key for x in leaves([carry.start for carry in carries], "parameter")}
-    for each in ordered(roots):
-        names = set().union(*(multiples.get(arg, ()) for arg in each.args))
-        is_scaling = each.op in ("multiply", "divide")
-        if each.op in ("negative", "where") or (
-            is_scaling and any(a.is_constant for a in each.args)
-        ):
-            multiples[each] = names
-        elif not is_scaling:
-            others |= names
-    return set(traced.parameters) - others

@@ -66,15 +66,17 @@ def summarise_points(layout: Layout, best: np.ndarray, covariance: np.ndarray) -
     rows = np.empty((len(ESTIMATES), len(layout.quantities), best.shape[1]))
     for i, quantity in enumerate(layout.quantities):
         _, _, weights, bounds = quantity
-        free, unit = combine(weights, best), layout.unit(quantity, best)
+        free, (factor, shift) = combine(weights, best), layout.conversion(quantity, best)
         error = np.sqrt(combine(weights, combine(weights, covariance.T)))
         if quantity.parameter in layout.traced.powers:
             error = np.where(np.isnan(error), np.nan, _error_with_unit(layout, i, best, covariance))
         near, ends = (
-            np.sort([unit * bounds.to_natural(free + side * z * error) for side in (-1, 1)], axis=0)
+            np.sort([bounds.to_natural(free + side * z * error) for side in (-1, 1)], axis=0)
+            * factor
+            + shift
             for z in (1e-4, _Z_95)
         )
-        estimate = unit * bounds.to_natural(free)
+        estimate = bounds.to_natural(free) * factor + shift
         rows[:, i] = estimate, (near[1] - near[0]) / 2e-4, *ends, estimate
     return rows
 
@@ -85,7 +87,8 @@ def _error_with_unit(
     """The error of quantity `i` on its unbounded scale, with that of the exponent in its unit."""
     quantity = layout.quantities[i]
     nudged = best[..., None] + 1e-6 * np.eye(len(best), len(best) + 1)[:, None]
-    values = layout.natural(nudged)[i] / np.reshape(layout.unit(quantity, best), (-1, 1))
+    factor, shift = (np.reshape(x, (-1, 1)) for x in layout.conversion(quantity, best))
+    values = (layout.natural(nudged)[i] - shift) / factor
     free = quantity.bounds.to_free(values)
     slopes = (free[:, :-1] - free[:, -1:]) / 1e-6
     return np.sqrt(np.vecdot(slopes, np.matvec(np.nan_to_num(covariance), slopes)))
@@ -124,8 +127,7 @@ def group_quantities(
         terms = [
             values[i] * np.prod([at.get(c.name, 0) for c in contrasts(i)]) for i in linear(name)
         ]
-        own = layout.bounds(name).to_natural(sum(terms))
-        return own * layout.traced.unit_at(name, partial(typical, at))
+        return layout.bounds(name).to_natural(sum(terms))
 
     def natural(name: str, own: list[Contrast]) -> np.ndarray:
         """For the typical subject: a value, a difference, or a difference of differences."""
@@ -136,7 +138,7 @@ def group_quantities(
         result = np.zeros(free.shape[1])
         for signs in product((-1, 1), repeat=len(own)):
             at = references | {c.name: c.high for c, s in zip(own, signs, strict=True) if s > 0}
-            result += np.prod(signs) * typical(at, name)
+            result += np.prod(signs) * layout.traced.convert(name, partial(typical, at))
         return result
 
     for i, (role, row, other, _) in enumerate(hierarchy.hypers):

@@ -43,6 +43,10 @@ def check_meaning(model: Model, traced: TracedModel, trials: Trials) -> None:
     """Refuse values that the model would take for what they are not."""
     reading = Reading(model, traced, trials)
     for name in reading.measures:
+        # The -1 of one subject who is coded otherwise is rare, but is no stray code.
+        values = np.where(reading.is_answered, trials.numbers(name), np.nan)
+        if stray_codes(values) == [-1] and not _is_declared(model, name, values):
+            _refuse_mixed_codings(reading, name, values)
         values = reading.without_strays(name)
         if not _is_declared(model, name, values):
             _refuse_mixed_codings(reading, name, values)

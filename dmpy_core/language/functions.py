@@ -61,15 +61,22 @@ def sign(x: Node) -> Node:
 def logsumexp(terms: Sequence[Node]) -> Node:
     if len(terms) == 1:
         return terms[0]
+    largest, log_total = _shifted_logsumexp(terms)
+    return largest + log_total
+
+
+def _shifted_logsumexp(terms: Sequence[Node]) -> tuple[Node, Node]:
     largest = apply("detach", reduce(lambda a, b: where(a < b, b, a), terms))
-    return largest + log(add_up(exp(term - largest) for term in terms))
+    return largest, log(add_up(exp(term - largest) for term in terms))
 
 
 def share(own: Node, terms: Sequence[Node]) -> Node:
     """exp(own) as a share of the sum of exp(terms), of which it is one: a softmax."""
     if len(terms) == 2:
         return expit(own - terms[terms[0] is own])
-    return exp(own - logsumexp(terms))
+    # In this order, large terms that are nearly equal lose no digits.
+    largest, log_total = _shifted_logsumexp(terms)
+    return exp((own - largest) - log_total)
 
 
 def gammaln(x: Node) -> Node:

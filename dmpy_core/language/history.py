@@ -5,12 +5,13 @@ import pandas as pd
 
 from dmpy_core.data.counters import find_disorder
 from dmpy_core.data.gaps import follows_absent, run_numbers
-from dmpy_core.data.layouts import GAP, ROW_ORDER, RUN_KEYS
+from dmpy_core.data.layouts import BLOCK_KEYS, GAP, ROW_ORDER, RUN_KEYS
 from dmpy_core.errors import DataError
 from dmpy_core.language.graph import leaves
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced import TracedModel
 
+_FEWEST_COPIES, _FEWEST_SORTED = 10, 15
 _KEEP_ORDER = (
     "If the rows are in the order in which they happened, say so with "
     f"data.assign({ROW_ORDER}=range(len(data))), or `sort: false` under `data` in the config."
@@ -20,11 +21,13 @@ _KEEP_ORDER = (
 def check_history(traced: TracedModel, trials: Trials, resets: list[tuple[str, ...]]) -> None:
     """`resets` has, for each thing that the model remembers, the columns that reset it."""
     _refuse_empty_inputs(traced, trials)
+    _refuse_copies(traced, trials)
     if not resets:
         return
     apart = [name for name in resets[0] if all(name in names for names in resets)]
     is_fresh = np.all([trials.changes(names) for names in set(resets)], axis=0)
     _refuse_disorder(trials, [str(trials.column(name).name) for name in apart])
+    _refuse_sorted_choices(traced, trials)
     for key in ("session", "run"):
         if trials.has(key) and not is_fresh[trials.run_starts(key)].all():
             _refuse_misplaced(trials, key)
@@ -43,6 +46,46 @@ def _refuse_disorder(trials: Trials, apart: list[str]) -> None:
             f"model would learn in that order. To sort them, write data.sort_values({keys}), with "
             f"{found.column!r} held as numbers; in the config, `columns: {{trial: {found.column}}}`"
             f" and `sort: true` under `data`. {_KEEP_ORDER}",
+        )
+
+
+def _refuse_copies(traced: TracedModel, trials: Trials) -> None:
+    """Rows that repeat a trial's number and all that the model reads, as a bad merge makes."""
+    if not trials.has("trial") or trials.has(ROW_ORDER):
+        return
+
+    def is_as_before(names: list[str]) -> np.ndarray:
+        codes = [pd.factorize(trials.column(n))[0][trials.rows] for n in names if trials.has(n)]
+        return (np.diff(codes, prepend=-2) == 0).all(axis=0)
+
+    is_repeat = is_as_before([*BLOCK_KEYS, "trial"]) & ~np.isnan(
+        trials.numbers(traced.responses[0].name)
+    )
+    is_copy = is_repeat & is_as_before(traced.data_columns)
+    if is_copy.sum() >= _FEWEST_COPIES and is_copy.sum() > 0.98 * is_repeat.sum():
+        keys = [str(trials.column(n).name) for n in (*BLOCK_KEYS, "trial") if trials.has(n)]
+        trials.refuse(
+            "trial",
+            is_copy,
+            "That repeats the row before, in all that the model reads, so trials would count more "
+            f"than once. To keep one of each, write data.drop_duplicates({keys}). {_KEEP_ORDER}",
+        )
+
+
+def _refuse_sorted_choices(traced: TracedModel, trials: Trials) -> None:
+    response = traced.responses[0]
+    if response.options is None or trials.has(ROW_ORDER):
+        return
+    choices = pd.Series(trials.numbers(response.name), trials.subject_of_rows).dropna()
+    by_subject = choices.groupby(level=0, sort=False)
+    # How many rows lie outside a subject's commonest option.
+    others = by_subject.size() - by_subject.value_counts().groupby(level=0).max()
+    steps = by_subject.diff().dropna()
+    if (others >= _FEWEST_SORTED).sum() >= 3 and ((steps >= 0).all() or (steps <= 0).all()):
+        raise DataError(
+            f"No subject ever returns to an option, so the rows seem to be sorted by "
+            f"{response.name!r}, and the model would learn in that order. Sort them by subject and "
+            f"time. {_KEEP_ORDER}"
         )
 
 

@@ -117,7 +117,8 @@ class FromOutcomes:
     Parameters
     ----------
     statistic
-        "middle" is a neutral starting value: 0.5 for outcomes of 0 and 1, and 50 for 45 and 55.
+        "middle" is a neutral starting value: 0.5 for outcomes of 0 and 1, and for points what
+        a random choice pays.
         "highest" is the largest usual outcome, and "range" is that less the smallest.
     """
 

@@ -15,6 +15,7 @@ from dmpy_core.language.branching import Faults
 from dmpy_core.language.calls import Call
 from dmpy_core.language.functions import add_up, any_of, exp
 from dmpy_core.language.graph import (
+    ONE,
     ZERO,
     Node,
     compute,
@@ -46,10 +47,12 @@ class Power(NamedTuple):
 
     base: float
     exponent: Node  # a graph of parameters
+    is_log: bool  # whether the parameter is the logarithm of what has that unit
 
     def __str__(self) -> str:
         names = ", ".join(each.key for each in leaves([self.exponent]))
-        return f"{self.base:g}^(1 - {f'exponent({names})' if self.exponent.args else names})"
+        power = f"{self.base:g}^(1 - {f'exponent({names})' if self.exponent.args else names})"
+        return f"- log({power})" if self.is_log else f"/ {power}"
 
 
 def with_parameters(
@@ -107,19 +110,30 @@ class TracedModel:
     def parameter_leaves(self) -> list[Node]:
         return [leaf("parameter", name) for name in self.parameters]
 
-    def unit(self, name: str) -> Node:
-        """From the value that a parameter's priors speak of to its own, as a graph of others."""
-        terms = [math.log(base) * (1 - exponent) for base, exponent in self.powers.get(name, ())]
-        return exp(add_up(terms))
+    def conversion(self, name: str) -> tuple[Node, Node]:
+        """From the value that a parameter's priors speak of to its own: a factor, then a shift."""
+        powers = self.powers.get(name, ())
+        change = add_up(math.log(each.base) * (1 - each.exponent) for each in powers)
+        return (ONE, change) if powers and powers[0].is_log else (exp(change), ZERO)
 
-    def unit_at(self, name: str, value_of: Callable[[str], Any]) -> Any:
-        """`unit` as numbers, given a function from a parameter's name to its values."""
-        unit = self.unit(name)
-        return compute([unit], {each: value_of(each.key) for each in leaves([unit])})[0]
+    def converted(self, name: str) -> Node:
+        """A parameter's own value, as a graph of the values that the priors speak of."""
+        factor, shift = self.conversion(name)
+        return leaf("parameter", name) * factor + shift
+
+    def conversion_at(self, name: str, value_of: Callable[[str], Any]) -> list[Any]:
+        """`conversion` as numbers, given a function from a parameter's name to its values."""
+        graphs = self.conversion(name)
+        return compute(graphs, {each: value_of(each.key) for each in leaves(graphs)})
+
+    def convert(self, name: str, value_of: Callable[[str], Any]) -> Any:
+        """`converted` as numbers."""
+        factor, shift = self.conversion_at(name, value_of)
+        return value_of(name) * factor + shift
 
     def label(self, name: str) -> str:
         """What a parameter's priors, and its group's mean and spread, are of."""
-        return " / ".join([name, *map(str, self.powers.get(name, ()))])
+        return " ".join([name, *map(str, self.powers.get(name, ()))])
 
     @property
     def priors(self) -> pd.DataFrame:

@@ -49,9 +49,9 @@ def test_identical_models_tie(scores):
 
 @pytest.mark.parametrize(
     ("gaps", "best"),
-    [(-0.24, "simple"), (-0.26, "complex"), ([-20, 1, 1, 1, 0, 0, 0, 0], "complex")],
+    [(-0.12, "simple"), (-0.13, "complex"), ([-20, 1, 1, 1, 0, 0, 0, 0], "complex")],
 )
-def test_the_first_is_best_unless_a_simpler_model_is_within_2(scores, gaps, best, tmp_path):
+def test_the_first_is_best_unless_a_simpler_model_is_within_1(scores, gaps, best, tmp_path):
     base = scores["learner"]
     table = dm.compare({"complex": base, "simple": shifted(base, gaps, n_parameters=1)})
     table.to_csv(tmp_path / "c.tsv", sep="\t", index=False)
@@ -69,12 +69,12 @@ def test_two_learners_are_not_taken_for_coins(bandit, fit):
 
 @pytest.mark.parametrize("subjects", [1, 2, 3, 5, 8])
 def test_equally_good_models_are_seldom_distinguishable(scores, subjects):
-    base, found = replace(scores["learner"], reads_past_responses=False), []
+    base, found = scores["learner"], []
     rng = np.random.default_rng(subjects)
     for _ in range(1000):
         trials = rng.normal(-0.6, 0.5, (subjects, 100, 2))
         trials = trials[..., np.argsort(-trials.sum(axis=(0, 1)))]
-        found.append(is_distinguishable(base, trials.sum(axis=1), trials.reshape(-1, 2)))
+        found.append(is_distinguishable(base, base, trials.sum(axis=1), trials.reshape(-1, 2)))
     assert 0.02 < np.mean(found) < 0.07
 
 

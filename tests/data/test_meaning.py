@@ -483,3 +483,54 @@ def test_a_title_line_does_not_hide_the_separator(read):
 
 def test_versions_and_lists_get_no_note(read):
     assert read('subject,v,rts\na,2019.1.12,1.5\na,2019.1.12,"4.25,9.5"\na,2019.1.12,2').notes.empty
+
+
+@pytest.fixture(scope="module")
+def learners():
+    task = dm.tasks.reversal_bandit()
+    data = dm.simulate(dm.models.delta_rule, task.design(12, 120), {"alpha": 0.3, "beta": 5}, task)
+    return data[["subject", "trial", "choice", "outcome"]]
+
+
+def with_code(data, code):
+    return data.assign(outcome=data.outcome.mask(np.arange(len(data)) % 50 == 7, code))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda d: d.loc[d.index.repeat(2)], "drop_duplicates"),
+        (lambda d: d.rename(columns={"trial": "t"})[::-1], "out of order"),
+        (
+            lambda d: d.drop(columns="trial").sort_values(["subject", "choice"]),
+            "sorted by 'choice'",
+        ),
+        (
+            lambda d: (
+                d.assign(cue_onset=4.1 * d.trial)
+                .drop(columns="trial")
+                .sample(frac=1, random_state=0)
+            ),
+            "'cue_onset' is .* out of order",
+        ),
+        (lambda d: d.assign(outcome=2 - d.outcome), "a low 'outcome' is the good one"),
+        (lambda d: with_code(d, -100), r"missing: \[-100\]"),
+        (lambda d: with_code(d, -1), r"missing: \[-1\]"),
+    ],
+)
+def test_slips_in_a_dataframe_are_refused(learners, change, message):
+    with pytest.raises(dm.DmpyError, match=message):
+        dm.trace(dm.models.delta_rule, change(learners))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: d.assign(bin=(d.trial - 1) // 20),
+        lambda d: d.assign(trials_left=120 - d.trial),
+        lambda d: d.assign(outcome=d.outcome * np.resize([1, 9], len(d))),
+        lambda d: d.assign(keys=["1"] + [[1]] * (len(d) - 1)),
+    ],
+)
+def test_harmless_columns_and_points_are_not(learners, change):
+    assert list(dm.trace(dm.models.delta_rule, change(learners)).parameters) == ["alpha", "beta"]

@@ -149,6 +149,22 @@ def test_the_shift_is_that_of_a_normal_model(fit, method, hierarchical):
     assert found.status == "flagged" and "default prior decided" in found.message
 
 
+def test_only_parameters_with_the_amounts_unit_follow_the_curvature():
+    def accept(gain, loss, for_gains, for_losses, aversion, beta, bias):
+        return expit(beta * (gain**for_gains - aversion * loss**for_losses) + bias)
+
+    free = {"aversion": dm.Parameter(0), "beta": dm.Parameter(0), "bias": dm.Parameter()}
+    free |= dict.fromkeys(["for_gains", "for_losses"], dm.Parameter(0, 2))
+    data = gambles(1).assign(choice=lambda d: 1 * (d.gain > 2 * d.loss))
+    separate = dm.trace(dm.Model(None, accept, parameters=free), data)
+    # The median gain is 25 and the median loss 12.5.
+    assert separate.label("beta") == "beta / 25.1^(1 - for_gains)"
+    assert separate.label("aversion") == "aversion / 0.0398^(1 - for_gains) / 12.6^(1 - for_losses)"
+    del free["for_losses"]
+    tied = dm.Model(None, accept, parameters=free, bind={"for_losses": "for_gains"})
+    assert list(dm.trace(tied, data).powers) == ["beta"]
+
+
 def test_a_fit_shows_the_priors_that_it_used(fit):
     data = learners().assign(group=lambda d: np.where(d.subject < "sub-05", "a", "b"))
     model = dm.models.delta_rule.replace(parameters={"alpha": dm.Parameter(0, 1, "Beta(2, 2)")})

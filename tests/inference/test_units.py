@@ -149,3 +149,30 @@ def test_generated_models(fit, sharpening, is_curved, has_bias, factor, seed):
     assert_same(
         fit, (model, data), (generated(*form, sign=-1), data.assign(choice=1 - data.choice))
     )
+
+
+def test_a_variance_behind_a_temperature(fit):
+    def learn(o, t, choice, m, v, noise):
+        gain = v[choice] / (v[choice] + noise)
+        m[choice] += gain * (o - m[choice])
+        v[choice] *= 1 - gain
+        return m, v
+
+    def choose(m, v, bonus, temperature):
+        return expit((m[1] - m[0] + bonus * (np.sqrt(v[1]) - np.sqrt(v[0]))) / temperature)
+
+    def in_unit(unit):
+        free = {"noise": dm.Parameter(0), "bonus": dm.Parameter(), "temperature": dm.Parameter(0)}
+        states = {"m": [0, 0], "v": [100 * unit**2] * 2}
+        return dm.Model(learn, choose, states, free, reset_on=["run"])
+
+    task = dm.tasks.stationary_bandit(means=[-4, 4], sd=6)
+    values = {"noise": 10, "bonus": 0.7, "temperature": 3}
+    data = dm.simulate(in_unit(1), task.design(2, 10, runs=20), values, task)
+    one, other = (
+        fit(in_unit(unit), data.assign(outcome=unit * data.outcome)).parameters.query(
+            "parameter == 'bonus'"
+        )
+        for unit in (1, 370)
+    )
+    assert (abs(one.estimate - other.estimate) < 0.2 * one.sd).all()

@@ -83,3 +83,29 @@ def test_the_start_does_not_pick_the_mechanism():
     assert best_model(dm.compare(fits)) == "delta_rule"
     rates = fits["delta_rule_two_rates"].group.query("term == 'mean' and scale == 'natural'")[:2]
     assert ((rates.lower < 0.3) & (rates.upper > 0.3)).all()
+
+
+def test_good_learners_do_not_raise_their_own_start():
+    task = dm.tasks.drifting_bandit(options=4, sd=4)
+    design, values = task.design(20, 120), {"alpha": 0.6, "beta": 0.15}
+    data = dm.simulate(dm.models.delta_rule, design, values, task)
+    first = design[design.trial == 1].filter(like="mean_").to_numpy().mean()
+    assert data.outcome.mean() > first + 15
+    assert dm.trace(dm.models.delta_rule, data).fixed["q_start"] == pytest.approx(first, abs=6)
+
+
+def test_rewards_that_are_mostly_nothing_start_at_what_a_choice_pays():
+    rng = np.random.default_rng(0)
+    points = rng.integers(1, 101, 2400) * (rng.random(2400) < 0.3)
+    data = pd.DataFrame({"subject": np.arange(60).repeat(40), "choice": rng.integers(0, 2, 2400)})
+    traced = dm.trace(dm.models.delta_rule, data.assign(outcome=points))
+    assert traced.fixed["q_start"] == pytest.approx(0.3 * 50.5, abs=5)
+
+
+def test_a_search_that_runs_along_a_ridge_does_not_stop_the_study():
+    """With a rate near 0 and a huge beta, the softmax's terms are large and nearly equal."""
+    task = dm.tasks.stationary_bandit([0.8, 0.5, 0.2])
+    data = dm.simulate(dm.models.delta_rule, task.design(30, 100), {"alpha": 0.05, "beta": 5}, task)
+    with pytest.warns(UserWarning, match="At a bound"):
+        fit = dm.fit(dm.models.delta_rule, data, "mle", progress=False)
+    assert len(fit.usable) == 30

@@ -124,9 +124,9 @@ def test_a_clear_winner(edited):
 
 
 def test_a_tie_is_not_called_a_win(edited):
-    said = answer(edited(ranking(-1, 2, False), "one"))
+    said = answer(edited(ranking(-0.5, 2, False), "one"))
     assert said.headline.startswith("No clear winner; one")
-    assert "cannot tell two from one. one is within 2 of it with fewer" in said.paragraphs[0]
+    assert "cannot tell two from one. one is within 1 of it with fewer" in said.paragraphs[0]
 
 
 def test_a_lead_within_the_noise_is_not_called_a_win(edited):
