@@ -71,6 +71,8 @@ def _other_problems(results: Results) -> Iterator[Doubt]:
     problems = results.table("problems.tsv")
     if problems.empty:
         return
+    if results.is_at_chance:
+        problems = problems[problems.step != "compare"]  # the headline says it
     unranked = rows_where(results.table("comparison.tsv"), status="failed").to_dict("records")
     told = {(row["model"], row["level"]) for row in unranked}
     fits = zip(problems.model, problems.step.str.removesuffix(" comparison"), strict=True)
