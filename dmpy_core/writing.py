@@ -1,11 +1,12 @@
 """How files are written: whole or not at all, and every table in one form."""
 
+import json
 import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,6 +29,11 @@ def appearing_whole(path: Path) -> Iterator[Path]:
         partial.replace(path)
     finally:
         remove(partial)
+
+
+def write_json(path: Path, content: Any) -> None:
+    with appearing_whole(path) as partial:
+        partial.write_text(json.dumps(content, indent=1), encoding="utf-8")
 
 
 def write_table(table: "pd.DataFrame", path: Path) -> None:

@@ -1,6 +1,7 @@
 """Writing a model's regressors to a folder, in every format."""
 
 import tempfile
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,6 +12,7 @@ import pandas as pd
 
 from dmpy_core.data.saving import save_table
 from dmpy_core.errors import ConfigError, listing
+from dmpy_core.manifests import REGRESSOR_FILES, Manifests
 from dmpy_core.regressors import formats
 from dmpy_core.regressors.bids import as_json, bids_files
 from dmpy_core.regressors.convolution import collinearity_table
@@ -20,6 +22,7 @@ from dmpy_core.regressors.settings import Format, RegressorSettings
 _RECORD = "regressors.json"
 _TABLES = ("regressors.tsv", "collinearity.tsv", "runs.tsv", "notes.tsv")
 _ENTRIES = (*get_args(Format), "convolved", *_TABLES)
+_WRITER = "regressors"
 
 
 @dataclass(frozen=True)
@@ -43,14 +46,15 @@ def write_regressors(
 
     `trials` is the model's trial table; a trial that lacks any of `responses` is missed.
     `provenance` says which model and fit it came from, and its `model` labels the BIDS files.
-    The same input gives the same bytes.
+    The same input gives the same bytes. Other files in the folder are left as they are.
     """
     folder = Path(folder)
+    manifests = Manifests(folder)
     foreign = [name for name in _ENTRIES if (folder / name).exists()]
-    if foreign and not (folder / _RECORD).exists():
+    if foreign and not (folder / _RECORD).exists() and not manifests.writers():
         raise ConfigError(
             f"{folder} already holds {listing(foreign)}, with no {_RECORD} to show that they are "
-            "earlier regressors. They would be replaced: move them, or choose another folder."
+            "earlier regressors. Move them, or choose another folder."
         )
     design = build_design(trials, settings, responses=responses)
     written = Written(design, design.table(), collinearity_table(design))
@@ -75,12 +79,13 @@ def write_regressors(
             save_table(table, staged / name)
         record = {"provenance": provenance, "settings": settings.model_dump(mode="json")}
         (staged / _RECORD).write_text(as_json(record), encoding="utf-8")
-        for name in _ENTRIES:
-            if (folder / name).exists():
-                (folder / name).rename(staged / f"old-{name}")
-        for name in (_RECORD, *_ENTRIES):
-            if (staged / name).exists():
-                (staged / name).replace(folder / name)
+        if (folder / _RECORD).exists() and not manifests.writers():
+            manifests.adopt(_WRITER, (p for each in REGRESSOR_FILES for p in folder.glob(each)))
+        if kept := manifests.publish(_WRITER, staged):
+            warnings.warn(
+                f"Earlier regressors that may have been edited were moved to {listing(kept, 3)}.",
+                stacklevel=2,
+            )
     return written
 
 

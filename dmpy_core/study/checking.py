@@ -1,7 +1,6 @@
 """Everything that can be found wrong with a study before any job starts."""
 
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from dmpy_core.data.study import Study, read_study
-from dmpy_core.errors import ConfigError, DataError, listing
+from dmpy_core.errors import DataError, listing
 from dmpy_core.inference.preparing import trace
 from dmpy_core.language.debugger import check_on_data
 from dmpy_core.language.inputs import Trials
@@ -18,7 +17,7 @@ from dmpy_core.language.resets import reset_columns
 from dmpy_core.regressors.events import check_events
 from dmpy_core.study.candidates import Candidate, blaming, check_candidates, declare_models
 from dmpy_core.study.config import Config
-from dmpy_core.study.plan import MARKER, OWNED
+from dmpy_core.study.results_folder import check_results_folder
 
 
 @dataclass(frozen=True)
@@ -54,7 +53,7 @@ def check_study(config: Config) -> CheckedStudy:
     """Paths are relative to the working folder. Raises a `DmpyError` at the first mistake."""
     models = declare_models(config)
     study = read_study(config.data) if config.data else None
-    _check_results_folder(Path(config.results), study.files["path"] if study else ())
+    check_results_folder(Path(config.results), study.files["path"] if study else ())
     if study is None:
         from dmpy_core.study.simulation_plan import imagined
 
@@ -85,27 +84,6 @@ def _refuse_guessed_order(study: Study, models: Mapping[str, Model], trials: Tri
                     f"`models.{name}` carries its states on. {message} That goes under `data`; if "
                     "subjects differ in order, number their sessions or runs in `prepare`."
                 )
-
-
-def _check_results_folder(results: Path, inputs: Iterable[str]) -> None:
-    """The workflow replaces and removes files there, so none may be the user's."""
-    top = results.resolve()
-    if Path.cwd().is_relative_to(top) or results.is_file():
-        raise ConfigError(f"`results` is {str(results)!r}. Name a folder of its own for results.")
-    owned = {top / name for name in OWNED}
-    for name in inputs:
-        path = Path(os.path.normpath(Path.cwd() / name))
-        if not owned.isdisjoint([path, *path.parents]):
-            raise ConfigError(
-                f"The data file {name} is among the results, which each run replaces. Copy it "
-                "elsewhere, or name another folder with `results:` in the config."
-            )
-    taken = [name for name in OWNED if (results / name).exists()]
-    if taken and not (results / MARKER).exists():
-        raise ConfigError(
-            f"The folder {results} holds {listing(taken)}, which this workflow did not write and "
-            "would replace. Move them, or name another folder with `results:` in the config."
-        )
 
 
 def _check_regressors(

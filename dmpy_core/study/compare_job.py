@@ -11,10 +11,10 @@ from dmpy_core.comparison.selection import random_effects
 from dmpy_core.comparison.subjects import compare_subjects
 from dmpy_core.data.saving import save_table
 from dmpy_core.errors import DmpyError
-from dmpy_core.study.plan import write_json
 from dmpy_core.study.running import SCORE, Workspace
 from dmpy_core.study.table_jobs import COLUMNS, FIT_RULES, why_missing
 from dmpy_core.study.tables import stack
+from dmpy_core.writing import write_json
 
 
 def compare(work: Workspace, models: list[str], levels: list[str]) -> None:

@@ -1,34 +1,21 @@
 """The jobs that begin and end a run: recording the study, the report, and clearing up."""
 
 import shutil
-from pathlib import Path
 
-from dmpy_core.study.plan import LOGS, OWNED
+from dmpy_core.manifests import Manifests
+from dmpy_core.study.plan import LOGS
 from dmpy_core.study.running import Workspace
-from dmpy_core.writing import appearing_whole, remove
+from dmpy_core.writing import remove
 
 _PROBLEM_COLUMNS = ("model", "step", "subject", "status", "message")
 
 
 def prepare(work: Workspace) -> None:
-    """Publish the data, config and models as understood, and remove results that no job owns."""
+    """Publish the data, config and models as understood."""
     work.out.mkdir()
     for name in work.job.owns:
         source = work.plan.folder / name
         (shutil.copytree if source.is_dir() else shutil.copyfile)(source, work.out / name)
-    results = work.plan.results
-    owned = {results / name for job in work.plan.jobs.values() for name in job.owns}
-    parents = {parent for path in owned for parent in path.parents}
-
-    def sweep(path: Path) -> None:
-        if path in parents and path.is_dir():
-            for child in path.iterdir():
-                sweep(child)
-        elif path not in owned:
-            remove(path)
-
-    for name in OWNED:
-        sweep(results / name)
 
 
 def report(work: Workspace) -> None:
@@ -39,9 +26,8 @@ def report(work: Workspace) -> None:
     from dmpy_core.report.page import write_report
 
     rows = sorted(work.plan.problems(), key=lambda row: list(row.values()))
-    with appearing_whole(work.plan.results / "problems.tsv") as partial:
-        save_table(pd.DataFrame(rows, columns=_PROBLEM_COLUMNS), partial)
-    work.out.mkdir()
+    save_table(pd.DataFrame(rows, columns=_PROBLEM_COLUMNS), work.out / "problems.tsv")
+    Manifests(work.plan.results).publish("problems", work.out)  # the page is made from it
     write_report(work.plan.results, work.out / "report.html")
 
 

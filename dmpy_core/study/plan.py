@@ -12,18 +12,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
-from dmpy_core.writing import appearing_whole
-
 STORE, LOGS = Path(".dmpy"), Path("logs")
 # Touched when a run starts on its jobs, which a dry run or a listing does not.
 STARTED = STORE / "started"
-# Left in the results folder, to show that the names below are the workflow's to replace.
-MARKER = ".dmpy-results"
 RECORDED = ["config.yaml", "models.json", "provenance.json"]
 COMPARED = ["parameters.tsv", "group.tsv", "fits.tsv", "comparison.tsv", "comparison", "best.json"]
 REPORTED = ["problems.tsv", "report.html", "figures"]
-OWNED = ["data", "fits", "trials", "checks", "recovery", "regressors"]
-OWNED += [*RECORDED, *COMPARED, *REPORTED]
 
 
 def digest(*parts: Any) -> str:
@@ -34,11 +28,6 @@ def digest(*parts: Any) -> str:
 def store_for(results: str) -> Path:
     """Where the working files for this results folder are kept."""
     return STORE / digest(os.path.normpath(results))[:8]
-
-
-def write_json(path: Path, content: Any) -> None:
-    with appearing_whole(path) as partial:
-        partial.write_text(json.dumps(content, indent=1), encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -59,6 +48,10 @@ class Job:
     @property
     def id(self) -> str:
         return f"{self.rule}/{self.name}.{self.key}"
+
+    @property
+    def writer(self) -> str:
+        return f"{self.rule}.{self.name}"
 
     @property
     def log(self) -> Path:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dmpy_core.comparison.settings import CompareSettings
+from dmpy_core.manifests import Manifests
 from dmpy_core.study import fingerprints, record
 from dmpy_core.study.candidates import Candidate
 from dmpy_core.study.checking import CheckedStudy
@@ -23,6 +24,7 @@ from dmpy_core.study.plan import (
     store_for,
 )
 from dmpy_core.study.resources import Size
+from dmpy_core.study.results_folder import FILES, unlisted_results
 from dmpy_core.writing import appearing_whole
 
 
@@ -38,6 +40,12 @@ def make_plan(checked: CheckedStudy) -> Plan:
             record.write_record(checked, described, partial)
             plan.save(partial)
         (STORE / ".gitignore").write_text("*\n")
+    manifests = Manifests(plan.results)
+    ours = [name for writer in manifests.writers() for name in manifests.read(writer)["files"]]
+    ours += [
+        str(p.relative_to(plan.results)) for p in unlisted_results(plan.results, folder.parents[1])
+    ]
+    manifests.refuse_foreign(FILES, ours)
     plan.drop_broken_receipts()
     return plan
 
@@ -68,6 +76,8 @@ class _Planner:
             owns=REPORTED,
             **size.of_tables(len(self.config.models)),
         )
+        # Nothing is published until `prepare` has withdrawn what is left over.
+        jobs[1:] = [replace(j, needs=[*j.needs, jobs[0].id]) if j.owns else j for j in jobs[1:]]
         return [*jobs, report, keyed("tidy", "store", "Clear up", None, needs=[report])]
 
     def _analysis(self) -> list[Job]:

@@ -16,7 +16,7 @@ from dmpy_core.models import describe
 from dmpy_core.study.candidates import Candidate
 from dmpy_core.study.checking import CheckedStudy
 from dmpy_core.study.fingerprints import code_hash, versions
-from dmpy_core.study.plan import write_json
+from dmpy_core.writing import write_json
 
 
 def description(checked: CheckedStudy) -> dict[str, Any]:

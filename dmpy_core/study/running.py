@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dmpy_core.errors import DmpyError
-from dmpy_core.study.plan import MARKER, Job, Plan, write_json
-from dmpy_core.writing import remove
+from dmpy_core.manifests import Manifests
+from dmpy_core.study.plan import Job, Plan
+from dmpy_core.study.results_folder import adopt_unlisted
+from dmpy_core.writing import remove, write_json
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -113,6 +115,8 @@ def run_job(plan: Plan, job_id: str, cores: int = 1) -> None:
     function = getattr(import_module(f"dmpy_core.study.{rule.module}"), job.rule)
     work = Workspace(plan, job, cores, plan.results / f".partial-{os.urandom(4).hex()}")
     work.folder.mkdir(parents=True, exist_ok=True)
+    if job.rule == "prepare":
+        clear_leftovers(plan)
     withdraw(plan, job)
     try:
         try:
@@ -121,19 +125,17 @@ def run_job(plan: Plan, job_id: str, cores: int = 1) -> None:
             if not rule.may_fail:
                 raise
             work.note("failed", explain_failure(error, job))
-        for name in job.owns:
-            if (work.out / name).exists():
-                (plan.results / name).parent.mkdir(parents=True, exist_ok=True)
-                remove(plan.results / name)
-                (work.out / name).rename(plan.results / name)
+        if job.owns:
+            Manifests(plan.results).publish(job.writer, work.out)
     finally:
         remove(work.out)
     for each in work.problems:
         print(*filter(None, each.values()), sep=": ", file=sys.stderr)
-    made = [work.folder, *(plan.results / name for name in job.owns)]
+    made = [path for path in work.folder.rglob("[!.]*") if path.is_file()]
+    made += [plan.results / name for name in Manifests(plan.results).read(job.writer)["files"]]
     receipt = {
         "problems": work.problems,
-        "files": [str(f) for top in made for f in (top, *top.rglob("[!.]*")) if f.is_file()],
+        "files": list(map(str, made)),
         "provisional": any(plan.receipt(need).get("provisional") for need in job.needs),
     }
     write_json(plan.receipt_path(job.id), receipt)
@@ -144,12 +146,20 @@ def withdraw(plan: Plan, job: Job) -> None:
     if not job.owns:
         return
     plan.results.mkdir(parents=True, exist_ok=True)
-    (plan.results / MARKER).touch()
     for receipt in (plan.store / job.rule).glob("*.json"):
         if receipt.stem == f"{job.name}.{job.key}" or f"{job.rule}/{receipt.stem}" not in plan.jobs:
             receipt.unlink(missing_ok=True)
-    for name in job.owns:
-        remove(plan.results / name)
+    for path in Manifests(plan.results).withdraw(job.writer):
+        print(f"A changed result was moved to {path}.", file=sys.stderr)
+
+
+def clear_leftovers(plan: Plan) -> None:
+    """Withdraw the results that no job of this plan writes."""
+    adopt_unlisted(plan.results, plan.store.parent)
+    manifests, writers = Manifests(plan.results), {job.writer for job in plan.jobs.values()}
+    for writer in set(manifests.writers()) - writers - {"problems"}:
+        for path in manifests.withdraw(writer):
+            print(f"A changed result was moved to {path}.", file=sys.stderr)
 
 
 def give_up(plan: Plan, since: float) -> list[Job]:
