@@ -9,6 +9,9 @@ from dmpy_core.language.graph import NAN, Node, where
 LOO_COLUMNS = ("elpd_loo", "p_loo", "pareto_k", "elpd_waic", "p_waic")
 # Passes over this many numbers at a time stay in the processor's cache.
 _CHUNK = 2**16
+# The most numbers of a subject's log-likelihood that are held at once.
+MOST_HELD = 2**22
+_TRIALS_SMOOTHED = 1024
 
 
 def trial_values(layout: Layout, roots: list[Node], subject: int, points: np.ndarray) -> np.ndarray:
@@ -29,6 +32,37 @@ def scored_responses(
     values = trial_values(layout, roots, subject, point[:, None])[..., 0]
     scored = np.flatnonzero(~np.isnan(values).all(axis=0))
     return scored, values[:, scored]
+
+
+def subject_loo_and_waic(
+    layout: Layout, subject: int, points: np.ndarray, trials: np.ndarray, r_eff: float
+) -> dict[str, np.ndarray]:
+    """`loo_and_waic` at these points. A long subject's draws are taken a few at a time."""
+    draws, step = points.shape[1], max(8, MOST_HELD // layout.trials.counts[subject])
+    if draws <= step:
+        return loo_and_waic(trial_log_lik(layout, subject, points), trials, r_eff)
+    tail = tail_length(draws, r_eff)
+    lowest = np.empty((len(trials), 0))
+    log_total, log_inverses = np.full((2, len(trials)), -np.inf)
+    mean, squares = np.zeros((2, len(trials)))
+    with np.errstate(all="ignore"):
+        for seen in range(0, draws, step):
+            rows = trial_log_lik(layout, subject, points[:, seen : seen + step])[trials]
+            log_total = np.logaddexp(log_total, log_sum_exp(rows))
+            count, shift = rows.shape[1], rows.mean(axis=1) - mean
+            squares += count * (rows.var(axis=1) + shift**2 * seen / (seen + count))
+            mean += shift * count / (seen + count)
+            lowest = np.concatenate([lowest, rows], axis=1)
+            if lowest.shape[1] > tail + 1:
+                lowest.partition(tail)
+                log_inverses = np.logaddexp(log_inverses, log_sum_exp(-lowest[:, tail + 1 :]))
+                lowest = lowest[:, : tail + 1].copy()
+        lowest.sort()
+        body = np.exp(lowest[:, 0] + np.logaddexp(log_inverses, -lowest[:, tail]))
+        sums = lowest, body, log_total - np.log(draws), squares / (draws - 1)
+        blocks = range(0, len(trials), _TRIALS_SMOOTHED)
+        parts = [_smoothed(draws, *(x[i : i + _TRIALS_SMOOTHED] for x in sums)) for i in blocks]
+    return {name: np.concatenate([part[name] for part in parts]) for name in LOO_COLUMNS}
 
 
 def loo_and_waic(log_lik: np.ndarray, trials: np.ndarray, r_eff: float) -> dict[str, np.ndarray]:
@@ -61,11 +95,16 @@ def loo_and_waic(log_lik: np.ndarray, trials: np.ndarray, r_eff: float) -> dict[
             body[part] = np.exp(lowest[part, 0] - top + np.log(np.vecdot(inverses, ones[tail:])))
         for row in np.flatnonzero(np.isinf(body)):  # likelihoods too far apart to invert
             body[row] = np.exp(lowest[row, 0] - np.sort(log_lik[trials[row]])[tail:]).sum()
-        log_raw = lowest[:, :1] - lowest[:, ::-1]
-        smoothed, shape = smooth_tails(np.exp(log_raw))
-        changes = np.where(smoothed > 0, np.log(smoothed) - log_raw[:, 1:], 0)
-        weighted = np.logaddexp(np.log(draws - tail), log_sum_exp(changes))
-        loo = lowest[:, 0] + weighted - np.log(body + smoothed.sum(axis=1))
-        return dict(
-            zip(LOO_COLUMNS, (loo, lppd - loo, shape, lppd - variance, variance), strict=True)
-        )
+        return _smoothed(draws, lowest, body, lppd, variance)
+
+
+def _smoothed(
+    draws: int, lowest: np.ndarray, body: np.ndarray, lppd: np.ndarray, variance: np.ndarray
+) -> dict[str, np.ndarray]:
+    """`lowest` is each trial's tail and cut-off, and `body` the weight of its other draws."""
+    log_raw = lowest[:, :1] - lowest[:, ::-1]
+    smoothed, shape = smooth_tails(np.exp(log_raw))
+    changes = np.where(smoothed > 0, np.log(smoothed) - log_raw[:, 1:], 0)
+    weighted = np.logaddexp(np.log(draws - smoothed.shape[1]), log_sum_exp(changes))
+    loo = lowest[:, 0] + weighted - np.log(body + smoothed.sum(axis=1))
+    return dict(zip(LOO_COLUMNS, (loo, lppd - loo, shape, lppd - variance, variance), strict=True))

@@ -12,7 +12,7 @@ from dmpy_core.comparison import holdout
 from dmpy_core.comparison.chance import chance_log_lik
 from dmpy_core.comparison.integrands import UnderGroup, UnderOwnPrior
 from dmpy_core.comparison.marginal import GOOD_ERROR, UNKNOWN, Estimate, leave_trials_out
-from dmpy_core.comparison.pointwise import loo_and_waic, scored_responses, trial_log_lik
+from dmpy_core.comparison.pointwise import scored_responses, subject_loo_and_waic, trial_log_lik
 from dmpy_core.comparison.results import RESPONSE, Findings, Score, trial_frame
 from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.errors import ConfigError
@@ -61,15 +61,15 @@ def _score_subject(fit: Fit, subject: int, own: Findings, remedy: bool) -> None:
     own.trials["trial"] = own.scored + 1
     for response, values in zip(fit.traced.responses, responses, strict=True):
         own.trials[RESPONSE + response.name] = values
-    log_lik = trial_log_lik(layout, subject, draws)
     if fit.is_point:
-        own.trials["log_lik"] = log_lik[own.scored, 0]
+        own.trials["log_lik"] = trial_log_lik(layout, subject, draws)[own.scored, 0]
         own.totals["log_lik"] = total = own.trials["log_lik"].sum()
         if not fit.settings.hierarchical:
             own.totals["aic"] = 2 * layout.size - 2 * total
             own.totals["bic"] = layout.size * math.log(len(own.scored)) - 2 * total
     else:
-        own.trials |= loo_and_waic(log_lik, own.scored, relative_efficiency(fit, subject))
+        r_eff = relative_efficiency(fit, subject)
+        own.trials |= subject_loo_and_waic(layout, subject, draws, own.scored, r_eff)
         _deal_with_high_k(fit, subject, own, remedy)
         for name in ("elpd_loo", "p_loo", "elpd_waic", "p_waic"):
             own.totals[name] = own.trials[name].sum()

@@ -18,6 +18,7 @@ from dmpy_core.language.tracing import trace_likelihood
 
 # Per-trial values are computed about this many numbers at a time.
 CHUNK = 2**22
+_FEWEST_DRAWS = 8  # fewer would leave vector lanes idle
 
 
 def evaluate(
@@ -128,18 +129,39 @@ def by_subject(
             yield subject, values[:, : counts[subject], i * per_subject : (i + 1) * per_subject]
 
 
+def in_pieces(
+    kernel: Kernel, roots: Sequence[Node], draws: np.ndarray
+) -> Iterator[tuple[int, int, np.ndarray]]:
+    """As `by_subject`, but a long subject comes a few draws at a time, with the first one's number.
+
+    A subject's pieces depend on its own length alone, so its sums are the same in any study.
+    """
+    counts, total = kernel.trials.counts, draws.shape[2]
+    if len(roots) * total * counts.max() <= CHUNK:
+        yield from ((subject, 0, values) for subject, values in by_subject(kernel, roots, draws))
+        return
+    for subject, count in enumerate(counts.tolist()):
+        step = max(_FEWEST_DRAWS, CHUNK // (len(roots) * count))
+        for first in range(0, total, step):
+            points = draws[:, subject, first : first + step]
+            lanes = np.full(points.shape[1], subject)
+            yield subject, first, kernel.over_trials(roots, lanes, points)[:, :count]
+
+
 def trial_table(kernel: Kernel, draws: np.ndarray, data: pd.DataFrame) -> pd.DataFrame:
     """`data` beside the model's values, averaged over draws (coordinates, subjects, draws)."""
     traced, trials = kernel.traced, kernel.trials
     faults = any_of([*traced.faults.values(), *traced.checks.values()])
     is_wrong = faults | ~is_present(traced.log_lik)
     roots = [*traced.table.values(), where(traced.is_scored, traced.log_lik, NAN), is_wrong]
-    means = np.empty((len(roots), len(trials.rows)))
-    for subject, values in by_subject(kernel, roots, draws):
+    means = np.zeros((len(roots), len(trials.rows)))
+    for subject, first, values in in_pieces(kernel, roots, draws):
         if values[-1].any():
-            raise explain(kernel, subject, draws[:, subject, values[-1].any(axis=0).argmax()])
+            wrong = first + values[-1].any(axis=0).argmax()
+            raise explain(kernel, subject, draws[:, subject, wrong])
         start = trials.starts[subject]
-        means[:, trials.rows[start : start + values.shape[1]]] = values.mean(axis=2)
+        means[:, trials.rows[start : start + values.shape[1]]] += values.sum(axis=2)
+    means /= draws.shape[2]
     added = pd.DataFrame(dict(zip(traced.outputs, means, strict=False)), index=data.index)
     renamed = names_beside(data.columns, added.columns)
     return pd.concat([data.rename(columns=renamed), added], axis=1)
@@ -167,9 +189,9 @@ def check_faults(kernel: Kernel, points: np.ndarray) -> None:
     if faults is ZERO:
         return
     draws = np.atleast_3d(points)
-    for subject, (values,) in by_subject(kernel, [faults], draws):
+    for subject, first, (values,) in in_pieces(kernel, [faults], draws):
         if values.any():
-            point = draws[:, subject, values.any(axis=0).argmax()]
+            point = draws[:, subject, first + values.any(axis=0).argmax()]
             raise explain(kernel, subject, point, finite=False)
 
 

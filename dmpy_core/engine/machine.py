@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import hashlib
 import os
-import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +18,9 @@ from platformdirs import user_cache_path
 
 from dmpy_core.engine.lowering import NOT_LOWERED, lower
 from dmpy_core.engine.program import ENTRY, Blocks, Program
+from dmpy_core.engine.progress import compiling
 from dmpy_core.errors import ConfigError
+from dmpy_core.writing import appearing_whole
 
 _LOCK = threading.RLock()
 # Goes through rows of (function, arguments, period), tick after tick.
@@ -134,7 +135,8 @@ def compile_program(program: Program, engine: str = "auto") -> Compiled:
     if beyond or engine == "scan":
         from dmpy_core.engine.scan import scan_entry
 
-        entry = scan_entry(program)
+        with compiling():
+            entry = scan_entry(program)
         return Compiled(program, ctypes.cast(entry, ctypes.c_void_p).value or 0, entry)
     return Compiled(program, *_load(lower(program)))
 
@@ -160,10 +162,11 @@ def _load(source: str) -> tuple[int, Any]:
         path = cache_folder() / f"{hashlib.sha256(identity.encode()).hexdigest()}.o"
         code = _read_whole(path)
         if code is None:
-            module = llvm.parse_assembly(source)
-            module.triple = triple
-            module.verify()
-            code = target.emit_object(module)
+            with compiling():
+                module = llvm.parse_assembly(source)
+                module.triple = triple
+                module.verify()
+                code = target.emit_object(module)
             _write_whole(path, code)
         loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
         loader.add_object_file(llvm.ObjectFileRef.from_data(code))
@@ -181,12 +184,8 @@ def _read_whole(path: Path) -> bytes | None:
 
 def _write_whole(path: Path, code: bytes) -> None:
     # A cache that cannot be written only costs time.
-    with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete_on_close=False) as file:
-            file.write(hashlib.sha256(code).digest() + code)
-            file.close()
-            Path(file.name).replace(path)
+    with contextlib.suppress(OSError), appearing_whole(path) as partial:
+        partial.write_bytes(hashlib.sha256(code).digest() + code)
 
 
 @built_once

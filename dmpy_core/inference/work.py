@@ -2,16 +2,17 @@
 
 import hashlib
 import os
-import sys
 import threading
-import time
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-_QUIET_SECONDS, _SECONDS_BETWEEN_LINES = 2, 10
+from dmpy_core.engine.progress import showing
+
+# A sampler that has not converged plans more, so the display stops short of the end.
+_MOST_SHOWN = 0.99
 
 
 def available_cores() -> int:
@@ -31,23 +32,21 @@ class Work:
     """A context for one job. Compiled programs release the interpreter, so threads use cores."""
 
     def __init__(self, title: str, cores: int | None = None, progress: bool = True) -> None:
-        self._title, self._shows = title, progress
+        self._display = showing(title, self.share, progress)
         self.cores = cores or available_cores()
         self._pool = ThreadPoolExecutor(self.cores)
         self._lock, self._is_stopped = threading.Lock(), False
         self._done = self._total = 0.0
-        self._started = time.monotonic()
-        self._next_report = self._started + _QUIET_SECONDS
-        self._bar: Any = None
+        self._shown = self._done_when_shown = 0.0
 
     def __enter__(self) -> Self:
+        self._display.__enter__()
         return self
 
     def __exit__(self, *error: object) -> None:
         self._is_stopped = True
         self._pool.shutdown(cancel_futures=True)
-        if self._bar is not None:
-            self._bar.stop()
+        self._display.__exit__(None, None, None)
 
     def map[T, R](self, function: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
         return list((self._pool.map if self.cores > 1 else map)(function, pieces))
@@ -61,25 +60,14 @@ class Work:
             raise KeyboardInterrupt
         with self._lock:
             self._done += amount
-            if self._shows and time.monotonic() > self._next_report:
-                self._report()
 
-    def _report(self) -> None:
-        from rich.console import Console
-        from rich.markup import escape
-        from rich.progress import Progress
-
-        console = Console(stderr=True)
-        if self._bar is None and (console.is_terminal or console.is_jupyter):
-            self._bar = Progress(console=console, transient=True)
-            self._bar.add_task(escape(self._title))
-            self._bar.start()
-        seconds = time.monotonic() - self._started
-        if self._bar is not None:
-            self._bar.update(self._bar.task_ids[0], completed=self._done, total=self._total)
-        elif seconds > _SECONDS_BETWEEN_LINES:
-            share = self._done / max(self._total, 1)
-            print(
-                f"{self._title}: {share:.0%} of the planned work, {seconds:.0f} s", file=sys.stderr
-            )
-        self._next_report = time.monotonic() + (0.2 if self._bar else _SECONDS_BETWEEN_LINES)
+    def share(self) -> float | None:
+        """How much to show as done. It never falls: work that is added shares what is left."""
+        with self._lock:
+            if not self._total:
+                return None
+            if (gained := self._done - self._done_when_shown) > 0:
+                ahead = max(gained, self._total - self._done_when_shown)
+                self._shown += (_MOST_SHOWN - self._shown) * gained / ahead
+                self._done_when_shown = self._done
+            return self._shown
