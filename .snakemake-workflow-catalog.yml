@@ -1,5 +1,6 @@
 usage:
-  # Jobs run in the environment of environment.yml, which also holds Snakemake.
+  # dmpy-core must be installed beside Snakemake, as by environment.yml. Jobs can then run in
+  # workflow/envs/dmpy.yaml.
   software-stack-deployment:
-    conda: false
+    conda: true
   report: true

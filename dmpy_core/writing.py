@@ -38,4 +38,8 @@ def write_json(path: Path, content: Any) -> None:
 
 def write_table(table: "pd.DataFrame", path: Path) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
+    table = table.copy(deep=False)
+    for position, (_, column) in enumerate(table.items()):
+        if column.dtype == "float64":  # several times faster than pandas's own formatting
+            table.isetitem(position, [f"{x:.10g}" if x == x else "n/a" for x in column.tolist()])
     table.to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.10g")

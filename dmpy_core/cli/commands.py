@@ -69,14 +69,10 @@ def check(
 
     Takes --configfile, --config and --directory as `dmpy run` does.
     """
-    from dmpy_core.cli.launcher import Request
-    from dmpy_core.study.config_file import validate
+    from dmpy_core.cli.launcher import enter_study
 
     with _plain_errors():
-        request = Request.parse(context.args)
-        if request.others:
-            raise ConfigError(f"`dmpy check` does not take {request.others[0]}. See its --help.")
-        config = validate(*request.enter_study())
+        config = enter_study(context.args)
 
         from dmpy_core.study.checking import check_study
 
@@ -89,7 +85,10 @@ def run(context: typer.Context) -> None:
     """Run the study in this folder, doing only what is missing or out of date.
 
     \b
-    Takes Snakemake's options, such as:
+    Takes Snakemake's targets and options, such as:
+      results/trials/MODEL.tsv
+                          make only this file
+      --summary           list the results and their state
       --cores N           use N cores (default: all)
       --dry-run           list the jobs and stop
       --configfile FILE   another study, or changes to config/config.yaml
@@ -97,11 +96,13 @@ def run(context: typer.Context) -> None:
       --directory FOLDER  the study's folder
       --profile slurm     submit to Slurm; `generic` is for SGE, PBS and LSF
     """
-    from dmpy_core.cli.launcher import Request, launch
+    from snakemake.cli import main
+
+    from dmpy_core.cli.launcher import snakemake_arguments
 
     with _plain_errors():
-        code = launch(Request.parse(context.args))
-    raise typer.Exit(code)
+        arguments = snakemake_arguments(context.args)
+    main(arguments)
 
 
 @app.command()

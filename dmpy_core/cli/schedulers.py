@@ -7,48 +7,45 @@ import shlex
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
-
-from dmpy_core.study.plan import LOGS
 
 
 class Scheduler(NamedTuple):
-    """Command templates. `queue` lists the user's jobs, a line each, starting with the number."""
+    """Command templates, and patterns for what they print."""
 
     submit: str
-    queue: str
+    queue: str  # lists the user's jobs, a line each, starting with the number
+    ended: str  # the line of a job that is still listed, but will not run on
+    history: str  # says how a job ended
     cancel: str
-    ended: str  # matches the line of a job that is still listed, but will not run on
 
 
+# Without -S, PBS runs the script in the login shell. Without the slash, -o names a file.
+_PBS = "qsub -V -S /bin/bash -N dmpy -j oe -o {logs}/ -l walltime={clock} "
 SCHEDULERS = {
     "sge": Scheduler(
         "qsub -terse -V -cwd -S /bin/bash -N dmpy -j y -o {logs} "
         "-l h_rt={clock},{sge_memory}={mb_per_core}M {sge_cores}",
-        "qstat -u {user}",
-        "qdel",
-        r"\sEqw\s",
+        *("qstat -u {user}", r"\sE[a-zA-Z]*qw\s", "qacct -j {job}", "qdel"),
     ),
     "pbs": Scheduler(
-        "qsub -V -N dmpy -j oe -o {logs} -l select=1:ncpus={cores}:mem={mb}mb -l walltime={clock}",
-        "qstat -u {user}",
-        "qdel",
-        r"\sF\s+\S+\s*$",
+        _PBS + "-l select=1:ncpus={cores}:mem={mb}mb",
+        *("qstat -u {user}", r"\sF\s+\S+\s*$", "qstat -x -f {job}", "qdel"),
     ),
     "torque": Scheduler(
-        "qsub -V -N dmpy -j oe -o {logs} -l nodes=1:ppn={cores},mem={mb}mb,walltime={clock}",
-        "qstat -u {user}",
-        "qdel",
-        r"\sC\s+\S+\s*$",
+        _PBS + "-l nodes=1:ppn={cores},mem={mb}mb",
+        *("qstat -u {user}", r"\sC\s+\S+\s*$", "qstat -f {job}", "qdel"),
     ),
+    # Most sites reserve memory per core, and some per host. `/host` says which is meant.
     "lsf": Scheduler(
         "bsub -J dmpy -o {logs}/%J.log -n {cores} -W {minutes} -M {mb}MB "
-        "-R span[hosts=1] -R rusage[mem={mb}MB]",
-        "bjobs -u {user}",
-        "bkill",
-        r"\s(DONE|EXIT)\s",
+        "-R span[hosts=1] -R rusage[mem={lsf_memory}]",
+        *("bjobs -u {user}", r"\s(DONE|EXIT)\s", "bjobs {job}", "bkill"),
     ),
 }
+_FAILED = re.compile(r"^\s*([Ee]xit_status|failed)[\s=]+-?[1-9]|\sEXIT\s", re.MULTILINE)
 
 
 def scheduler() -> Scheduler:
@@ -64,13 +61,18 @@ def scheduler() -> Scheduler:
 
 def submit(cores: str, mb: str, minutes: str, script: str) -> str:
     """The job's ID."""
-    logs = (LOGS / "cluster").absolute()
+    logs = Path("logs/cluster").absolute()
     logs.mkdir(parents=True, exist_ok=True)
     environment = os.environ.get("DMPY_SGE_PE", "smp")
+    per_core = -(-int(mb) // int(cores))
+    lsf = {"": f"{mb}MB/host", "core": f"{per_core}MB", "job": f"{mb}MB"}
+    if (lsf_memory := lsf.get(os.environ.get("DMPY_LSF_MEMORY", ""))) is None:
+        sys.exit("Set DMPY_LSF_MEMORY to core or job, or leave it unset.")
     command = scheduler().submit.format(
         cores=cores,
         mb=mb,
-        mb_per_core=-(-int(mb) // int(cores)),
+        mb_per_core=per_core,
+        lsf_memory=lsf_memory,
         minutes=minutes,
         clock="{:02d}:{:02d}:00".format(*divmod(int(minutes), 60)),
         logs=shlex.quote(str(logs)),
@@ -88,14 +90,25 @@ def submit(cores: str, mb: str, minutes: str, script: str) -> str:
 
 
 def status(job: str) -> str:
-    """A job that has left the queue is a "success": Snakemake then looks for its receipt."""
+    """A job that is gone without a trace is a "success": Snakemake then looks for its files."""
     system = scheduler()
-    command = system.queue.format(user=shlex.quote(getpass.getuser()))
-    done = subprocess.run(shlex.split(command), capture_output=True, text=True)
+    done = _ask(system.queue.format(user=shlex.quote(getpass.getuser())))
     if done.returncode and "No unfinished job" not in done.stderr + done.stdout:
         return "running"  # the scheduler did not answer
     line = re.search(rf"^\s*{re.escape(job.partition('.')[0])}\b.*$", done.stdout, re.MULTILINE)
-    return "running" if line and not re.search(system.ended, line[0]) else "success"
+    if line and not re.search(system.ended, line[0]):
+        return "running"
+    if line and system is SCHEDULERS["sge"]:
+        cancel(job)  # in an error state, it would stay in the queue for good
+        return "failed"
+    with suppress(FileNotFoundError):
+        if _FAILED.search(_ask(system.history.format(job=shlex.quote(job))).stdout):
+            return "failed"
+    return "success"
+
+
+def _ask(command: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(shlex.split(command), capture_output=True, text=True)
 
 
 def cancel(*jobs: str) -> str:

@@ -49,9 +49,12 @@ _SECTIONS = {
 }
 
 
-def write_report(results: Path | str, out: Path | str) -> None:
-    """Make the page at `out`, and `figures/` beside it, from the files under `results` alone."""
-    study, out = Results(Path(results)), Path(out)
+def write_report(results: Path | str | Results, out: Path | str) -> list[str]:
+    """Make the page at `out`, and `figures/` beside it, from the files under `results` alone.
+
+    Gives all that the page's first screen warns of.
+    """
+    study, out = results if isinstance(results, Results) else Results(Path(results)), Path(out)
     gallery, found = Gallery(out.parent / "figures"), doubts(study)
     sections = {}
     with matplotlib.style.context("default"), offscreen(), warnings.catch_warnings():
@@ -65,14 +68,18 @@ def write_report(results: Path | str, out: Path | str) -> None:
     found = [d if d.section in sections else d._replace(section="recovery") for d in found]
     found.sort(key=lambda doubt: not doubt.is_failure)
     page = _environment().get_template("page.html.jinja")
+    found_answer = answer(study)
     text = page.render(
-        answer=answer(study),
+        answer=found_answer,
         doubts=found,
         sections=sections,
         study=study,
         unchecked=_unchecked(study),
     )
     out.write_text(text, encoding="utf-8")
+    # Headlines that begin so say that there is no winner, or no clear one.
+    headline = [f"{found_answer.headline}."] if found_answer.headline.startswith("No ") else []
+    return headline + [doubt.text for doubt in found]
 
 
 def _made(section: Section, study: Results, gallery: Gallery) -> tuple[list[Block], str]:

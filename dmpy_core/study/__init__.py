@@ -1,1 +1,1 @@
-"""A whole study from one config: its settings, its plan of jobs, and the function of each job."""
+"""A whole study from one config: its settings, its checks, and the steps of the workflow."""

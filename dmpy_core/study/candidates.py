@@ -20,7 +20,7 @@ from dmpy_core.language.model import Model
 from dmpy_core.language.parameters import FromOutcomes, Parameter
 from dmpy_core.language.traced import TracedModel
 from dmpy_core.study.config import Coding, Config, ModelEntry, ParameterChange, Span
-from dmpy_core.study.levels import at_level
+from dmpy_core.study.stored_fits import at_level
 from dmpy_core.user_code import load_object
 
 

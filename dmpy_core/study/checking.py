@@ -49,13 +49,13 @@ class CheckedStudy:
         return "\n".join(parts)
 
 
-def check_study(config: Config) -> CheckedStudy:
+def check_study(config: Config, results: str | None = None) -> CheckedStudy:
     """Paths are relative to the working folder. Raises a `DmpyError` at the first mistake."""
     models = declare_models(config)
     study = read_study(config.data) if config.data else None
-    check_results_folder(Path(config.results), study.files["path"] if study else ())
+    check_results_folder(Path(results or config.results), study.files["path"] if study else ())
     if study is None:
-        from dmpy_core.study.simulation_plan import imagined
+        from dmpy_core.study.rehearsal import imagined
 
         candidates = check_candidates(config, models, partial(imagined, config))
     else:
@@ -66,7 +66,7 @@ def check_study(config: Config) -> CheckedStudy:
             timed = config.regressors.model_copy(update={"tr": study.repetition_time})
             config = config.model_copy(update={"regressors": timed})
     if config.checks or config.recovery or config.task:
-        from dmpy_core.study.simulation_plan import settled
+        from dmpy_core.study.rehearsal import settled
 
         config = settled(config, candidates, study.table if study else None)
     notes = _check_regressors(config, study.table, candidates) if study else pd.DataFrame()

@@ -13,46 +13,56 @@ import pandas as pd
 import dmpy_core
 from dmpy_core.inference.layout import Layout
 from dmpy_core.language.traced import TracedModel
-from dmpy_core.study.plan import digest
+from dmpy_core.manifests import checksum
+from dmpy_core.study.outline import digest
 
 _PACKAGE = Path(dmpy_core.__file__).parent
-_LIBRARIES = {
-    "fits": ("numpy", "scipy", "pandas", "llvmlite", "formulaic", "pymc", "pytensor", "nutpie"),
-    "regressors": ("nilearn",),
-    "report": ("matplotlib", "seaborn", "jinja2", "arviz"),
+_NUMERICAL = ("numpy", "scipy", "pandas", "llvmlite", "formulaic", "pymc", "pytensor", "nutpie")
+_LIBRARIES = (*_NUMERICAL, "nilearn", "matplotlib", "seaborn", "jinja2", "arviz")
+_SCORING = ("chance", "holdout", "integrands", "marginal", "mixture", "pointwise", "results")
+# The code that each stage runs, as starts of paths. What reading the data and declaring a model do
+# to a result shows in the hashes of its numbers and its traced model.
+_FITS = (
+    *("language/", "engine/", "inference/", "data/columns.py", "study/steps/fitting.py"),
+    *(f"comparison/{name}.py" for name in (*_SCORING, "scores", "settings")),
+    *("data/values.py", "study/stored_fits.py"),
+)
+_TABLES = (*_FITS, "comparison/", "data/", "writing.py", "study/steps/tables.py")
+_SIMULATING = ("checks/", "simulation/", "tasks.py", "study/steps/simulations.py")
+SOURCES = {
+    "fits": _FITS,
+    "tables": (*_TABLES, "study/steps/comparison.py"),
+    "regressors": (*_TABLES, "regressors/"),
+    "checks": (*_TABLES, *_SIMULATING, "study.task.py", "user_code.py"),
+    "report": ("",),
 }
-# The parts of the package that cannot change a stage. What `data` and `models` do to a fit shows
-# in the hashes of its numbers and its traced model.
-_BEYOND = {
-    "fits": {"data", "models", "checks", "regressors", "plots", "report", "cli", "bundled"},
-    "checks": {"data", "models", "regressors", "plots", "report", "cli", "bundled"},
-    "regressors": {"models", "checks", "plots", "report", "cli", "bundled"},
-    "report": {"cli", "bundled"},
-}
+_NEVER = ("bundled/", "cli/", "language/debugger.py")
+# Where jobs run in an environment of their own, the Snakefile puts its versions here.
+PINNED: dict[str, str] = {}
 
 
 @cache
+def _installed() -> dict[str, str]:
+    return {name: version(name) for name in ("snakemake", *_LIBRARIES)}
+
+
 def versions() -> dict[str, str]:
-    names = ["snakemake", *(name for names in _LIBRARIES.values() for name in names)]
-    return {"dmpy-core": dmpy_core.__version__} | {name: version(name) for name in names}
+    used = {name: PINNED.get(name, found) for name, found in _installed().items()}
+    return {"dmpy-core": dmpy_core.__version__} | used
 
 
 @cache
-def _source_hashes() -> dict[tuple[str, ...], str]:
+def _source_hash(stage: str) -> str:
     files = (path for path in sorted(_PACKAGE.rglob("[!.]*")) if "__pycache__" not in path.parts)
-    return {
-        path.relative_to(_PACKAGE).parts: hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in files
-        if path.is_file()
-    }
+    names = (path.relative_to(_PACKAGE).as_posix() for path in files)
+    used = (n for n in names if n.startswith(SOURCES[stage]) and not n.startswith(_NEVER))
+    return digest([(name, checksum(_PACKAGE / name)) for name in used])
 
 
-@cache
 def code_hash(stage: str) -> str:
     """Of the source and the libraries that can change a stage's results."""
-    sources = [item for item in _source_hashes().items() if item[0][0] not in _BEYOND[stage]]
-    libraries = (*_LIBRARIES["fits"], *_LIBRARIES.get(stage, ()))
-    return digest(sources, [versions()[name] for name in libraries])
+    libraries = _LIBRARIES if stage == "report" else _NUMERICAL
+    return digest(_source_hash(stage), [versions()[name] for name in libraries])
 
 
 def outputs_hash(traced: TracedModel) -> str:

@@ -1,9 +1,10 @@
-"""What a plan keeps of its study: the files that jobs read, and those that describe the run."""
+"""What `prepare` writes: the files that jobs read, and those that describe the run."""
 
 import inspect
 import platform
+import tempfile
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from dmpy_core.language.model import Model
 from dmpy_core.models import describe
 from dmpy_core.study.candidates import Candidate
 from dmpy_core.study.checking import CheckedStudy
-from dmpy_core.study.fingerprints import code_hash, versions
+from dmpy_core.study.fingerprints import PINNED, code_hash, versions
+from dmpy_core.study.outline import Outline
 from dmpy_core.writing import write_json
 
 
@@ -29,7 +31,7 @@ def description(checked: CheckedStudy) -> dict[str, Any]:
             for name, candidate in checked.candidates.items()
         },
         "provenance": {
-            "versions": {"python": platform.python_version(), **versions()},
+            "versions": {"python": PINNED.get("python", platform.python_version()), **versions()},
             "source_hash": code_hash("report"),
             "seed": checked.config.seed,
             "files": dict(study.files.itertuples(index=False, name=None)) if study else {},
@@ -38,16 +40,32 @@ def description(checked: CheckedStudy) -> dict[str, Any]:
     }
 
 
-def write_record(checked: CheckedStudy, described: Mapping[str, Any], folder: Path) -> None:
-    if checked.study:
-        _write_data(checked.study, folder)
-    (folder / "traced").mkdir(parents=True)
-    for name, candidate in checked.candidates.items():
-        (folder / f"traced/{name}.json").write_text(candidate.traced.to_json())
-    text = yaml.safe_dump(described["config"], sort_keys=False, allow_unicode=True)
-    (folder / "config.yaml").write_text(text, encoding="utf-8")
-    write_json(folder / "models.json", described["models"])
-    write_json(folder / "provenance.json", described["provenance"])
+@dataclass(frozen=True, repr=False)
+class Record:
+    """The study as the keys saw it. Its job gets the outline and the files' contents."""
+
+    checked: CheckedStudy
+    described: Mapping[str, Any]
+    outline: Outline
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        with tempfile.TemporaryDirectory() as scratch:
+            self.write(Path(scratch, "results"), Path(scratch, "store"))
+            files = (path for path in Path(scratch).rglob("*") if path.is_file())
+            contents = {str(path.relative_to(scratch)): path.read_bytes() for path in files}
+        return tuple, ((self.outline, contents),)
+
+    def write(self, results: Path, store: Path) -> None:
+        write_json(results / "models.json", self.described["models"])
+        write_json(results / "provenance.json", self.described["provenance"])
+        text = yaml.safe_dump(self.described["config"], sort_keys=False, allow_unicode=True)
+        (results / "config.yaml").write_text(text, encoding="utf-8")
+        if self.checked.study:
+            _write_data(self.checked.study, results)
+        write_json(store / "outline.json", vars(self.outline))
+        (store / "models").mkdir()
+        for name, candidate in self.checked.candidates.items():
+            (store / f"models/{name}.json").write_text(candidate.traced.to_json(), encoding="utf-8")
 
 
 def _write_data(study: Study, folder: Path) -> None:

@@ -1,22 +1,33 @@
 """What the results folder may hold: our results, and the user's files under any other name."""
 
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 
 from dmpy_core.errors import ConfigError
 from dmpy_core.manifests import REGRESSOR_FILES, Manifests
+from dmpy_core.study.outline import Outline
 
 FOLDERS = ("data", "fits", "trials", "comparison", "checks", "recovery", "regressors", "figures")
-RECORDS = ("config.yaml", "models.json", "provenance.json")
-TABLES = ("parameters.tsv", "group.tsv", "fits.tsv", "comparison.tsv", "best.json")
-FILES = (*RECORDS, *TABLES, "problems.tsv", "report.html")
+FILES = (
+    *("config.yaml", "models.json", "provenance.json", "parameters.tsv", "group.tsv", "fits.tsv"),
+    *("comparison.tsv", "best.json", "problems.tsv", "report.html"),
+)
+_TABLES = (
+    *("data/trials.parquet", "comparison/subjects.tsv", "comparison/random_effects.tsv"),
+    *(f"data/{name}.tsv" for name in ("subjects", "codings", "notes", "exclusions")),
+    *(f"recovery/{name}.tsv" for name in ("estimates", "parameters", "trade_offs")),
+    *(f"recovery/{name}.tsv" for name in ("selections", "confusion", "failures")),
+)
+_OF_A_MODEL = (
+    *("fits/{}/individual.nc", "fits/{}/hierarchical.nc", "trials/{}.tsv", "checks/{}.tsv"),
+    *(f"regressors/{{}}/{name}" for name in REGRESSOR_FILES if "/" not in name),
+)
 # Version 0.1.0 left this in a results folder, and no manifests.
 _OLD_MARKER = ".dmpy-results"
 _OLD_FILES = (
-    *("data/trials.parquet", "data/*.tsv", "fits/*/*.nc", "trials/*.tsv", "comparison/*.tsv"),
-    *("checks/*.tsv", "recovery/*.tsv", "figures/*.svg", "figures/*.tsv", "figures/*.pdf", *FILES),
+    *(*FILES, *_TABLES, "figures/*.svg", "figures/*.tsv", "figures/*.pdf"),
+    *(pattern.format("*") for pattern in _OF_A_MODEL),
     *(f"regressors/*/{pattern}" for pattern in REGRESSOR_FILES),
 )
 
@@ -35,18 +46,31 @@ def check_results_folder(results: Path, inputs: Iterable[str]) -> None:
             )
 
 
-def unlisted_results(results: Path, store: Path) -> list[Path]:
+def refuse_foreign_results(outline: Outline) -> None:
+    """Snakemake deletes whatever has an output's name, and the report would read it."""
+    names = [*FILES, *_TABLES]
+    names += [pattern.format(model) for model in outline.models for pattern in _OF_A_MODEL]
+    manifests = Manifests(outline.results)
+    ours = [name for writer in manifests.writers() for name in manifests.read(writer)["files"]]
+    ours += [path.relative_to(outline.results).as_posix() for path in _unlisted(outline)]
+    manifests.refuse_foreign(names, ours)
+
+
+def adopt_unlisted(outline: Outline) -> list[str]:
+    """Give the results of version 0.1.0 a manifest. Gives its name."""
+    if paths := _unlisted(outline):
+        Manifests(outline.results).adopt("earlier", paths)
+    (outline.results / _OLD_MARKER).unlink(missing_ok=True)
+    return ["earlier"]
+
+
+def _unlisted(outline: Outline) -> list[Path]:
     """What version 0.1.0 wrote: by its own lists if they are still there, or else by name."""
+    results = outline.results
     if not (results / _OLD_MARKER).exists():
         return []
-    lists = [json.loads(path.read_bytes()) for path in store.glob("jobs/*/*.json")]
+    lists = [json.loads(path.read_bytes()) for path in outline.store.glob("jobs/*/*.json")]
     listed = [Path(name) for each in lists for name in each.get("files", ())]
     if not any(path.name == "report.html" for path in listed):
         listed += [path for pattern in _OLD_FILES for path in results.glob(pattern)]
-    return [path for path in listed if path.is_relative_to(results) and os.path.lexists(path)]
-
-
-def adopt_unlisted(results: Path, store: Path) -> None:
-    if paths := unlisted_results(results, store):
-        Manifests(results).adopt("earlier", paths)
-    (results / _OLD_MARKER).unlink(missing_ok=True)
+    return [path for path in listed if path.is_relative_to(results) and path.exists()]

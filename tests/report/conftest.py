@@ -1,6 +1,5 @@
-"""Small studies, run through the workflow's own jobs in this process."""
+"""Small studies, run through the workflow in this process."""
 
-import contextlib
 import functools
 import html
 import re
@@ -8,9 +7,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-
-from dmpy_core.study.opening import open_plan
-from dmpy_core.study.running import run_job
+import yaml
+from quick_workflow import run_workflow
 
 EXAMPLE = Path(__file__).parents[2] / "data/example"
 GROUPS = {"control": "<b>a&b</b>", "patient": r"_$\frac{$"}
@@ -135,10 +133,10 @@ def report(behaviour, tmp_path_factory):
         folder = tmp_path_factory.mktemp(name)
         behaviour.to_csv(folder / "trials.csv", index=False)
         (folder / "m.py").write_text(MODELS)
-        with contextlib.chdir(folder):
-            plan = open_plan({"data": {"path": "trials.csv"}, "reset_on": ["run"]} | STUDIES[name])
-            for job in plan.unfinished():
-                run_job(plan, job.id)
+        config = {"data": {"path": "trials.csv"}, "reset_on": ["run"]} | STUDIES[name]
+        (folder / "study.yaml").write_text(yaml.safe_dump(config, sort_keys=False))
+        run = run_workflow(folder, "--configfile", "study.yaml")
+        assert (folder / "results/report.html").exists(), run.output
         return Report(folder / "results")
 
     return made

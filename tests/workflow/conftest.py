@@ -8,9 +8,14 @@ from pathlib import Path
 import pandas as pd
 import pytest
 import yaml
+from quick_workflow import run_workflow
 
-from dmpy_core.study.opening import open_plan
-from dmpy_core.study.running import run_job
+from dmpy_core.study.checking import check_study
+from dmpy_core.study.config_file import validate
+from dmpy_core.study.freshness import survey
+from dmpy_core.study.keys import outline_study
+from dmpy_core.study.outline import folders_for
+from dmpy_core.study.record import description
 
 ROOT = Path(__file__).parents[2]
 MODELS = """
@@ -71,18 +76,23 @@ class Study:
         feedback = {"onset": "feedback_onset", "duration": 1, "modulators": ["pe"]}
         self.config["regressors"] = {"events": {"feedback": feedback}, "tr": 2, **more}
 
-    def plan(self):
+    def opened(self):
+        """The outline, after every check that comes before the first job."""
         self.save()
         os.chdir(self.folder)
-        return open_plan(self.config)
+        checked = check_study(validate(self.config))
+        outline = outline_study(checked, description(checked), folders_for(checked.config.results))
+        survey(outline)
+        return outline
 
-    def work(self):
-        """Run the missing jobs in this process. Gives their rules and names."""
-        plan = self.plan()
-        missing = plan.unfinished()
-        for job in missing:
-            run_job(plan, job.id)
-        return {f"{job.rule} {job.name}" for job in missing}
+    def work(self, *arguments, fails=False):
+        """Run the workflow in this process. Gives the jobs that ran, and keeps the `output`."""
+        self.save()
+        os.chdir(self.folder)
+        run = run_workflow(self.folder, *arguments)
+        self.output = run.output
+        assert bool(run.code) == fails, run.output
+        return run.jobs
 
     def command(self, program, *arguments):
         self.save()
@@ -116,9 +126,9 @@ class Study:
     def tables(self, results="results"):
         """Every table and timing file of the results, byte for byte."""
         top = self.folder / results
-        kinds = (".tsv", ".txt", ".1D")
+        paths = (p for p in top.rglob("*") if p.suffix in (".tsv", ".txt", ".1D"))
         found = {
-            str(p.relative_to(top)): p.read_bytes() for p in top.rglob("*") if p.suffix in kinds
+            str(p.relative_to(top)): p.read_bytes() for p in paths if "set-aside" not in p.parts
         }
         assert "parameters.tsv" in found
         return found

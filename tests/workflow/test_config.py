@@ -98,7 +98,7 @@ def variant(**changes):
 def test_other_mistakes(study, changes, message):
     study.config |= changes
     with pytest.raises(dm.DmpyError, match=re.escape(message)):
-        study.plan()
+        study.opened()
 
 
 @pytest.mark.parametrize(
@@ -119,7 +119,7 @@ def test_faults_in_the_yaml_itself(tmp_path, text, message):
 def test_first_arguments_in_the_wrong_order_are_refused(study, arguments):
     study.edit("models.py", "def learn(o, t, choice,", f"def learn({arguments},")
     with pytest.raises(dm.DmpyError, match="outcome first and the trial number second"):
-        study.plan()
+        study.opened()
 
 
 def test_variants_are_the_models_that_python_would_declare(study):
@@ -132,7 +132,7 @@ def test_variants_are_the_models_that_python_would_declare(study):
         carried: {base: delta_rule, reset_on: [], options: 3}
         tied: {base: "models.py:two", bind: {loss: gain}}
     """)
-    study.plan()
+    study.opened()
     found = check_study(validate(study.config)).candidates
     base = dm.models.delta_rule.replace(reset_on=["run"])
     expected = {
@@ -171,7 +171,7 @@ def test_results_are_not_taken_as_data_that_the_run_would_replace(study):
     study.work()
     study.config["data"]["path"] = "results/data/trials.parquet"
     with pytest.raises(dm.ConfigError, match="is among the results"):
-        study.plan()
+        study.opened()
 
 
 def test_settings_on_the_command_line(study):

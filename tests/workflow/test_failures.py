@@ -1,16 +1,19 @@
 """Failed fits, dead jobs, kills and full disks."""
 
+import html
 import os
 import random
+import re
 import resource
 import signal
 import subprocess
 import time
+from pathlib import Path
+from unittest import mock
 
-import pytest
-
+import dmpy_core as dm
+from dmpy_core.comparison import scores
 from dmpy_core.inference import fitting
-from dmpy_core.study.outcome import describe_outcome, has_failed
 
 # DMPY_KILLS=20 is the long version.
 KILLS = int(os.environ.get("DMPY_KILLS", "2"))
@@ -36,7 +39,7 @@ def test_a_failed_model_stops_no_other_and_the_run_says_so(study):
     for output in outputs:
         assert "Failed:\n  stubborn, individual, subjects sub-01" in output
         assert "Best model: one." in output
-    assert "Nothing to be done" in outputs[1]
+    assert re.findall(r"Job \d+: (.*)", outputs[1]) == ["See that nothing has failed"]
     ranking = study.table("comparison.tsv").set_index("model")
     assert ranking.status.stubborn == "failed" and ranking["rank"].dropna().to_dict() == {"one": 1}
     results = study.folder / "results"
@@ -54,9 +57,8 @@ def test_a_subject_whose_fit_raises_stops_no_other(study, monkeypatch):
 
     whole = study.afresh()
     monkeypatch.setattr(fitting, "fit", fit)
-    study.work()
-    assert has_failed(study.plan())
-    assert "two, individual, subject sub-04: Unexpected Zero" in describe_outcome(study.plan())
+    study.work(fails=True)
+    assert "two, individual, subject sub-04: Unexpected Zero" in study.output
     assert list(study.table("comparison.tsv").n_subjects) == [5, 5]
     lines = whole["parameters.tsv"].splitlines()
     kept = [line for line in lines if not line.startswith(b"two\tindividual\tsub-04")]
@@ -66,37 +68,85 @@ def test_a_subject_whose_fit_raises_stops_no_other(study, monkeypatch):
 def test_a_hierarchy_that_does_not_converge_is_not_ranked_or_exported(study):
     study.config["fit"] |= {"hierarchical": "mcmc", "sampler": "sweeps", "tune": 0}
     study.config["fit"] |= {"draws": 20, "max_sweeps": 20}
-    study.work()
-    assert "R-hat" in describe_outcome(study.plan()) and has_failed(study.plan())
+    study.work(fails=True)
+    assert "R-hat" in study.output
     fits = study.table("fits.tsv")
     assert list(fits.level[fits.used]) == ["individual", "individual"]
     assert study.table("comparison.tsv").query("level == 'hierarchical'")["rank"].isna().all()
 
 
-def test_a_job_that_dies_leaves_a_report_and_is_tried_in_the_next_run(study):
-    crash = "import os, sys\nif any('/fit_subjects/two.' in a for a in sys.argv): os._exit(137)\n"
+def test_a_job_that_dies_on_every_try_loses_no_finished_work(study):
+    crash = "import os, sys\nsys.addaudithook(lambda event, given: event == 'open' and "
+    crash += (
+        "str(given[0]).endswith('models/two.json') and 'fit_' in sys.argv[0] and os._exit(137))"
+    )
     (study.folder / "site").mkdir()
     study.write("site/sitecustomize.py", crash)
     healthy = study.environment
-    paths = f"{healthy['PYTHONPATH']}:{study.folder / 'site'}"
-    study.environment = healthy | {"PYTHONPATH": paths}
-    output = study.run("dmpy", "run", fails=True)
-    assert "The job ended early" in output and "Best model: one." in output
-    assert (study.folder / "results/report.html").exists()
+    study.environment = healthy | {"PYTHONPATH": f"{healthy['PYTHONPATH']}:{study.folder / 'site'}"}
+    output = study.run("dmpy", "run", "--retries", "1", fails=True)
+    assert "fit_subjects.two.batch1: see logs/fit_subjects/two.batch1.log" in output
+    missing = output.partition("Missing from results:")[2].split()[:4]
+    assert missing == ["comparison.tsv", "fits/two/individual.nc", "trials/two.tsv", "report.html"]
+    assert (study.folder / "results/trials/one.tsv").exists() and "Best model" not in output
     study.environment = healthy
     output = study.run("dmpy", "run")
     assert "Fit two" in output and "Fit one" not in output
     assert study.tables() == study.afresh()
 
 
-def test_a_fit_saved_before_a_kill_is_not_made_again(study, monkeypatch):
+def test_a_fit_saved_before_its_job_died_is_not_made_again(study, monkeypatch):
+    with mock.patch.object(scores, "score", side_effect=MemoryError):
+        study.work(fails=True)
+    with mock.patch.object(fitting, "fit", side_effect=AssertionError("fitted again")):
+        study.work()
+    assert study.tables() == study.afresh()
+
+
+def test_a_fit_that_ends_with_an_error_has_no_file_and_stops_nothing_else(study):
+    study.config["fit"]["hierarchical"] = "em"
+    study.config["checks"] = {"draws": 20, "closed_loop": False}
+    study.with_regressors(model="all")
+    real = fitting.fit
+
+    def fit(model, *arguments, **options):
+        if model.name == "two" or options["hierarchical"]:
+            raise ZeroDivisionError("for this test")
+        return real(model, *arguments, **options)
+
+    with mock.patch.object(fitting, "fit", fit):
+        study.work(fails=True)
+    made = {str(p.relative_to("results")) for p in Path("results").glob("[ft]*/**/*.[nt][cs]*")}
+    assert {n for n in made if "figures" not in n} == {"fits/one/individual.nc", "trials/one.tsv"}
+    assert "Best model: one." in study.output and "Missing" not in study.output
+    assert set(study.table("problems.tsv").query("model == 'two'").step) >= {"regressors", "check"}
+    assert study.work(fails=True) == set()
+    study.work("results/trials/two.tsv", fails=True)
+    study.work("--forceall")
+    assert study.tables() == study.afresh()
+
+
+def test_regressors_that_cannot_be_written_are_named_and_then_reported(study):
+    study.with_regressors(model="one")
+    with mock.patch("dmpy_core.regressors.export.build_design", side_effect=dm.DataError("Odd.")):
+        study.work(fails=True)
+        assert "Failed:\n  one, regressors: Odd." in study.output
+        assert study.work(fails=True) == {"report"}
+    assert "Odd." in Path("results/report.html").read_text()
+
+
+def test_the_closing_lines_carry_the_reports_warnings(study):
+    study.data.loc[study.data.query("subject == 'sub-02'").index[::3], "choice"] = None
     study.work()
-    plan, before = study.plan(), study.tables()
-    for job_id in plan.jobs:
-        plan.receipt_path(job_id).unlink()
-    monkeypatch.setattr(fitting, "fit", lambda *_, **__: pytest.fail("fitted again"))
-    study.work()
-    assert study.tables() == before
+    page = Path("results/report.html").read_text()
+    warned = re.findall(
+        r"<li>(.*?) <a href=", page.partition('class="doubts')[2].split("<section")[0]
+    )
+    assert any("missed over" in text for text in warned)
+    for _ in ("as it ends", "with nothing to do"):
+        for text in warned:
+            assert html.unescape(re.sub("</?code>", "`", text)) in study.output
+        study.work()
 
 
 def test_a_run_carries_on_after_writes_have_failed(study):
@@ -127,17 +177,32 @@ def test_runs_killed_at_random_end_with_the_same_tables(new_study):
         time.sleep(seconds * (number + rng.random()) / KILLS * 0.95)
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-        saved = {p: p.stat().st_mtime_ns for p in study.folder.glob(".dmpy/*/jobs/*/*/fit.nc")}
+        fitted = [
+            *study.folder.glob(".dmpy/*/fits/*/*/fit.nc"),
+            *study.folder.glob(".dmpy/*/drafts/*.nc"),
+        ]
+        saved = {path.stat().st_ino: path.read_bytes() for path in fitted}
+        for i, path in enumerate(fitted):
+            os.link(path, study.folder / f"held {i}")  # so that no new file gets its inode
         study.run("dmpy", "run")
         assert study.tables() == whole.tables()
-        assert saved == {path: path.stat().st_mtime_ns for path in saved}
+        now = {
+            p.stat().st_ino: p.read_bytes() for p in study.folder.glob(".dmpy/*/fits/*/*/fit.nc")
+        }
+        assert saved.items() <= now.items()
         assert not list(study.folder.glob("results/**/.*partial*"))
 
 
-def test_a_second_run_in_the_folder_is_refused(study):
-    import fcntl
-
-    (study.folder / ".dmpy").mkdir()
-    with (study.folder / ".dmpy/lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        assert "Another `dmpy run` is at work" in study.run("dmpy", "run", fails=True)
+def test_a_second_run_is_refused_and_only_a_dead_runs_lock_is_cleared(study):
+    first = study.start("dmpy", "run", "--cores", "1", start_new_session=True)
+    next(line for line in first.stdout if "Job " in line and ": Fit" in line)
+    os.killpg(first.pid, signal.SIGSTOP)
+    try:
+        assert "cannot be locked" in study.run("dmpy", "run", fails=True)
+    finally:
+        os.killpg(first.pid, signal.SIGKILL)
+        first.communicate()
+    (elsewhere := study.folder / f".snakemake/locks/other.node.{first.pid}.run").touch()
+    assert "cannot be locked" in study.run("dmpy", "run", fails=True)
+    elsewhere.unlink()
+    assert "Report: results/report.html" in study.run("dmpy", "run")

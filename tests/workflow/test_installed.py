@@ -2,15 +2,18 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 
 import pandas as pd
 import pytest
 import yaml
 
-ESTIMATES = "estimate sd lower upper r_hat ess_bulk"
+ESTIMATES = "estimate sd lower upper median r_hat ess_bulk"
 HEADERS = {
     "parameters.tsv": f"model level subject condition parameter {ESTIMATES}",
     "group.tsv": f"model parameter term scale {ESTIMATES}",
@@ -74,29 +77,27 @@ def test_from_a_git_url(frozen, tmp_path):
     assert (tmp_path / "study/results/regressors/delta_rule_two_rates/spm").is_dir()
 
 
-def test_as_a_module_with_snakemakes_report(study):
-    study.config["models"].pop("two")
-    study.write(
-        "Snakefile",
-        f"""
-configfile: "config/config.yaml"
-
-module dmpy:
-    snakefile: {study.snakefile!r}
-    config: config | {{"results": "behaviour"}}
-
-use rule * from dmpy as dmpy_*
-
-rule winner:
-    input: "behaviour/comparison.tsv", rules.dmpy_all.input
-    output: "winner.txt"
-    shell: "cut -f1 {{input[0]}} > {{output}}"
-""",
-    )
-    study.run("snakemake", "-s", "Snakefile", "winner.txt")
-    assert (study.folder / "winner.txt").read_text().split() == ["model", "one"]
-    study.run("snakemake", "-s", "Snakefile", "winner.txt", "--report", "snakemake.html")
+def test_snakemakes_own_report(study):
+    study.work()
+    study.run("dmpy", "run", "--report", "snakemake.html")
     assert "parameters.tsv" in (study.folder / "snakemake.html").read_text()
+
+
+def test_a_python_whose_path_has_a_space(study, tmp_path):
+    (tmp_path / "my env").symlink_to(sys.prefix)
+    study.save()
+    command = [tmp_path / "my env/bin/python", "-m", "dmpy_core.cli", "run", "prepare"]
+    call(*command, cwd=study.folder, env=study.environment)
+    assert (study.folder / "results/config.yaml").exists()
+
+
+def test_the_conda_environment_has_the_locked_libraries():
+    root = Path(__file__).parents[2]
+    pins = yaml.safe_load((root / "workflow/envs/dmpy.yaml").read_text())["dependencies"][-1]["pip"]
+    assert set(pins) <= set((root / "requirements.lock").read_text().splitlines())
+    needed = tomllib.loads((root / "pyproject.toml").read_text())["project"]["dependencies"]
+    absent = {re.split("[<>=]", each)[0] for each in needed} - {pin.split("==")[0] for pin in pins}
+    assert {name for name in absent if not name.startswith("snakemake")} == {"psutil", "typer"}
 
 
 def test_the_linter_finds_nothing(study):

@@ -3,6 +3,10 @@
 import os
 import re
 import shutil
+import sys
+from inspect import CO_OPTIMIZED
+from pathlib import Path
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -10,9 +14,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dmpy_core as dm
-from dmpy_core.study.fingerprints import batches
+from dmpy_core.comparison.scores import score
+from dmpy_core.inference import fitting
+from dmpy_core.study import steps
+from dmpy_core.study.fingerprints import SOURCES, batches
 
-ENDING = {"prepare study", "compare models", "report page", "tidy store"}
+NOT_RUN_BY_FITS = ["report/page.py", "study/outcome.py", "study/keys.py", "comparison/ranking.py"]
+NOT_RUN_BY_FITS += ["simulation/step.py", "tasks.py", "data/tables.py", "language/debugger.py"]
+CHANGE_NO_NUMBER = {"errors.py", "lazy.py", "sections.py"}
+ENDING = {"tidy", "prepare", "compare", "report"}
 
 
 @pytest.fixture(scope="module")
@@ -81,24 +91,30 @@ def test_a_comment_or_a_new_output_refits_nothing(done):
         "alpha * pe\n    return q, pe",
         "alpha * pe\n    size = abs(pe)\n    return q, pe, size",
     )
-    assert done.work() - ENDING == {"trials one", "regressors one"}
+    assert done.work() - ENDING == {
+        "trials one",
+        "regressors one",
+        "fits one individual",
+        "fits one hierarchical",
+    }
     table = done.table("trials/one.tsv")
     pd.testing.assert_series_equal(table["size"], table.pe.abs(), check_names=False)
 
 
 @pytest.mark.parametrize("change", ["added", "corrected"])
 def test_a_subject_added_or_corrected(done, change):
-    before = {job.name: job.arguments["subjects"] for job in done.plan().of_rule("fit_subjects")}
+    before = done.opened().batches
     if change == "added":
         subject = "sub-07"
         done.data = pd.concat([done.everyone.query("subject == 'sub-07'"), done.data])
     else:
         subject, row = "sub-02", done.data.query("subject == 'sub-02'").dropna().index[0]
         done.data.loc[row, "outcome"] = 1 - done.data.loc[row, "outcome"]
-    refitted = [job for job in done.plan().unfinished() if job.rule == "fit_subjects"]
-    others = {name for job in refitted for name in job.arguments["subjects"]} - {subject}
+    redone, batches = done.work(), done.opened().batches
+    refitted = {job.split()[2] for job in redone if job.startswith("fit_subjects")}
+    others = {name for batch in refitted for name in batches[batch]} - {subject}
     assert any(others <= set(batch) for batch in before.values()) and len(others) <= 3
-    assert {"fit_hierarchy one", "fit_hierarchy two"} <= done.work()
+    assert refitted and {"fit_hierarchy one", "fit_hierarchy two"} <= redone
     assert done.tables() == done.afresh()
 
 
@@ -110,7 +126,7 @@ def test_regressor_settings_refit_nothing(done):
 def test_compare_settings_refit_nothing(done):
     done.config["compare"] = {"holdout": "future"}
     redone = done.work()
-    assert not fits(redone) and "score one" in redone
+    assert not fits(redone) and "score one hierarchical" in redone
     assert set(done.table("comparison.tsv").criterion) == {"elpd_future"}
 
 
@@ -148,13 +164,9 @@ def test_a_subject_or_model_removed_leaves_no_file(done):
 
 
 def test_going_back_to_earlier_settings_gives_the_earlier_results(done):
-    from dmpy_core.study.running import run_job
-
     before = done.tables()
     done.with_regressors(model="best", scale=True)
-    plan = done.plan()
-    for job in plan.unfinished()[:-1]:  # stopped before clearing up
-        run_job(plan, job.id)
+    done.work("results/regressors/one/regressors.tsv")
     done.with_regressors(model="all")
     done.work()
     assert done.tables() == before
@@ -164,7 +176,7 @@ def test_a_deleted_result_is_made_again(done):
     before = done.tables()
     (done.folder / "results/trials/one.tsv").unlink()
     shutil.rmtree(done.folder / "results/regressors/two/fsl")
-    assert done.work() == {"trials one", "regressors two"}
+    assert done.work() == {"tidy", "prepare", "trials one", "regressors two", "report"}
     assert done.tables() == before
 
 
@@ -175,18 +187,121 @@ def test_snakemake_does_what_is_missing_and_follows_the_package(study, frozen, t
     package = shutil.copytree(frozen, tmp_path / "newer")
     study.environment["PYTHONPATH"] = str(package)
     study.run("dmpy", "run")
-    for path in [*study.folder.rglob("*"), *package.rglob("*.smk")]:
+    for path in [*study.folder.rglob("*"), *package.glob("workflow/*/*.*")]:
         os.utime(path)
     assert "Nothing to be done" in study.run("snakemake")
     study.config["models"]["three"] = "delta_rule"
     assert jobs(study.run("snakemake", "-n"))["fit_subjects"] == "1"
     del study.config["models"]["three"]
     assert "Nothing to be done" in study.run("dmpy", "run")
-    for layer, refits in (("report/page.py", None), ("inference/search.py", "2")):
-        with (package / "dmpy_core" / layer).open("a") as file:
-            file.write("\n# Newer.\n")
+    for edited, refits in ((NOT_RUN_BY_FITS, None), (["inference/search.py"], "2")):
+        for name in edited:
+            with (package / "dmpy_core" / name).open("a") as file:
+                file.write("\n# Newer.\n")
         planned = jobs(study.run("dmpy", "run", "--dry-run"))
         assert (planned.get("fit_subjects"), planned["report"]) == (refits, "1")
+
+
+def test_the_fits_key_covers_the_code_that_a_fit_runs(study):
+    study.config |= {"fit": {"draws": 200}, "effects": {"alpha": "group"}}
+    study.config["models"].pop("two")
+    study.work("prepare")
+    outline, package, called = study.opened(), Path(dm.__file__).parent, set()
+    model = outline.models["one"]
+    paths = "results/data/trials.parquet", str(outline.store / "models/one.json")
+
+    def profile(frame, event, argument):
+        is_import = frame.f_code.co_name == "<module>" or not frame.f_code.co_flags & CO_OPTIMIZED
+        if event == "call" and not is_import:
+            called.add(frame.f_code.co_filename)
+
+    fitters = [steps.Fitter(*paths, model["columns"], s, "", 1) for s in model["settings"].values()]
+    sys.setprofile(profile)
+    try:
+        for fitter in fitters:
+            score(fitter(), 1)
+    finally:
+        sys.setprofile(None)
+    names = {
+        str(Path(name).relative_to(package)) for name in called if name.startswith(str(package))
+    }
+    assert "inference/sweeps.py" in names
+    assert {name for name in names if not name.startswith(SOURCES["fits"])} <= CHANGE_NO_NUMBER
+
+
+def test_a_dry_run_changes_nothing(done):
+    def files():
+        paths = (p for top in ("results", ".dmpy") for p in (done.folder / top).rglob("*"))
+        return {path: (path.stat().st_mtime_ns, path.stat().st_size) for path in paths}
+
+    (done.folder / "results/trials/one.tsv").write_text("cut")
+    del done.config["models"]["two"]
+    done.config["seed"], before = 5, files()
+    for option in ("--dry-run", "--summary"):
+        assert done.work(option) == set() and "fit" in done.output
+    assert files() == before
+
+
+def test_forceall_refits_and_forcerun_reaches_what_follows(done):
+    stored = list(done.folder.glob(".dmpy/*/fits/*/*/fit.nc"))
+    before = done.tables()
+    with mock.patch.object(fitting, "fit", wraps=fitting.fit) as fit:
+        done.work("--forceall")
+    assert fit.call_count == len(stored) and done.tables() == before
+    assert not (done.folder / "results/set-aside").exists()
+    redone = done.work("--forcerun", "trials")
+    assert redone == {"trials one", "trials two", "regressors one", "regressors two", "report"}
+
+
+@pytest.mark.parametrize("damage", ["cut", "zeroed", "deleted"])
+def test_a_damaged_stored_fit_is_made_again(done, damage):
+    before, path = done.tables(), next(done.folder.glob(".dmpy/*/fits/one/hierarchical/fit.nc"))
+    content = path.read_bytes()
+    path.write_bytes(content[:2000] if damage == "cut" else content[:-500] + bytes(500 * [1]))
+    if damage == "deleted":
+        path.unlink()
+    assert fits(done.work()) == {"fit_hierarchy one"}
+    assert done.tables() == before and done.work() == set()
+
+
+def test_results_that_are_cut_short_are_made_again(done):
+    before, results = done.tables(), done.folder / "results"
+    timing = next(results.glob("regressors/two/fsl/*/*.txt"))
+    for path in (results / "fits/one/individual.nc", results / "trials/one.tsv", timing):
+        os.truncate(path, 20)
+    assert done.work() - ENDING == {"fits one individual", "trials one", "regressors two"}
+    assert done.tables() == before and "results/set-aside/" in done.output
+    assert dm.load(results / "fits/one/individual.nc").notes["key"]
+    assert done.work() == set() and "set-aside" not in done.output
+
+
+def test_another_studys_results_are_not_taken_for_ours(study, new_study, tmp_path):
+    other = new_study("copy")
+    other.data = other.data.query("subject <= 'sub-02'")
+    study.config["results"] = other.config["results"] = str(tmp_path / "shared")
+    study.work()
+    before = study.tables(tmp_path / "shared")
+    other.work()
+    assert study.tables(tmp_path / "shared") != before
+    assert not fits(study.work())
+    assert study.tables(tmp_path / "shared") == before
+
+
+def test_an_edit_counts_without_snakemakes_records(done):
+    shutil.rmtree(done.folder / ".snakemake")
+    assert done.work() == set()
+    done.edit("helpers.py", "outcome - value", "2 * outcome - value")
+    assert models_in(done.work("--rerun-triggers", "mtime")) == {"one"}
+    assert done.tables() == done.afresh()
+
+
+def test_a_run_that_stops_early_leaves_no_old_result_beside_the_new(done):
+    done.data["outcome"] = 1 - done.data["outcome"]
+    done.config["models"] = {"one": {"base": "models.py:one", "as_written": True}}
+    done.work("results/trials/one.tsv")
+    left = {path.name for path in (done.folder / "results").glob("[!.]*")}
+    assert left == {"trials", "data", "config.yaml", "models.json", "provenance.json"}
+    assert re.search(r"Missing from results:\n(  .*\n)*  report.html", done.output)
 
 
 @settings(max_examples=100, derandomize=True, deadline=None)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -9,8 +10,10 @@ import pytest
 import yaml
 
 import dmpy_core as dm
-from dmpy_core.study.outcome import has_failed
-from dmpy_core.study.running import run_job
+from dmpy_core.comparison import pointwise
+from dmpy_core.comparison.scores import score
+from dmpy_core.engine import evaluation
+from dmpy_core.engine.kernel import Kernel
 from dmpy_core.user_code import load_object
 
 TASK = """
@@ -29,11 +32,11 @@ def test_tables_are_the_librarys_whatever_the_batches_chains_order_and_cores(stu
     study.config["models"].pop("two")
     whole = study.afresh()
     study.config["fit"] = {"subjects_per_job": 2, "chains_as_jobs": True}
-    plan = study.plan()
-    first = [job for job in plan.jobs.values() if not job.needs][::-1]
-    assert len(plan.of_rule("fit_chain")) == 4 and len(plan.of_rule("fit_subjects")) >= 3
-    for job in [*first, *(job for job in plan.jobs.values() if job.needs)]:
-        run_job(plan, job.id, cores=2)
+    jobs = [job.split()[0] for job in study.work("--prioritize", "fit_subjects")]
+    assert jobs.count("fit_chain") == 4 and jobs.count("fit_subjects") >= 3
+    assert study.tables() == whole
+    study.config["fit"] = {}
+    study.run("dmpy", "run", "--cores", "2", "--forceall")
     assert study.tables() == whole
     model = load_object("models.py:one").replace(reset_on=["run"])
     fit = dm.fit(model, study.data, hierarchical=True, seed=3, effects={"alpha": "group"}, cores=1)
@@ -57,7 +60,7 @@ def test_awkward_ids_are_safe_and_the_run_is_recorded(study):
     assert set(study.table("parameters.tsv").subject) == set(ids)
     assert set(dm.load("results/fits/one/individual.nc").subjects.subject) == set(ids)
     assert len(list(study.folder.glob("results/regressors/*/nilearn/**/*events.tsv"))) == 12
-    assert not any(name in job_id for name in ids[1:] for job_id in study.plan().jobs)
+    assert not any(name in job_id for name in ids[1:] for job_id in study.opened().jobs)
     results = study.folder / "results"
     record = json.loads((results / "provenance.json").read_text())
     checksum = hashlib.sha256((study.folder / "trials.csv").read_bytes()).hexdigest()
@@ -78,7 +81,6 @@ def test_checks_and_recovery_follow_the_tasks_code(study):
     study.config["checks"] = {"draws": 20, "statistics": {"ones": "task.py:share_of_ones"}}
     study.config["recovery"] = {"replicates": 2}
     study.work()
-    assert not has_failed(study.plan())
     ones = study.table("checks/one.tsv").query("statistic == 'ones'")
     assert set(ones["mode"]) == {"one step ahead", "closed loop"}
     assert ones.observed.to_numpy() == pytest.approx(study.data.choice.mean())
@@ -90,11 +92,48 @@ def test_checks_and_recovery_follow_the_tasks_code(study):
     np.testing.assert_allclose(found.estimate, direct.estimates.estimate, rtol=1e-9)
     assert len(study.table("recovery/confusion.tsv").query("unit == 'study'")) == 4
     study.write("odds.py", "CHANCES = [0.7, 0.3]\n")
-    stale = {job.rule for job in study.plan().unfinished()}
-    assert stale == {"check", "recover", "recovery", "report", "tidy"}
+    redone = {job.split()[0] for job in study.work()}
+    assert redone == {"check", "recover", "recovery", "report", "tidy", "prepare"}
     study.config |= {"checks": False, "recovery": False}
     study.work()
     assert not {"checks", "recovery"} & {path.name for path in study.folder.glob("results/*")}
+
+
+WATCHED = """
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+sys.path.append("../shared code")
+from weights import WEIGHT
+
+def outcome(row, responses, rng):
+    name = "late" if row["subject"] == "sub-06" else "early"  # no rehearsal reaches the late one
+    return float(10 * rng.random() < float(Path(f"schedules/{name}").read_text()))
+
+def scaled(trials):
+    return WEIGHT * pd.read_csv("".join(["scale", ".csv"])).by[0] * trials.choice.mean()
+"""
+
+
+def test_checks_follow_every_file_that_a_task_or_a_statistic_uses(study):
+    files = {"schedules/early": "9", "schedules/late": "9", "scale.csv": "by\n9"}
+    files["../shared code/weights.py"] = "WEIGHT = 9"
+    for name, text in (files | {"task.py": WATCHED}).items():
+        (study.folder / name).parent.mkdir(exist_ok=True)
+        study.write(name, text)
+    study.config["models"].pop("two")
+    study.config["task"] = "task.py:outcome"
+    study.config["checks"] = {"draws": 20, "prior": False, "statistics": {"own": "task.py:scaled"}}
+    target, table = "results/checks/one.tsv", study.folder / "results/checks/one.tsv"
+    study.run("dmpy", "run", target)
+    assert "Nothing to be done" in study.run("dmpy", "run", target)
+    for name in list(files)[1:]:
+        before = table.read_text()
+        study.edit(name, "9", "1.5")
+        assert "Fit one" not in study.run("dmpy", "run", target)
+        assert table.read_text() != before
 
 
 def test_a_study_is_sized_without_data(study):
@@ -130,3 +169,19 @@ def test_ds002543_agrees_with_stan(study, frozen, reference):
     assert ((both["mean"] - both.estimate).abs() / both.sd).max() < 0.3
     record = json.loads((study.folder / "results/regressors/two_rates/regressors.json").read_text())
     assert record["settings"]["tr"] == 2
+
+
+def test_a_long_subject_in_pieces_gives_the_same_table_and_scores(study, monkeypatch):
+    model = load_object("models.py:one", study.folder).replace(reset_on=["run"])
+    fit = dm.fit(model, study.data, cores=1)
+    whole = fit.trials(), score(fit, 1).trials
+    monkeypatch.setattr(evaluation, "CHUNK", 20_000)
+    monkeypatch.setattr(pointwise, "MOST_HELD", 8_000)
+    with mock.patch.object(
+        Kernel, "over_trials", autospec=True, side_effect=Kernel.over_trials
+    ) as run:
+        table, scores = fit.trials(), score(fit, 1, remedy=False, evidence=False).trials
+    assert max(len(call.args[2]) for call in run.call_args_list) <= 100
+    pd.testing.assert_frame_equal(table, whole[0], rtol=1e-12)
+    kept = ~whole[1].remedied
+    pd.testing.assert_frame_equal(scores[kept], whole[1][kept], rtol=1e-7, atol=1e-9)

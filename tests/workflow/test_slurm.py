@@ -103,9 +103,16 @@ STAND_INS = {
 }
 REQUESTS = {
     "sge": "-l h_rt=02:05:00,mem_free=500M -pe smp 4 -q long job.sh",
-    "pbs": "-l select=1:ncpus=4:mem=2000mb -l walltime=02:05:00 -q long job.sh",
-    "torque": "-l nodes=1:ppn=4,mem=2000mb,walltime=02:05:00 -q long job.sh",
-    "lsf": "-n 4 -W 125 -M 2000MB -R span[hosts=1] -R rusage[mem=2000MB] -q long job.sh",
+    "pbs": "cluster/ -l walltime=02:05:00 -l select=1:ncpus=4:mem=2000mb -q long job.sh",
+    "torque": "cluster/ -l walltime=02:05:00 -l nodes=1:ppn=4,mem=2000mb -q long job.sh",
+    "lsf": "-n 4 -W 125 -M 2000MB -R span[hosts=1] -R rusage[mem=2000MB/host] -q long job.sh",
+}
+# The command that says how a job ended, the test for its arguments, and its two answers.
+HISTORIES = {
+    "sge": ("qacct", "-j", "failed       0\nexit_status  0", "failed       100\nexit_status  137"),
+    "pbs": ("qstat", "-x", "    Exit_status = 0", "    Exit_status = -29"),
+    "torque": ("qstat", "-f", "    exit_status = 0", "    exit_status = 271"),
+    "lsf": ("bjobs", "4711", "4711 me DONE q a b dmpy", "4711 me EXIT q a b dmpy"),
 }
 
 
@@ -130,6 +137,18 @@ def test_each_schedulers_commands(name, tmp_path, monkeypatch):
     for script, expected in answers.items():
         stand_in(tmp_path, queue, script)
         assert schedulers.status(job) == expected
+    history, first, *replies = HISTORIES[name]
+    for text, expected in zip(replies, ["success", "failed"], strict=True):
+        stand_in(tmp_path, history, f'if [ "$1" = {first} ]; then echo "{text}"; fi')
+        assert schedulers.status(job) == expected
+    if name == "sge":
+        stand_in(tmp_path, queue, f'echo "{line.replace(" r ", " Eqw ")}"')
+        stand_in(tmp_path, "qdel", 'echo "$@" > deleted')
+        assert schedulers.status(job) == "failed" and Path("deleted").read_text() == "4711\n"
+    if name == "lsf":
+        monkeypatch.setenv("DMPY_LSF_MEMORY", "core")
+        schedulers.submit("4", "2000", "125", "job.sh")
+        assert "-M 2000MB -R span[hosts=1] -R rusage[mem=500MB]" in Path("asked").read_text()
 
 
 def test_the_generic_profile_runs_a_study_and_retries_a_lost_job(new_study, tmp_path):
@@ -144,3 +163,32 @@ def test_the_generic_profile_runs_a_study_and_retries_a_lost_job(new_study, tmp_
     first, second = (study.folder / "asked").read_text().splitlines()
     assert "mem=1300mb" in first and "mem=2600mb" in second
     assert study.tables() == study.afresh()
+
+
+def test_every_step_can_run_on_a_node_while_the_study_is_edited(new_study, tmp_path):
+    study = new_study("study")
+    study.config["models"].pop("two")
+    study.config["fit"]["draws"] = 50_000  # which `map` ignores, but no rule is small any more
+    study.with_regressors()
+    edit = "echo 'not: [valid' > config/config.yaml; rm -f trials.csv"
+    stand_in(tmp_path, "qsub", f'{edit}; bash "${{@: -1}}" >&2; echo >> asked; echo 1.head')
+    stand_in(tmp_path, "qstat", "true")
+    study.environment |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "DMPY_SCHEDULER": "pbs"}
+    options = ["--latency-wait=1", "--seconds-between-status-checks=1"]
+    output = study.run("dmpy", "run", "--profile", "generic", *options)
+    assert (study.folder / "asked").read_text().count("\n") == 6 and "Best model: one." in output
+    assert study.tables() == study.afresh()
+
+
+def test_the_fit_from_before_is_not_taken_for_that_of_a_lost_job(new_study, tmp_path):
+    study = new_study("study")
+    study.config["models"].pop("two")
+    study.work("results/trials/one.tsv")
+    study.edit("helpers.py", "outcome - value", "2 * outcome - value")
+    stand_in(tmp_path, "qsub", "echo 1.head")
+    stand_in(tmp_path, "qstat", "true")
+    study.environment |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "DMPY_SCHEDULER": "pbs"}
+    options = ["--profile", "generic", "--retries=0", "--seconds-between-status-checks=1"]
+    output = study.run("dmpy", "run", "results/trials/one.tsv", *options, fails=True)
+    assert "its fit is out of date" in output and not list(study.folder.glob("results/trials/*"))
+    assert "fit_subjects one batch1" in study.work("results/trials/one.tsv")

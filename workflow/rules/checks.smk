@@ -1,69 +1,74 @@
 rule check:
     """Compare a model's prior and posterior predictions with the behaviour."""
     input:
-        needs("check"),
+        fits=made("check", model_fits),
+        data=ancient(DATA),
+        model=ancient(MODEL),
+        outline=verified("check"),
     output:
-        receipt=receipt("check"),
+        table=f"{RESULTS}/checks/{{model}}.tsv",
     log:
-        log_of("check"),
+        f"{LOGS}/check/{{model}}.log",
+    priority: 1
     conda:
-        "../envs/shell.yaml"
+        "../envs/dmpy.yaml"
     resources:
-        mem_mb=memory("check"),
-        runtime=minutes("check"),
+        mem_mb=request("check", "mem_mb"),
+        runtime=request("check", "minutes"),
     params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("check"),
+        key=key("check"),
     message:
-        "{params.title}"
-    shell:
-        RUN_JOB
+        "Check the predictions of {wildcards.model}"
+    script:
+        "../scripts/check_predictions.py"
 
 
 rule recover:
     """Simulate studies from one model, and fit them."""
     input:
-        needs("recover"),
+        fits=made("recover", lambda wildcards: fits_of(rivals(wildcards))),
+        data=ancient(DATA),
+        models=lambda wildcards: ancient(expand(MODEL, model=rivals(wildcards))),
+        outline=verified("recover"),
     output:
-        receipt=receipt("recover"),
+        estimates=f"{STORE}/recovery/{{model}}/{{studies}}/estimates.parquet",
+        selections=f"{STORE}/recovery/{{model}}/{{studies}}/selections.parquet",
     log:
-        log_of("recover"),
+        f"{LOGS}/recover/{{model}}.{{studies}}.log",
     conda:
-        "../envs/shell.yaml"
+        "../envs/dmpy.yaml"
     threads: cores("recover")
     resources:
-        mem_mb=memory("recover"),
-        runtime=minutes("recover"),
+        mem_mb=request("recover", "mem_mb"),
+        runtime=request("recover", "minutes"),
     params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("recover"),
+        key=key("recover"),
     message:
-        "{params.title}"
-    shell:
-        RUN_JOB
+        "Recover from {wildcards.model}, simulated studies {wildcards.studies}"
+    script:
+        "../scripts/recover_studies.py"
 
 
 rule recovery:
     """Gather the simulated studies into tables of parameter and model recovery."""
     input:
-        needs("recovery"),
+        estimates=made("recovery", recovered("estimates")),
+        selections=made("recovery", recovered("selections")),
+        outline=verified("recovery"),
     output:
-        receipt=receipt("recovery"),
+        recovery_tables(),
+        failures=f"{RESULTS}/recovery/failures.tsv",
     log:
-        log_of("recovery"),
+        f"{LOGS}/recovery.log",
     localrule: is_small("recovery")
     conda:
-        "../envs/shell.yaml"
+        "../envs/dmpy.yaml"
     resources:
-        mem_mb=memory("recovery"),
-        runtime=minutes("recovery"),
+        mem_mb=request("recovery", "mem_mb"),
+        runtime=request("recovery", "minutes"),
     params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("recovery"),
+        key=key("recovery"),
     message:
-        "{params.title}"
-    shell:
-        RUN_JOB
+        "Summarise the recovery"
+    script:
+        "../scripts/summarise_recovery.py"

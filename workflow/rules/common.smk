@@ -1,136 +1,224 @@
-# The library checks the config, the data and the models, and plans the jobs. The name of a job's
-# receipt holds a hash of all that the job depends on, so exactly the stale work is missing.
-import os
-import sys
-from pathlib import Path
+# Paths, and the functions that rules use for their inputs, keys and resources.
+import functools
 
-from dmpy_core.errors import DmpyError
-from dmpy_core.study import opening
-from dmpy_core.study.outcome import describe_outcome, has_failed
-from dmpy_core.study.plan import LOGS, STARTED, Plan
+from snakemake.io import flag
+from snakemake.path_modifier import PATH_MODIFIER_FLAG
 
-IS_LAUNCHED = opening.HANDOVER in os.environ
+CONFIG, MODELS, LEVELS = OUTLINE.config, list(OUTLINE.models), OUTLINE.levels
+RESULTS, STORE, LOGS = folders_for(CONFIG["results"]).values()
+SUBJECTS = list(OUTLINE.runs)  # those who get regressors
+
+DATA = f"{RESULTS}/data/trials.parquet" if CONFIG["data"] else []
+DATA_TABLES = ["subjects", "codings", "notes", "exclusions"] if CONFIG["data"] else []
+MODEL = f"{STORE}/models/{{model}}.json"
+FIT = f"{STORE}/fits/{{model}}/{{part}}/fit.nc"
+# A fit's job gives the usual scores. Any others are a job of their own.
+SCORE = f"{STORE}/{'scores' if OUTLINE.of_rule('score') else 'fits'}/{{model}}/{{part}}/score.npz"
+PARTS = {"individual": list(OUTLINE.batches), "hierarchical": ["hierarchical"]}
+CHAINS = [f"chain{i}" for i in range(CONFIG["fit"]["chains"]) if CONFIG["fit"]["chains_as_jobs"]]
+
+REGRESSOR_FILE = "|".join(
+    rf"{folder}/sub-[^/]+/(?:[^/]+/)*sub-[^/]+(?:{ending})"
+    for folder, ending in {
+        "bids": r"_events\.tsv|_events\.json",
+        "nilearn": r"_events\.tsv",
+        "fsl": r"\.txt",
+        "spm": r"_conditions\.mat",
+        "afni": r"\.1D|_3dDeconvolve\.args",
+        "convolved": r"_timeseries\.tsv",
+    }.items()
+)
+
+COMPARISON = [f"{RESULTS}/comparison.tsv"] if CONFIG["data"] else []
+SIMULATIONS = [f"{RESULTS}/checks/{model}.tsv" for model in MODELS if CONFIG["checks"]]
+SIMULATIONS += [f"{RESULTS}/recovery/failures.tsv"] if CONFIG["recovery"] else []
 
 
-def read_default_config():
-    """A config with its own data and models is not merged into config/config.yaml."""
-    from dmpy_core.study.config_file import DEFAULT_FILE, read_settings, stands_alone
-
-    files = [Path(name) for name in workflow.overwrite_configfiles or []]
-    if not stands_alone(config):
-        files.insert(0, DEFAULT_FILE)
-    for path in files:
-        read_settings(path)  # says on which line a fault is
-    if not stands_alone(config):
-        workflow.configfile(str(DEFAULT_FILE))
-    return files
+wildcard_constraints:
+    model="|".join(map(re.escape, MODELS)),
+    level="|".join(LEVELS),
+    batch=r"batch\d+",
+    chain=r"chain\d+",
+    part=r"batch\d+|hierarchical",
+    studies=r"\d+x\d+\.\d+",
 
 
-def current_plan():
+def by_level(pattern, model):
+    """A model's stored fits or scores."""
+    levels = LEVELS if CONFIG["data"] else []
+    return {level: expand(pattern, model=model, part=PARTS[level]) for level in levels}
+
+
+def fits_of(models, pattern=FIT):
+    return [
+        path for model in models for paths in by_level(pattern, model).values() for path in paths
+    ]
+
+
+def model_fits(wildcards):
+    return fits_of([wildcards.model])
+
+
+def level_fits(wildcards):
+    return by_level(FIT, wildcards.model)[wildcards.level]
+
+
+def rivals(wildcards):
+    return MODELS if CONFIG["recovery"]["models"] else [wildcards.model]
+
+
+def recovered(table):
+    studies = OUTLINE.recovery.get("studies", {})
+    return [f"{STORE}/recovery/{m}/{part}/{table}.parquet" for m in studies for part in studies[m]]
+
+
+def recovery_tables():
+    wanted, names = CONFIG["recovery"] or {}, []
+    if wanted.get("parameters"):
+        names += ["estimates", "parameters", "trade_offs"]
+    if wanted.get("models") and len(MODELS) > 1:
+        names += ["selections", "confusion"]
+    return [f"{RESULTS}/recovery/{name}.tsv" for name in names]
+
+
+def may_refit():
     if not workflow.is_main_process:
-        # A cluster job. The study's files may have been edited since it was submitted.
-        return Plan.load(os.environ[PLAN_VARIABLE])
-    try:
-        files = read_default_config()
-        return opening.handed_over(config) or opening.open_plan(config, files)
-    except DmpyError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(1)
+        return False
+    asked = workflow.dag_settings
+    fits = (job for rule in FIT_RULES for job in OUTLINE.of_rule(rule))
+    return bool(asked.forceall or asked.forcerun or asked.forcetargets or set(fits) - CURRENT)
 
 
-# A module's results folder tells its plan from another's. The default file is not read by then.
-PLAN_VARIABLE = opening.plan_variable(config)
-PLAN = current_plan()
-os.environ[PLAN_VARIABLE] = str(PLAN.folder)
-os.environ["DMPY_PYTHON"] = sys.executable  # for the generic profile
+def is_current(rule, wildcards):
+    return job_name(rule, wildcards) in CURRENT
 
 
-envvars:
-    PLAN_VARIABLE,
-    "DMPY_PYTHON",
+def made(rule, files):
+    """Files from other jobs. For a job that is current, their times count only after a refit."""
+
+    def paths(wildcards):
+        found = files(wildcards) if callable(files) else files
+        return ancient(found) if is_current(rule, wildcards) and not may_refit() else found
+
+    return paths
 
 
-def receipt(rule):
-    return f"{PLAN.store}/{rule}/{{job}}.json"
+def without_failed(files):
+    """Leaves out a result whose job has failed on these very inputs, so the report can say so."""
+    known = set() if may_refit() else CURRENT - set(OUTLINE.of_rule("fits"))
+    jobs = [job for job in files if not (job in known and record_of(OUTLINE, job).get("failed"))]
+    # Regressors need the trial table.
+    jobs = [job for job in jobs if job.replace("regressors.", "trials.", 1) in jobs]
+    return [f"{RESULTS}/{files[job]}" for job in jobs]
 
 
-def log_of(rule):
-    return f"{LOGS}/{rule}/{{job}}.log"
+def is_design(path):
+    return Path(path).match("regressors/*/regressors.tsv")
 
 
-def only_job(rule):
-    return PLAN.of_rule(rule)[0]
+def known_results():
+    is_compared = "compare" in CURRENT and (OUTLINE.results / "fits.tsv").exists()
+    return without_failed(fitted_results(OUTLINE, is_compared))
 
 
-def result(name):
-    return str(PLAN.results / name)
+@functools.cache
+def hoped_for():
+    is_chosen = CONFIG["regressors"]["model"] == "best"
+    return [path for path in known_results() if not (is_chosen and is_design(path))]
 
 
-def job_of(rule, wildcards):
-    return PLAN.jobs[f"{rule}/{wildcards.job}"] if wildcards else only_job(rule)
+def hoped_for_results(wildcards):
+    """The results that need not wait for the comparison. The list holds for the whole run."""
+    return hoped_for()
 
 
-def needs(rule):
-    return lambda wildcards: [str(PLAN.receipt_path(n)) for n in job_of(rule, wildcards).needs]
+def possible_results(wildcards):
+    """Of those, the ones whose fit has not failed; and the best model's regressors."""
+    if CONFIG["data"]:
+        checkpoints.compare.get()
+    return without_failed(fitted_results(OUTLINE, is_compared=True))
 
 
-def title(rule):
-    return lambda wildcards: job_of(rule, wildcards).title
+def possible_tables(wildcards):
+    return [path for path in possible_results(wildcards) if path.endswith(".tsv")]
 
 
-def memory(rule):
-    return lambda wildcards, attempt: job_of(rule, wildcards).mem_mb * 2 ** (attempt - 1)
+def events_files(subject, model="best"):
+    """A subject's nilearn files, a run each. For the input functions of an importing workflow."""
+    if model == "best":
+        checkpoints.compare.get()
+        if (model := best_model(OUTLINE)) is None:
+            raise WorkflowError(f"No model is best: see {OUTLINE.results}/comparison.tsv.")
+    folder = OUTLINE.results / "regressors" / model / "nilearn"
+    return [flag(f"{folder}/{run}_events.tsv", PATH_MODIFIER_FLAG) for run in OUTLINE.runs[subject]]
 
 
-def minutes(rule):
-    return lambda wildcards, attempt: job_of(rule, wildcards).minutes * 2 ** (attempt - 1)
+def listed_events(wildcards):
+    """`--summary` lists each run's nilearn file. A run needs no job for each, so does not ask."""
+    asked = {"--summary", "-S", "--detailed-summary", "-D"}.intersection(sys.argv)
+    if not asked or "nilearn" not in CONFIG["regressors"]["formats"]:
+        return []
+    tables = [path for path in known_results() if is_design(path)]
+    runs = [run for runs in OUTLINE.runs.values() for run in runs]
+    return [f"{Path(table).parent}/nilearn/{run}_events.tsv" for table in tables for run in runs]
+
+
+def job_name(rule, wildcards):
+    name = ".".join([rule, *(value for key, value in wildcards.items() if key != "file")])
+    if name not in OUTLINE.jobs:
+        raise WorkflowError(f"The config does not ask for {name.replace('.', ' ')}.")
+    return name
+
+
+def verified(rule, files=f"{STORE}/outline.json", made_by=None):
+    """An input that also has the job run if its manifest does not vouch for its outputs.
+
+    Snakemake takes a file that is cut short or another study's for up to date, and so any file
+    once its own records are lost.
+    """
+
+    def paths(wildcards):
+        name = job_name(made_by or rule, wildcards)
+        outputs, _ = getattr(rules, rule).rule.expand_output(dict(wildcards.items()))
+        if name not in CURRENT:
+            workflow.dag.forcefiles.update(outputs)
+            return files
+        if workflow.is_main_process and name.partition(".")[0] in FIT_RULES:
+            # A fit that finished as Snakemake was killed would count as incomplete.
+            known = workflow.persistence.params(outputs[0]) or []
+            if repr(OUTLINE.jobs[name]["key"]) not in known:
+                for path in outputs:
+                    workflow.persistence.cleanup_metadata(path)
+        return ancient(files)
+
+    return paths
+
+
+def key(rule):
+    return lambda wildcards: OUTLINE.jobs[job_name(rule, wildcards)]["key"]
+
+
+def request(rule, resource):
+    """Each further try asks for twice as much."""
+    return lambda wildcards, attempt: (
+        OUTLINE.jobs[job_name(rule, wildcards)][resource] * 2 ** (attempt - 1)
+    )
 
 
 def cores(rule):
     """On one machine, jobs side by side use cores better than threads within a job do."""
-    share = 64
-    if workflow.is_main_process and workflow.local_exec and workflow.resource_settings.cores:
-        share = -(-workflow.cores // max(1, len(PLAN.of_rule(rule))))
-    return lambda wildcards: min(share, job_of(rule, wildcards).threads)
+    count = max(1, len(OUTLINE.of_rule(rule)))
+
+    def threads(wildcards):
+        most = OUTLINE.jobs[job_name(rule, wildcards)]["threads"]
+        if workflow.is_main_process and workflow.local_exec and workflow.resource_settings.cores:
+            return min(most, -(-workflow.cores // count))
+        return most
+
+    return threads
 
 
 def is_small(rule):
     """Whether its jobs take less time than a cluster's queue would."""
-    return all(job.mem_mb <= 1300 and job.minutes <= 11 for job in PLAN.of_rule(rule))
-
-
-def final_outputs():
-    receipts = [str(PLAN.receipt_path(job_id)) for job_id in PLAN.jobs]
-    # `dmpy run` gives the verdict itself, without the noise of a failed rule.
-    if not IS_LAUNCHED and (PLAN.unfinished() or has_failed(PLAN)):
-        receipts.append(VERDICT)
-    return receipts
-
-
-def say_outcome():
-    if not IS_LAUNCHED:
-        print(f"\n{describe_outcome(PLAN)}\n", file=sys.stderr)
-
-
-# As paths, these are not among the params whose change makes Snakemake run a job again.
-PYTHON, PLAN_FOLDER = Path(sys.executable), PLAN.folder
-VERDICT = f"{PLAN.store}/verdict/{PLAN.folder.name}"
-RUN_JOB = (
-    "{params.python:q} -Pm dmpy_core.study {params.plan:q} {output.receipt:q} {threads} 2> {log:q}"
-)
-
-
-wildcard_constraints:
-    job=r"[\w.-]+",
-
-
-onstart:
-    STARTED.touch()
-
-
-onsuccess:
-    say_outcome()
-
-
-onerror:
-    say_outcome()
+    jobs = [OUTLINE.jobs[name] for name in OUTLINE.of_rule(rule)]
+    return all(job["mem_mb"] <= 1300 and job["minutes"] <= 11 for job in jobs)

@@ -1,80 +1,58 @@
 rule score:
     """Score a fit again as `compare:` asks, for instance on held-out trials or subjects."""
     input:
-        needs("score"),
+        fit=made("score", FIT),
+        outline=verified("score"),
     output:
-        receipt=receipt("score"),
+        score=f"{STORE}/scores/{{model}}/{{part}}/score.npz",
     log:
-        log_of("score"),
+        f"{LOGS}/score/{{model}}.{{part}}.log",
     conda:
-        "../envs/shell.yaml"
+        "../envs/dmpy.yaml"
     threads: cores("score")
     resources:
-        mem_mb=memory("score"),
-        runtime=minutes("score"),
+        mem_mb=request("score", "mem_mb"),
+        runtime=request("score", "minutes"),
     params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("score"),
+        key=key("score"),
     message:
-        "{params.title}"
-    shell:
-        RUN_JOB
+        "Score {wildcards.model}, {wildcards.part}"
+    script:
+        "../scripts/score_fit.py"
 
 
-rule trials:
-    """Publish a model's fits and its trial table."""
+checkpoint compare:
+    """Gather the estimates and rank the models. This settles which results can follow."""
     input:
-        needs("trials"),
+        fits=made("compare", fits_of(MODELS)),
+        scores=made("compare", fits_of(MODELS, SCORE)),
+        data=ancient(DATA),
+        models=ancient(expand(MODEL, model=MODELS)),
+        outline=verified("compare"),
     output:
-        receipt=receipt("trials"),
+        comparison=report(
+            f"{RESULTS}/comparison.tsv", caption="../report/comparison.rst", category="Comparison"
+        ),
+        subjects=f"{RESULTS}/comparison/subjects.tsv",
+        random_effects=f"{RESULTS}/comparison/random_effects.tsv",
+        best=f"{RESULTS}/best.json",
+        parameters=report(
+            f"{RESULTS}/parameters.tsv", caption="../report/parameters.rst", category="Estimates"
+        ),
+        group=report(f"{RESULTS}/group.tsv", caption="../report/group.rst", category="Estimates"),
+        fits=f"{RESULTS}/fits.tsv",
     log:
-        log_of("trials"),
-    localrule: is_small("trials")
+        f"{LOGS}/compare.log",
+    priority: 1
+    localrule: is_small("compare")
     conda:
-        "../envs/shell.yaml"
+        "../envs/dmpy.yaml"
     resources:
-        mem_mb=memory("trials"),
-        runtime=minutes("trials"),
+        mem_mb=request("compare", "mem_mb"),
+        runtime=request("compare", "minutes"),
     params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("trials"),
+        key=key("compare"),
     message:
-        "{params.title}"
-    shell:
-        RUN_JOB
-
-
-# A study that is only being sized has no data, and so no comparison.
-if PLAN.of_rule("compare"):
-
-    rule compare:
-        """Gather the estimates, and rank the models."""
-        input:
-            needs("compare"),
-        output:
-            receipt=str(PLAN.receipt_path(only_job("compare").id)),
-            parameters=report(
-                result("parameters.tsv"), caption="../report/parameters.rst", category="Estimates"
-            ),
-            group=report(result("group.tsv"), caption="../report/group.rst", category="Estimates"),
-            comparison=report(
-                result("comparison.tsv"), caption="../report/comparison.rst", category="Comparison"
-            ),
-        log:
-            str(only_job("compare").log),
-        localrule: is_small("compare")
-        conda:
-            "../envs/shell.yaml"
-        resources:
-            mem_mb=memory("compare"),
-            runtime=minutes("compare"),
-        params:
-            python=PYTHON,
-            plan=PLAN_FOLDER,
-            title=title("compare"),
-        message:
-            "{params.title}"
-        shell:
-            RUN_JOB
+        "Compare the models"
+    script:
+        "../scripts/compare_models.py"

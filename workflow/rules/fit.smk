@@ -1,72 +1,130 @@
+# The data and the models are `ancient`: a fit's key says whether what it reads of them has changed.
+
+
 rule fit_subjects:
     """Fit one model to a batch of subjects, each alone, with LOO and WAIC."""
     input:
-        needs("fit_subjects"),
+        data=ancient(DATA),
+        model=ancient(MODEL),
+        outline=verified("fit_subjects"),
     output:
-        receipt=receipt("fit_subjects"),
+        fit=f"{STORE}/fits/{{model}}/{{batch}}/fit.nc",
+        score=f"{STORE}/fits/{{model}}/{{batch}}/score.npz",
     log:
-        log_of("fit_subjects"),
+        f"{LOGS}/fit_subjects/{{model}}.{{batch}}.log",
     priority: 1
     conda:
-        "../envs/shell.yaml"
+        "../envs/dmpy.yaml"
     threads: cores("fit_subjects")
     resources:
-        mem_mb=memory("fit_subjects"),
-        runtime=minutes("fit_subjects"),
+        mem_mb=request("fit_subjects", "mem_mb"),
+        runtime=request("fit_subjects", "minutes"),
     params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("fit_subjects"),
+        key=key("fit_subjects"),
     message:
-        "{params.title}"
-    shell:
-        RUN_JOB
+        "Fit {wildcards.model} to the subjects of {wildcards.batch}, each alone"
+    script:
+        "../scripts/fit_subjects.py"
 
 
 rule fit_chain:
     """Run one chain of a hierarchy, for `chains_as_jobs`."""
     input:
-        needs("fit_chain"),
+        data=ancient(DATA),
+        model=ancient(MODEL),
+        outline=verified("fit_chain"),
     output:
-        receipt=receipt("fit_chain"),
+        fit=f"{STORE}/fits/{{model}}/{{chain}}/fit.nc",
     log:
-        log_of("fit_chain"),
+        f"{LOGS}/fit_chain/{{model}}.{{chain}}.log",
     priority: 2
     conda:
-        "../envs/shell.yaml"
+        "../envs/dmpy.yaml"
     resources:
-        mem_mb=memory("fit_chain"),
-        runtime=minutes("fit_chain"),
+        mem_mb=request("fit_chain", "mem_mb"),
+        runtime=request("fit_chain", "minutes"),
     params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("fit_chain"),
+        key=key("fit_chain"),
     message:
-        "{params.title}"
-    shell:
-        RUN_JOB
+        "Fit {wildcards.model} to the group, {wildcards.chain}"
+    script:
+        "../scripts/fit_chain.py"
 
 
 rule fit_hierarchy:
     """Fit one model to all subjects together, with LOO and WAIC."""
     input:
-        needs("fit_hierarchy"),
+        data=ancient(DATA),
+        model=ancient(MODEL),
+        chains=made("fit_hierarchy", expand(FIT, part=CHAINS, allow_missing=True)),
+        outline=verified("fit_hierarchy"),
     output:
-        receipt=receipt("fit_hierarchy"),
+        fit=f"{STORE}/fits/{{model}}/hierarchical/fit.nc",
+        score=f"{STORE}/fits/{{model}}/hierarchical/score.npz",
     log:
-        log_of("fit_hierarchy"),
+        f"{LOGS}/fit_hierarchy/{{model}}.log",
     priority: 2
     conda:
-        "../envs/shell.yaml"
+        "../envs/dmpy.yaml"
     threads: cores("fit_hierarchy")
     resources:
-        mem_mb=memory("fit_hierarchy"),
-        runtime=minutes("fit_hierarchy"),
+        mem_mb=request("fit_hierarchy", "mem_mb"),
+        runtime=request("fit_hierarchy", "minutes"),
     params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("fit_hierarchy"),
+        key=key("fit_hierarchy"),
     message:
-        "{params.title}"
-    shell:
-        RUN_JOB
+        "Fit {wildcards.model} to the group"
+    script:
+        "../scripts/fit_hierarchy.py"
+
+
+rule fits:
+    """Publish a model's fit at one level, for ArviZ and `dm.load`."""
+    input:
+        fits=made("fits", level_fits),
+        data=ancient(DATA),
+        model=ancient(MODEL),
+        outline=verified("fits"),
+    output:
+        fit=f"{RESULTS}/fits/{{model}}/{{level}}.nc",
+    log:
+        f"{LOGS}/fits/{{model}}.{{level}}.log",
+    localrule: is_small("fits")
+    conda:
+        "../envs/dmpy.yaml"
+    resources:
+        mem_mb=request("fits", "mem_mb"),
+        runtime=request("fits", "minutes"),
+    params:
+        key=key("fits"),
+    message:
+        "Write the {wildcards.level} fit of {wildcards.model}"
+    script:
+        "../scripts/publish_fit.py"
+
+
+rule trials:
+    """Write a model's trial table, from its hierarchy if that is usable."""
+    input:
+        fits=made("trials", model_fits),
+        data=ancient(DATA),
+        model=ancient(MODEL),
+        outline=verified("trials"),
+    output:
+        table=f"{RESULTS}/trials/{{model}}.tsv",
+        exact=f"{STORE}/trials/{{model}}.parquet",
+    log:
+        f"{LOGS}/trials/{{model}}.log",
+    priority: 1
+    localrule: is_small("trials")
+    conda:
+        "../envs/dmpy.yaml"
+    resources:
+        mem_mb=request("trials", "mem_mb"),
+        runtime=request("trials", "minutes"),
+    params:
+        key=key("trials"),
+    message:
+        "Write the trial table of {wildcards.model}"
+    script:
+        "../scripts/write_trials.py"

@@ -1,22 +1,52 @@
-rule prepare:
-    """Record the data, config and models as understood, and remove results that are left over."""
+rule tidy:
+    """Withdraw every result that is out of date, so that old and new are never mixed."""
     input:
-        needs("prepare"),
+        verified("tidy", []),
     output:
-        receipt=str(PLAN.receipt_path(only_job("prepare").id)),
+        f"{STORE}/tidied",
     log:
-        str(only_job("prepare").log),
+        f"{LOGS}/tidy.log",
     localrule: True
     conda:
-        "../envs/shell.yaml"
+        "../envs/dmpy.yaml"
     resources:
-        mem_mb=memory("prepare"),
-        runtime=minutes("prepare"),
+        mem_mb=request("tidy", "mem_mb"),
+        runtime=request("tidy", "minutes"),
     params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("prepare"),
+        key=key("tidy"),
+        leftovers=Leftovers(OUTLINE, OUTDATED),
     message:
-        "{params.title}"
-    shell:
-        RUN_JOB
+        "Clear away what is out of date"
+    script:
+        "../scripts/withdraw_outdated.py"
+
+
+# A checkpoint, so that Snakemake looks at the other jobs again: while a job is due to run, it
+# overlooks the reasons to run of all that follow it through `ancient` inputs.
+checkpoint prepare:
+    """Record the data, the config and the models as they were understood."""
+    input:
+        verified("prepare", f"{STORE}/tidied"),
+    output:
+        DATA,
+        expand(f"{RESULTS}/data/{{table}}.tsv", table=DATA_TABLES),
+        f"{RESULTS}/config.yaml",
+        f"{RESULTS}/models.json",
+        f"{RESULTS}/provenance.json",
+        expand(MODEL, model=MODELS),
+        f"{STORE}/outline.json",
+    log:
+        f"{LOGS}/prepare.log",
+    localrule: True
+    conda:
+        "../envs/dmpy.yaml"
+    resources:
+        mem_mb=request("prepare", "mem_mb"),
+        runtime=request("prepare", "minutes"),
+    params:
+        key=key("prepare"),
+        record=RECORD,
+    message:
+        "Record the study"
+    script:
+        "../scripts/record_study.py"

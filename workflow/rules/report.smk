@@ -1,69 +1,43 @@
 rule report:
-    """Write the page."""
+    """List every problem, and write the page."""
     input:
-        needs("report"),
+        made("report", possible_tables),
+        made("report", COMPARISON + SIMULATIONS),
+        fits=made("report", fits_of(MODELS)),
+        outline=verified("report"),
     output:
-        receipt=str(PLAN.receipt_path(only_job("report").id)),
-        page=report(result("report.html"), caption="../report/page.rst", category="Report"),
+        page=report(f"{RESULTS}/report.html", caption="../report/page.rst", category="Report"),
+        problems=f"{RESULTS}/problems.tsv",
     log:
-        str(only_job("report").log),
+        f"{LOGS}/report.log",
+    priority: 1
     localrule: is_small("report")
     conda:
-        "../envs/shell.yaml"
+        "../envs/dmpy.yaml"
     resources:
-        mem_mb=memory("report"),
-        runtime=minutes("report"),
+        mem_mb=request("report", "mem_mb"),
+        runtime=request("report", "minutes"),
     params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("report"),
+        key=key("report"),
     message:
-        "{params.title}"
-    shell:
-        RUN_JOB
-
-
-rule tidy:
-    """Remove the working files that no job of this plan uses."""
-    input:
-        needs("tidy"),
-    output:
-        receipt=str(PLAN.receipt_path(only_job("tidy").id)),
-    log:
-        str(only_job("tidy").log),
-    localrule: True
-    conda:
-        "../envs/shell.yaml"
-    resources:
-        mem_mb=memory("tidy"),
-        runtime=minutes("tidy"),
-    params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
-        title=title("tidy"),
-    message:
-        "{params.title}"
-    shell:
-        RUN_JOB
+        "Write the report"
+    script:
+        "../scripts/write_report.py"
 
 
 rule verdict:
-    """End the run with an error if a fit failed, once all else is done."""
+    """End the run with an error if anything failed, once all else is done."""
     input:
-        str(PLAN.receipt_path(only_job("tidy").id)),
+        problems=f"{RESULTS}/problems.tsv",
     output:
-        touch(VERDICT),
+        touch(f"{STORE}/passed"),
     log:
         f"{LOGS}/verdict.log",
     retries: 0
     localrule: True
     conda:
-        "../envs/shell.yaml"
-    resources:
-        mem_mb=100,
-        runtime=1,
-    params:
-        python=PYTHON,
-        plan=PLAN_FOLDER,
+        "../envs/dmpy.yaml"
+    message:
+        "See that nothing has failed"
     shell:
-        "{params.python:q} -Pm dmpy_core.study {params.plan:q} 2> {log:q}"
+        "! cut -f 4 {input.problems:q} | grep -x failed > {log:q}"

@@ -1,8 +1,7 @@
-"""Checking and planning the analyses that simulate: `checks` and `recovery`."""
+"""Trying the analyses that simulate, `checks` and `recovery`, before any job starts."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict
-from itertools import batched, groupby
 from typing import Any
 
 import pandas as pd
@@ -16,13 +15,10 @@ from dmpy_core.language.model import Model
 from dmpy_core.language.traced import TracedModel
 from dmpy_core.study.candidates import Candidate, blaming
 from dmpy_core.study.config import Config
-from dmpy_core.study.fingerprints import code_hash, outputs_hash
-from dmpy_core.study.own_code import load_task, own_code_hash
-from dmpy_core.study.plan import Job, keyed
-from dmpy_core.study.resources import Size
+from dmpy_core.study.task import load_task
 from dmpy_core.user_code import load_object
 
-_STUDIES_PER_JOB, _SUBJECTS_TO_REHEARSE = 5, 2
+_SUBJECTS_TO_REHEARSE = 2
 _SAMPLER_OPTIONS = {"chains", "draws", "tune", "starts", "max_sweeps", "sampler"}
 
 
@@ -74,68 +70,12 @@ def settled(
     return config.model_copy(update={"checks": checks})
 
 
-def simulation_jobs(
-    config: Config, candidates: Mapping[str, Candidate], tables: Mapping[str, Job], size: Size
-) -> Iterator[Job]:
-    """`tables` are the jobs that publish each model's fits; with no data there are none."""
-    task = config.model_dump(mode="json")["task"]
-    for name in tables if config.checks else []:
-        settings = config.model_dump(mode="json")["checks"]
-        code = own_code_hash([task, *settings["statistics"].values()])
-        yield keyed(
-            "check",
-            name,
-            f"Check the predictions of {name}",
-            code_hash("checks"),
-            {"model": name, "settings": settings, "task": task, "code": code, "seed": config.seed},
-            [tables[name]],
-            owns=[f"checks/{name}.tsv"],
-            **size.of_checks(settings["draws"]),
-        )
-    if config.recovery:
-        parts = list(_recover_jobs(config, config.recovery, candidates, tables, size, task))
-        yield from parts
-        title, resources = "Summarise the recovery", size.of_tables(len(candidates))
-        yield keyed("recovery", "all", title, None, None, parts, owns=["recovery"], **resources)
-
-
-def _recover_jobs(
-    config: Config,
-    recovery: RecoverySettings,
-    candidates: Mapping[str, Candidate],
-    tables: Mapping[str, Job],
-    size: Size,
-    task: Any,
-) -> Iterator[Job]:
-    options = {"seed": config.seed, "compare_options": config.compare.model_dump()}
-    if not tables:
-        recovery, unfitted = _as_fit_says(config, recovery)
-        options |= unfitted
-    # More replicates or sizes leave the finished ones as they are.
-    settings = recovery.model_dump(mode="json", exclude={"replicates", "subjects", "trials"})
-    shared = {"settings": settings, "task": task, "code": own_code_hash([task]), "options": options}
-    hashes = {name: outputs_hash(each.traced) for name, each in candidates.items()}
-    for (name, subjects, trials), alike in groupby(recovery.jobs(candidates), lambda job: job[:3]):
-        models = list(candidates) if recovery.models else [name]
-        for some in batched(alike, _STUDIES_PER_JOB):
-            first, last = some[0].replicate, some[-1].replicate
-            yield keyed(
-                "recover",
-                f"{name}.{subjects}x{trials}.{first}",
-                f"Recover from {name}, simulated studies {first} to {last}"
-                + f", {subjects} subjects" * bool(subjects)
-                + f", {trials} trials" * bool(trials),
-                (code_hash("checks"), [hashes[each] for each in models]),
-                {"model": name, "studies": [job[1:] for job in some], "models": models, **shared},
-                [tables[each] for each in models if tables],
-                **size.of_recovery(subjects, len(some), len(models), config.fit.chains),
-            )
-
-
-def _as_fit_says(
-    config: Config, recovery: RecoverySettings
-) -> tuple[RecoverySettings, dict[str, Any]]:
+def recovery_arguments(config: Config) -> tuple[RecoverySettings, dict[str, Any]]:
     """With no fit to follow, simulated data are fitted as `fit` asks."""
+    recovery = config.recovery or RecoverySettings()
+    options = {"seed": config.seed, "compare_options": config.compare.model_dump()}
+    if config.data:
+        return recovery, options
     is_group = recovery.hierarchical
     if is_group is None:
         is_group = {"mle": False, "map": False, "em": True}.get(
@@ -146,7 +86,8 @@ def _as_fit_says(
     chosen = {name: fitting[name] for name in sorted(_SAMPLER_OPTIONS)}
     chosen["correlated"] = config.fit.correlated and is_group
     changes = {"hierarchical": is_group, "method": method or "mcmc"}
-    return recovery.model_copy(update=changes), {"fit_options": chosen, "effects": config.effects}
+    options |= {"fit_options": chosen, "effects": config.effects}
+    return recovery.model_copy(update=changes), options
 
 
 def _task(config: Config) -> Any:

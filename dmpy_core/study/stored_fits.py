@@ -1,14 +1,33 @@
 """A model at each level of fitting, and stored fits put back on the study as it is now."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from dmpy_core.inference.layout import Layout
 from dmpy_core.inference.results import Fit
+from dmpy_core.inference.storage import load
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced import TracedModel
+from dmpy_core.study.job import NoFitError
+
+type ByLevel = Mapping[str, Mapping[str, Sequence[str]]]  # files, by model and level
+
+
+def load_model(path: str) -> TracedModel:
+    return TracedModel.from_json(Path(path).read_text(encoding="utf-8"))
+
+
+def filled(paths: Iterable[str]) -> list[str]:
+    """Without the empty files that stand for a step which failed."""
+    return [path for path in paths if Path(path).stat().st_size]
+
+
+def load_all(paths: Iterable[str]) -> list[Fit]:
+    return list(map(load, filled(paths)))
 
 
 def at_level(traced: TracedModel, level: str) -> TracedModel:
@@ -19,13 +38,23 @@ def at_level(traced: TracedModel, level: str) -> TracedModel:
     return replace(traced, parameters=own)
 
 
-def on_current_study(parts: Sequence[Fit], traced: TracedModel, trials: Trials) -> Fit:
+def used_fit(fits: Mapping[str, Sequence[str]], model: str, data: str) -> Fit:
+    """The fit behind a model's trial table: that of the highest level which has not failed."""
+    for parts in reversed(list(fits.values())):
+        if (fit := current_fit(parts, model, data)) and fit.status != "failed":
+            return fit
+    raise NoFitError("There is no usable fit of this model.")
+
+
+def current_fit(paths: Sequence[str], model: str, data: str) -> Fit | None:
     """One fit in the study's order, with today's data and model around the stored draws.
 
     A stored fit stays valid when onsets, other columns or the model's outputs change, so its own
     copies of those must never reach a result.
     """
-    first = parts[0]
+    if not (parts := load_all(paths)):
+        return None
+    first, traced, trials = parts[0], load_model(model), Trials.of(pd.read_parquet(data))
     whole = Layout.of(
         at_level(traced, first.level), trials, first.settings.effects, first.layout.uses_priors
     )
