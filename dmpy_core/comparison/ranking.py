@@ -68,18 +68,16 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
         pair = [order[0], i]
         error = 0.0 if i == order[0] else standard_error(units[:, i] - units[:, order[0]])
         gains = over_chance(each.subjects, lineup.chance)
-        rows[name] |= _totals(each, lineup.left_out) | {
+        is_behind = is_distinguishable(
+            scores[order[0]], each, subjects[:, pair], None if trials is None else trials[:, pair]
+        )
+        rows[name] |= _totals(each, lineup.left_out, is_behind) | {
             "se": abs(scale) * standard_error(units[:, i]),
             difference: scale * gap + 0.0,
             "dse": abs(scale) * error,
             "weight": weights[i],
             "rank": order.index(i) + 1,
-            "distinguishable": is_distinguishable(
-                scores[order[0]],
-                each,
-                subjects[:, pair],
-                None if trials is None else trials[:, pair],
-            ),
+            "distinguishable": is_behind,
             "over_chance": gains.sum(skipna=False),
             "above_chance": _is_above_chance(gains),
         }
@@ -102,12 +100,13 @@ def _described(name: str, each: Score) -> dict[str, Any]:
     }
 
 
-def _totals(each: Score, left_out: list[str]) -> dict[str, Any]:
+def _totals(each: Score, left_out: list[str], is_behind: bool) -> dict[str, Any]:
     subjects, messages = each.subjects, [each.message]
     row: dict[str, Any] = {n: subjects[n].sum(skipna=False) for n in _TOTALS if n in subjects}
     if "pareto_k_max" in subjects:
         row["pareto_k_max"] = subjects.pareto_k_max.max()
-    if each.criterion == "elpd_loo" and row["pareto_k_high"]:
+    # A high k flatters a model, which cannot change the verdict on one that is clearly behind.
+    if each.criterion == "elpd_loo" and row["pareto_k_high"] and not is_behind:
         messages.append(
             f"Pareto k is above {each.good_k:.2g} on {row['pareto_k_high']:.0f} of the trials, so "
             "elpd_loo may be too high. Check the ranking with `holdout: future`."

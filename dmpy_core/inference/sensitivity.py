@@ -17,6 +17,7 @@ from dmpy_core.language.parameters import Distribution
 
 # In posterior SDs. Data that only set a limit, like a perfect performer's, give about 1.
 LARGE_SHIFT = 1.5
+_LOGIT_OF_99_PERCENT = 4.6
 _X = leaf("parameter", "x")
 _SUBJECTS_AT_ONCE, _NEAR = 64, 1e-3
 
@@ -55,9 +56,11 @@ def with_prior_sensitivity(fit: Fit) -> Fit:
     # By unit, the shift of each unknown (rows) that each prior (columns) makes.
     shifts = np.concatenate([_shifts(unknowns, piece) for piece in pieces]) * is_default / reach
     problems, totals = dict(fit.problems), shifts.sum(axis=2)
+    is_negligible = _is_mean_at_bound(fit) if fit.hypers is not None else np.False_
     for unit in units:
-        moved = np.abs(totals[unit]).argmax()
-        if abs(totals[unit, moved]) > LARGE_SHIFT and problems.get(unit, ("ok",))[0] == "ok":
+        sizes = np.where(is_negligible, 0, np.abs(totals[unit]))
+        moved = sizes.argmax()
+        if sizes[moved] > LARGE_SHIFT and problems.get(unit, ("ok",))[0] == "ok":
             cause = unknowns[(shifts[unit, moved] * totals[unit, moved]).argmax()]
             problems[unit] = "flagged", _message(fit, cause, unknowns[moved], totals[unit, moved])
     extra = {"prior_shift": totals} if fit.hypers is None else {"group_prior_shift": totals[0]}
@@ -71,6 +74,18 @@ def _group_unknowns(fit: Fit) -> list[_Unknown]:
         kinds = {"mean": "effect" if slope else "group_mean", "sd": "group_sd"}
         unknowns.append(_Unknown(name, kinds.get(role, role), prior))
     return unknowns
+
+
+def _is_mean_at_bound(fit: Fit) -> np.ndarray:
+    """By group unknown. A rate that the data put at 0 is 0 under any prior, whatever its logit."""
+    assert fit.hypers is not None
+    found = []
+    for (role, row, _, prior), free in zip(fit.hierarchy.hypers, fit.hypers, strict=True):
+        name, slope, _ = fit.layout.coordinates[row]
+        is_logit_mean = role == "mean" and not slope and fit.layout.bounds(name).link == "logit"
+        nearest = np.quantile(np.abs(prior.bounds.to_natural(free)), 0.05)
+        found.append(is_logit_mean and nearest > _LOGIT_OF_99_PERCENT)
+    return np.array(found)
 
 
 def _one_sd_around(best: np.ndarray, covariance: np.ndarray) -> np.ndarray:

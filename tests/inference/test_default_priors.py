@@ -1,6 +1,7 @@
 """Default priors let the data win, and say so where they did not."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -147,6 +148,13 @@ def test_the_shift_is_that_of_a_normal_model(fit, method, hierarchical):
     shift = found.extras["group_prior_shift" if hierarchical else "prior_shift"]
     assert shift.item() == pytest.approx(-4.5 * 0.5, rel=0.08)
     assert found.status == "flagged" and "default prior decided" in found.message
+
+
+def test_a_rate_that_the_data_put_at_0_raises_no_alarm(fit):
+    data = dm.read_data(Path(__file__).parents[2] / "data/example/trials.tsv")
+    found = fit(dm.models.delta_rule_forgetting.replace(reset_on=["run"]), data, hierarchical=True)
+    assert found.group.query("parameter == 'forgetting' and scale == 'natural'").upper.item() < 0.01
+    assert found.status == "ok"
 
 
 def test_only_parameters_with_the_amounts_unit_follow_the_curvature():

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 import yaml
 
-ESTIMATES = "estimate sd lower upper median r_hat ess_bulk"
+ESTIMATES = "estimate sd lower upper r_hat ess_bulk"
 HEADERS = {
     "parameters.tsv": f"model level subject condition parameter {ESTIMATES}",
     "group.tsv": f"model parameter term scale {ESTIMATES}",

@@ -19,7 +19,7 @@ from dmpy_core.study.steps.tables import stack
 from dmpy_core.study.stored_fits import ByLevel, current_fit, filled
 from dmpy_core.writing import write_json
 
-_ESTIMATES = ["estimate", "sd", "lower", "upper", "median", "r_hat", "ess_bulk", "status"]
+_ESTIMATES = ["estimate", "sd", "lower", "upper", "r_hat", "ess_bulk", "status", "median"]
 _COLUMNS = {
     "parameters": ["model", "level", "subject", "condition", "parameter", *_ESTIMATES],
     "group": ["model", "parameter", "term", "scale", *_ESTIMATES],
