@@ -15,7 +15,7 @@ _LEVEL = 0.977
 # that gave a choice kernel 0.085 per effective parameter over a rival that predicts no worse.
 _HISTORY_ALLOWANCE = 0.1
 # With so few subjects a t test has hardly any power, so their trials also get a say.
-_FEW_SUBJECTS, _TRIAL_ERRORS = 5, 3
+FEW_SUBJECTS, _TRIAL_ERRORS = 5, 3
 
 
 def standard_error(units: np.ndarray) -> float:
@@ -44,4 +44,4 @@ def is_distinguishable(
         return count == 1
     errors = 2 if count == 1 else _TRIAL_ERRORS
     is_clear = lead >= errors * standard_error(trials[:, 0] - trials[:, 1])
-    return bool(count <= _FEW_SUBJECTS and is_clear and (leads > 0).all())
+    return bool(count <= FEW_SUBJECTS and is_clear and (leads > 0).all())

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Lineup:
         # BIC's penalty is spread evenly.
         return trials + (self.by_subject(criterion).sum(axis=0) - trials.sum(axis=0)) / len(trials)
 
-    @property
+    @cached_property
     def chance(self) -> np.ndarray:
         """By subject. A model that ignores which options were on offer must not lower its bar."""
         return np.fmax.reduce(self.by_subject("chance"), axis=1)

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.comparison.chance import ABOVE_CHANCE, over_chance
-from dmpy_core.comparison.differences import is_distinguishable, standard_error
+from dmpy_core.comparison.differences import FEW_SUBJECTS, is_distinguishable, standard_error
 from dmpy_core.comparison.matching import BIC_LIKE, Candidates, Lineup, line_up
 from dmpy_core.comparison.results import Score
 from dmpy_core.errors import FitError, listing
@@ -56,7 +56,8 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
         return list(rows.values())
     scores = list(lineup.ranked.values())
     criterion = scores[0].criterion
-    subjects, trials = lineup.by_subject(criterion), lineup.by_trial(criterion)
+    subjects = lineup.by_subject(criterion)
+    trials = lineup.by_trial(criterion) if len(subjects) <= FEW_SUBJECTS else None
     units = subjects if len(subjects) > 1 or trials is None else trials
     totals, weights = units.sum(axis=0), stacking_weights(units)
     # Totals equal but for rounding are ties, which go to the simpler model.

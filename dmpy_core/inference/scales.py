@@ -106,8 +106,10 @@ class Ruler:
 
     def _again(self, name: str, scale: Scale, values: Mapping[str, float]) -> Scale:
         """What it multiplies may shrink with the others at work, as when losses offset gains."""
+        if self._is_location(name) and name not in self.roles.logarithms:
+            return scale
         again = self._by_travel(name, values, scale.centre)
-        if again is None or (self._is_location(name) and name not in self.roles.logarithms):
+        if again is None:
             return scale
         if name in self.roles.logarithms:
             return again
