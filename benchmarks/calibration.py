@@ -20,7 +20,7 @@ from scipy.stats import binomtest, t
 import dmpy_core as dm
 from dmpy_core.checks.calibration import LEVEL
 from dmpy_core.inference.fitting import FitWarning
-from dmpy_core.inference.work import generator
+from dmpy_core.support.parallel import generator
 
 BANDIT, GO_NOGO = dm.tasks.reversal_bandit(), dm.tasks.go_nogo()
 DELTA_RULE = dm.models.delta_rule.replace(reset_on=["run"])

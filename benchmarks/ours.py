@@ -17,14 +17,14 @@ from benchmarks.jobs import CORES
 from benchmarks.timing import seconds_per_call, timed
 from benchmarks.workflow import real_study
 from benchmarks.workloads import ARM_REWARD_RATES, TRIALS, WORKLOADS
-from dmpy_core.engine.machine import Tape
+from dmpy_core.engine.compiler import Tape
 from dmpy_core.engine.program import aligned
+from dmpy_core.graph.derivatives import gradient as slopes
 from dmpy_core.inference.algebra import lane, shared, stage, total, vector
 from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.hierarchy import Hierarchy
-from dmpy_core.inference.optima import individual_objective
+from dmpy_core.inference.optimize.point_fits import individual_objective
 from dmpy_core.inference.settings import Settings
-from dmpy_core.language.derivatives import gradient as slopes
 
 
 def inputs(job: dict) -> tuple[dm.Model, pd.DataFrame]:
@@ -65,14 +65,14 @@ def describe(fit, seconds: float, hierarchical: bool = True) -> dict:
 
 def gradient(job: dict) -> dict:
     """The hierarchy's log density and gradient, on one core, called as the sampler calls it."""
-    layout = prepare(*inputs(job), Settings(hierarchical=True))
-    hierarchy, kernel, count = Hierarchy.of(layout), layout.kernel, len(layout.subjects)
-    hyper, point = shared("hyper", len(hierarchy.hypers)), lane("point", layout.size)
+    space = prepare(*inputs(job), Settings(hierarchical=True))
+    hierarchy, kernel, count = Hierarchy.of(space), space.kernel, len(space.subjects)
+    hyper, point = shared("hyper", len(hierarchy.hypers)), lane("point", space.size)
     subject = hierarchy.log_density(point, *hierarchy.moments(hierarchy.natural(hyper), []))
     prior = hierarchy.log_prior(hyper)
     pulls = zip(slopes(subject, list(hyper)), slopes(prior, list(hyper)), strict=True)
     rest = stage(
-        {"slope": lane("point_gradient", layout.size) + vector(slopes(subject, list(point)))},
+        {"slope": lane("point_gradient", space.size) + vector(slopes(subject, list(point)))},
         {
             "density": total(subject + lane("point_log_lik")) + prior,
             "hyper_slope": [total(own) + common for own, common in pulls],
@@ -80,9 +80,9 @@ def gradient(job: dict) -> dict:
     )
     blocks = kernel.blocks(np.arange(count))
     arrays = {
-        name: aligned((layout.size, blocks.lanes)) for name in ("point", "point_gradient", "slope")
+        name: aligned((space.size, blocks.lanes)) for name in ("point", "point_gradient", "slope")
     }
-    arrays["point"][...] = np.array([prior.centre_and_width[0] for prior in layout.priors])[:, None]
+    arrays["point"][...] = np.array([prior.centre_and_width[0] for prior in space.priors])[:, None]
     arrays |= {name: np.zeros(len(hyper)) for name in ("hyper", "hyper_slope", "density")}
     arrays |= {"point_log_lik": aligned((blocks.lanes,)), "blocks": blocks}
     arrays["is_real"] = (np.arange(blocks.lanes) < count) * 1.0
@@ -101,21 +101,21 @@ def hierarchical(job: dict, hierarchical: bool = True) -> dict:
 
 def individual(job: dict) -> dict:
     result = hierarchical(job, hierarchical=False)
-    layout = prepare(*inputs(job), Settings())
-    return result | ({"exact": quadrature(layout)} if layout.size <= 3 else {})
+    space = prepare(*inputs(job), Settings())
+    return result | ({"exact": quadrature(space)} if space.size <= 3 else {})
 
 
-def quadrature(layout) -> dict:
+def quadrature(space) -> dict:
     """Each subject's posterior on a grid, to settle a disagreement between samplers."""
-    axes = [np.linspace(*prior.quantile([1e-6, 1 - 1e-6]), 72) for prior in layout.priors]
-    grid = np.reshape(np.meshgrid(*axes), (layout.size, -1))
-    objective, natural, posterior = individual_objective(layout, "mcmc"), layout.natural(grid), {}
-    for position, subject in enumerate(layout.subjects):
-        heights = objective.at(layout.kernel.blocks(np.full(grid.shape[1], position)), grid)[0]
+    axes = [np.linspace(*prior.quantile([1e-6, 1 - 1e-6]), 72) for prior in space.priors]
+    grid = np.reshape(np.meshgrid(*axes), (space.size, -1))
+    objective, natural, posterior = individual_objective(space, "mcmc"), space.natural(grid), {}
+    for position, subject in enumerate(space.subjects):
+        heights = objective.at(space.kernel.blocks(np.full(grid.shape[1], position)), grid)[0]
         weights = np.nan_to_num(np.exp(heights - np.nanmax(heights)))
         mean, square = (np.average(x, 1, weights) for x in (natural, natural**2))
         for name, m, sd in zip(
-            layout.traced.parameters, mean, (square - mean**2) ** 0.5, strict=True
+            space.traced.parameters, mean, (square - mean**2) ** 0.5, strict=True
         ):
             posterior[f"{name}/{subject}"] = [m, sd, 1e9, 1]
     return {"runs": [{"r_hat": 1, "posterior": posterior}]}

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from dmpy_core.language import array_functions
-from dmpy_core.language.values import wrap
+from dmpy_core.language.tracer import array_functions
+from dmpy_core.language.tracer.values import wrap
 
 
 def softmax_over(values: Any, among: Sequence[Any] | None = None) -> Any:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import did_you_mean
-from dmpy_core.language import array_functions
-from dmpy_core.language.values import elementwise, wrap
+from dmpy_core.language.tracer import array_functions
+from dmpy_core.language.tracer.values import elementwise, wrap
 
 
 def _ufunc(name: str) -> Callable[..., Any]:

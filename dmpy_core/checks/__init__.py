@@ -1,21 +1,5 @@
 """Predictive checks, parameter and model recovery, and simulation-based calibration."""
 
-from dmpy_core.lazy import loader
+import lazy_loader
 
-_HOMES = {
-    "CheckSettings": "settings",
-    "RecoverySettings": "settings",
-    "RecoveryJob": "settings",
-    "check_definitions": "definitions",
-    "predictive_checks": "predictive",
-    "prior_checks": "predictive",
-    "recover": "recovery",
-    "recover_once": "recovery",
-    "parameter_recovery": "recovery",
-    "model_recovery": "recovery",
-    "Recovery": "recovery_tables",
-    "calibrate": "calibration",
-    "Calibration": "calibration",
-}
-__all__ = list(_HOMES)
-__getattr__ = loader(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

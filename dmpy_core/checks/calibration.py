@@ -12,20 +12,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dmpy_core.checks import studies
+from dmpy_core.checks import simulated_studies
 from dmpy_core.checks.refitting import refit
-from dmpy_core.checks.studies import Population
+from dmpy_core.checks.simulated_studies import Population
 from dmpy_core.errors import ConfigError, DataError
-from dmpy_core.inference.layout import Layout
-from dmpy_core.inference.results import Fit
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.settings import Settings
-from dmpy_core.inference.work import Work, generator
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.parameters import with_subjects
-from dmpy_core.simulation.setting import AnyTask
+from dmpy_core.simulation.scenario import AnyTask
 from dmpy_core.simulation.task import whole_number
+from dmpy_core.support.parallel import Work, generator
 
 RANK_DRAWS = 99
 LEVEL = 0.01  # the chance that a right sampler fails, over all quantities together
@@ -119,23 +119,23 @@ def calibrate(
             "'vi', with at least that many."
         )
     design = with_subjects(design, {})
-    traced, played = studies.rehearse(model, design, task, keep)
-    layout = Layout.of(traced, Trials.of(played), fitting.effects, not hierarchical)
+    traced, played = simulated_studies.rehearse(model, design, task, keep)
+    space = ParameterSpace.of(traced, Trials.of(played), fitting.effects, not hierarchical)
     rows = []
     with Work(f"Calibrating {traced.name}", 1, progress) as work:
         work.expect(whole_number("replicates", replicates, highest=100_000))
         for replicate in range(1, replicates + 1):
             rng = generator(seed, "calibration", replicate)
-            true, positions, data = _simulated(layout, fitting, design, task, rng, keep)
+            true, positions, data = _simulated(space, fitting, design, task, rng, keep)
             settings = replace(fitting, seed=int(rng.integers(2**62)))
-            fit = data if isinstance(data, str) else refit(layout, data, settings, cores)
+            fit = data if isinstance(data, str) else refit(space, data, settings, cores)
             rows += _ranks(true, positions, fit, replicate, rng)
             work.advance(1)
     return Calibration(pd.DataFrame(rows, columns=_COLUMNS))
 
 
 def _simulated(
-    layout: Layout,
+    space: ParameterSpace,
     fitting: Settings,
     design: pd.DataFrame,
     task: AnyTask,
@@ -144,9 +144,11 @@ def _simulated(
 ) -> tuple[Population, np.ndarray, pd.DataFrame | str]:
     """True values from the prior, with their data or why there are none."""
     # Drawing one member of a group afresh would change the joint prior; drawing it all does not.
-    whole, each = (studies.REDRAWS, 1) if fitting.hierarchical else (1, studies.REDRAWS)
+    whole, each = (
+        (simulated_studies.REDRAWS, 1) if fitting.hierarchical else (1, simulated_studies.REDRAWS)
+    )
     for _ in range(whole):
-        true = studies.from_prior(layout, fitting, rng)
+        true = simulated_studies.from_prior(space, fitting, rng)
         try:
             return true, *true.play(design, task, rng, keep, each)
         except DataError as error:
@@ -161,33 +163,33 @@ def _ranks(
     replicate: int,
     rng: np.random.Generator,
 ) -> list[tuple]:
-    layout, count = true.layout, len(true.layout.subjects)
+    space, count = true.space, len(true.space.subjects)
     group = [each for each in true.group if each.scale != "natural"]
     # Along the last axis: the true value, then the draws.
-    points = np.full((layout.size, count, 1 + RANK_DRAWS), np.nan)
+    points = np.full((space.size, count, 1 + RANK_DRAWS), np.nan)
     hypers = np.full((len(group), 1 + RANK_DRAWS), np.nan)
     log_lik = np.full(points.shape[1:], np.nan)
     problems = [("failed", fit)] * count if isinstance(fit, str) else []
     if isinstance(fit, Fit):
-        kept, kernel = fit.spaced_draws(RANK_DRAWS), fit.layout.kernel
+        kept, kernel = fit.spaced_draws(RANK_DRAWS), fit.space.kernel
         points = np.dstack([positions, fit.draws[:, :, kept]])
         blocks = kernel.blocks(np.repeat(np.arange(count), 1 + RANK_DRAWS))
-        log_lik = kernel.log_lik(blocks, points.reshape(layout.size, log_lik.size)).reshape(
+        log_lik = kernel.log_lik(blocks, points.reshape(space.size, log_lik.size)).reshape(
             count, -1
         )
         drawn = [each.draws[kept] for each in fit.group_quantities if each.scale != "natural"]
         for row, each, draws in zip(hypers, group, drawn, strict=True):
             row[:] = *each.draws, *draws
         problems = list(zip(fit.subjects.status, fit.subjects.message, strict=True))
-    natural, is_group = layout.natural(points), true.hierarchy is not None
+    natural, is_group = space.natural(points), true.hierarchy is not None
     found = []
     # A hierarchy's subjects share their group, so only one of them is an independent test.
     for i in [replicate % count] if is_group else range(count):
-        for quantity, values in zip(layout.quantities, natural[:, i], strict=True):
-            if not layout.traced.parameters[quantity.parameter].shared:
+        for quantity, values in zip(space.quantities, natural[:, i], strict=True):
+            if not space.traced.parameters[quantity.parameter].shared:
                 label = " ".join(filter(None, (quantity.parameter, quantity.condition)))
-                found.append((layout.subjects[i], label, values, problems[i]))
-        found.append((layout.subjects[i], "log_lik", log_lik[i], problems[i]))
+                found.append((space.subjects[i], label, values, problems[i]))
+        found.append((space.subjects[i], "log_lik", log_lik[i], problems[i]))
     if is_group:
         for each, values in zip(group, hypers, strict=True):
             found.append(("", f"group {each.parameter} {each.term}", values, problems[0]))

@@ -7,13 +7,13 @@ import pandas as pd
 
 from dmpy_core.checks.settings import CheckSettings
 from dmpy_core.errors import ConfigError, did_you_mean, listing
+from dmpy_core.graph.nodes import leaves
 from dmpy_core.inference.formulas import variables_in
-from dmpy_core.inference.preparing import trace
-from dmpy_core.language.graph import leaves
+from dmpy_core.inference.preparation.tracing import trace
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.traced import TracedModel
-from dmpy_core.simulation.setting import names_read, prediction_nodes
+from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.simulation.scenario import names_read, prediction_nodes
 
 _MOST_FACTOR_LEVELS = 6
 _FEWEST_SHOWINGS = 4  # of a stimulus in a run, on average

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dmpy_core.checks import truth
+from dmpy_core.checks import true_values
 from dmpy_core.checks.definitions import check_definitions
 from dmpy_core.checks.replicates import Replicates, closed_loop, one_step, scored_rows
 from dmpy_core.checks.settings import CheckSettings
@@ -16,14 +16,14 @@ from dmpy_core.checks.statistics import Key, Statistic, Statistics, Values
 from dmpy_core.errors import ConfigError, DataError
 from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.hierarchy import Hierarchy
-from dmpy_core.inference.layout import Layout
-from dmpy_core.inference.results import Fit
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.settings import Settings
-from dmpy_core.inference.work import generator
 from dmpy_core.language.model import Model
-from dmpy_core.language.traced import TracedModel
-from dmpy_core.simulation.setting import AnyTask
-from dmpy_core.user_code import load_object
+from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.simulation.scenario import AnyTask
+from dmpy_core.support.parallel import generator
+from dmpy_core.support.user_code import load_object
 
 ONE_STEP, CLOSED_LOOP = "one step ahead", "closed loop"
 COLUMNS = (
@@ -87,11 +87,11 @@ def predictive_checks(
             continue
         fit.require_usable()
         is_whole = len(fit.usable) == len(fit.subjects)
-        layout = fit.layout if is_whole else fit.layout.select(fit.usable)
+        space = fit.space if is_whole else fit.space.select(fit.usable)
         sources = {"estimate" if fit.is_point else "posterior": _posterior(fit, settings.draws)}
         if settings.prior and fit.method != "mle":
-            sources["prior"] = _prior(layout, fit.settings)
-        tables += _Checker(layout, task, settings, own, seed, labels).tables(sources)
+            sources["prior"] = _prior(space, fit.settings)
+        tables += _Checker(space, task, settings, own, seed, labels).tables(sources)
     return _joined(tables)
 
 
@@ -110,12 +110,12 @@ def prior_checks(
 ) -> pd.DataFrame:
     """The prior's rows of `predictive_checks`, without fitting."""
     fitting = Settings("mcmc", hierarchical, correlated=correlated, effects=dict(effects or {}))
-    layout = prepare(model, data, fitting)
+    space = prepare(model, data, fitting)
     settings, own = _with_functions(settings, options, folder)
-    settings = check_definitions([layout.traced], data, settings, fitting.effects.values())
-    labels = {"model": layout.traced.name, "level": fitting.level, "status": "ok"}
-    checker = _Checker(layout, task, settings, own, seed, labels)
-    return _joined(list(checker.tables({"prior": _prior(layout, fitting)})))
+    settings = check_definitions([space.traced], data, settings, fitting.effects.values())
+    labels = {"model": space.traced.name, "level": fitting.level, "status": "ok"}
+    checker = _Checker(space, task, settings, own, seed, labels)
+    return _joined(list(checker.tables({"prior": _prior(space, fitting)})))
 
 
 def _with_functions(
@@ -139,13 +139,13 @@ def _posterior(fit: Fit, count: int) -> Source:
     return lambda part, _: fit.draws[:, :, chosen[part]][:, fit.usable]
 
 
-def _prior(layout: Layout, fitting: Settings) -> Source:
+def _prior(space: ParameterSpace, fitting: Settings) -> Source:
     def positions(part: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not fitting.hierarchical:
-            return truth.prior_subjects(layout, len(part), rng)
-        hierarchy = Hierarchy.of(layout, fitting.correlated)
-        hypers = truth.prior_hypers(hierarchy, len(part), rng)
-        return truth.group_members(layout, hierarchy, hypers, rng)
+            return true_values.prior_subjects(space, len(part), rng)
+        hierarchy = Hierarchy.of(space, fitting.correlated)
+        hypers = true_values.prior_hypers(hierarchy, len(part), rng)
+        return true_values.group_members(space, hierarchy, hypers, rng)
 
     return positions
 
@@ -153,18 +153,16 @@ def _prior(layout: Layout, fitting: Settings) -> Source:
 class _Checker:
     def __init__(
         self,
-        layout: Layout,
+        space: ParameterSpace,
         task: AnyTask,
         settings: CheckSettings,
         own: Mapping[str, Statistic],
         seed: int,
         labels: Mapping[str, str],
     ) -> None:
-        self.layout, self.task, self.settings = layout, task, settings
+        self.space, self.task, self.settings = space, task, settings
         self.seed, self.labels = seed, labels
-        self.statistics = Statistics(
-            layout.traced, layout.trials, scored_rows(layout), settings, own
-        )
+        self.statistics = Statistics(space.traced, space.trials, scored_rows(space), settings, own)
         self.observed = self.statistics.of({}, False, list(own))
         self.subjects = self.statistics.of({}, False, list(own), count=True)
         self.own = {
@@ -194,37 +192,37 @@ class _Checker:
 
     def _replicates(self, source: str, mode: str, positions: Source) -> tuple[list[Values], str]:
         """Each replicate's statistics, if there can be any, and what went wrong."""
-        layout, draws = self.layout, self.settings.draws
-        for response in layout.traced.responses:
+        space, draws = self.space, self.settings.draws
+        for response in space.traced.responses:
             if response.likelihood == "custom":
                 return [], f"{response.name!r} has a log-density function, which cannot be drawn."
         found, broken, reason, is_closed = [], 0, "", mode == CLOSED_LOOP
-        pieces = min(draws, -(-draws * len(layout.trials.rows) // _ROWS_AT_ONCE))
+        pieces = min(draws, -(-draws * len(space.trials.rows) // _ROWS_AT_ONCE))
         for number, part in enumerate(np.array_split(np.arange(draws), pieces)):
             rng = generator(self.seed, "checks", source, number)
             points = positions(part, rng)
             try:
-                made = self._closed(points, rng) if is_closed else one_step(layout, points, rng)
+                made = self._closed(points, rng) if is_closed else one_step(space, points, rng)
             except DataError as error:
                 if self.task is not None:
                     raise
                 return [], str(error)
             broken, reason = broken + made.is_broken.sum(), reason or made.reason
             for i in np.flatnonzero(~made.is_broken.all(axis=0)):
-                is_out = np.repeat(made.is_broken[:, i], layout.trials.counts)
+                is_out = np.repeat(made.is_broken[:, i], space.trials.counts)
                 replaced = {
                     name: np.where(is_out, np.nan, x[i]) for name, x in made.columns.items()
                 }
                 found.append(self.statistics.of(replaced, is_closed, self.own[mode]))
-        share = f"{broken:,} of {draws * len(layout.subjects):,} replicated subjects"
+        share = f"{broken:,} of {draws * len(space.subjects):,} replicated subjects"
         return (
             found,
             f"{share} are left out, since the model broke down. {reason}" if broken else "",
         )
 
     def _closed(self, points: np.ndarray, rng: np.random.Generator) -> Replicates:
-        first, trials, keep = self.statistics.behaviours[0], self.layout.trials, self.settings.keep
-        made = closed_loop(self.layout, trials.frame, points, self.task, rng, keep)
+        first, trials, keep = self.statistics.behaviours[0], self.space.trials, self.settings.keep
+        made = closed_loop(self.space, trials.frame, points, self.task, rng, keep)
         is_reward = first.options and not first.is_answer and self.task is None
         if is_reward and first.outcome and first.outcome not in keep:
             # A model that ignores rewards plays without a task, but earns none of those recorded.

@@ -8,26 +8,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dmpy_core.checks import studies
+from dmpy_core.checks import simulated_studies
 from dmpy_core.checks.recovery_tables import Recovery
 from dmpy_core.checks.refitting import refit
 from dmpy_core.checks.settings import RecoveryJob, RecoverySettings
-from dmpy_core.checks.studies import Population
+from dmpy_core.checks.simulated_studies import Population
 from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.comparison.ranking import best_model, compare
 from dmpy_core.comparison.results import Score
 from dmpy_core.comparison.scores import score
 from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
-from dmpy_core.inference.layout import Layout
-from dmpy_core.inference.results import Fit
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.summaries import ESTIMATES
 from dmpy_core.inference.settings import Settings
-from dmpy_core.inference.summaries import ESTIMATES
-from dmpy_core.inference.work import Work, generator
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.parameters import with_subjects
-from dmpy_core.simulation.setting import AnyTask
+from dmpy_core.simulation.scenario import AnyTask
+from dmpy_core.support.parallel import Work, generator
 
 type Candidate = Model | TracedModel | Fit
 
@@ -35,7 +35,7 @@ type Candidate = Model | TracedModel | Fit
 class _Entry(NamedTuple):
     """A model made ready for a design. `fitting` is how it is fitted to simulated data."""
 
-    layout: Layout
+    space: ParameterSpace
     fitting: Settings
     fit: Fit | None
 
@@ -97,7 +97,9 @@ def recover(
     jobs, parts = settings.jobs(named), []
     passed = {"effects": effects, "fit_options": fit_options, "compare_options": compare_options}
     if design is not None and settings.trials:
-        studies.shortened(with_subjects(design, {}), max(settings.trials))  # refused before any fit
+        simulated_studies.shortened(
+            with_subjects(design, {}), max(settings.trials)
+        )  # refused before any fit
     with Work("Recovering", 1, progress) as work:
         work.expect(len(jobs))
         for job in jobs:
@@ -129,15 +131,17 @@ def recover_once(
     if design is None and isinstance(own, Fit):
         design = own.data
     if design is None:
-        design = studies.from_task(task, job.subjects, job.trials, settings.runs, _seed(rng))
+        design = simulated_studies.from_task(
+            task, job.subjects, job.trials, settings.runs, _seed(rng)
+        )
         sources = Trials.of(design).subjects
     else:
-        design = studies.shortened(with_subjects(design, {}), job.trials)
+        design = simulated_studies.shortened(with_subjects(design, {}), job.trials)
         sources = Trials.of(design).subjects
         if job.subjects:
-            layout = _entry(own, design, task, settings, effects, {}).layout
-            design, sources = studies.resampled(
-                replace(layout, trials=Trials.of(design)), job.subjects, rng
+            space = _entry(own, design, task, settings, effects, {}).space
+            design, sources = simulated_studies.resampled(
+                replace(space, trials=Trials.of(design)), job.subjects, rng
             )
     entries = {
         name: _entry(each, design, task, settings, effects, fit_options or {})
@@ -148,18 +152,18 @@ def recover_once(
     labels = {
         "model": job.model,
         "subjects": len(trials.subjects),
-        "trials": int(studies.trial_in_run(trials).max()) + 1,
+        "trials": int(simulated_studies.trial_in_run(trials).max()) + 1,
         "replicate": job.replicate,
     }
     is_compared = settings.models and len(entries) > 1
     fitted = entries if is_compared else {job.model: entries[job.model]}
     # A task gives some columns, such as the forgone outcome, only if the design has room for them.
-    read = [name for each in entries.values() for name in each.layout.traced.data_columns]
+    read = [name for each in entries.values() for name in each.space.traced.data_columns]
     design = design.assign(**{name: np.nan for name in read if not trials.has(name)})
     fits: dict[str, Fit | str]
     entry = entries[job.model]
-    positions = np.full((entry.layout.size, len(sources)), np.nan)
-    true = Population(entry.layout, positions.copy)
+    positions = np.full((entry.space.size, len(sources)), np.nan)
+    true = Population(entry.space, positions.copy)
     try:
         true = _population(entry, sources, settings, rng)
         positions, data = true.play(design, task, rng, settings.keep)
@@ -168,7 +172,7 @@ def recover_once(
         fits = dict.fromkeys(fitted, f"No data could be simulated. {error}")
     else:
         fits = {
-            name: refit(each.layout, data, replace(each.fitting, seed=fit_seed), cores)
+            name: refit(each.space, data, replace(each.fitting, seed=fit_seed), cores)
             for name, each in fitted.items()
         }
     estimates = selections = pd.DataFrame()
@@ -202,7 +206,7 @@ def _entry(
 ) -> _Entry:
     fit = candidate if isinstance(candidate, Fit) else None
     model = candidate.traced if isinstance(candidate, Fit) else candidate
-    traced, data = studies.rehearse(model, design, task, settings.keep)
+    traced, data = simulated_studies.rehearse(model, design, task, settings.keep)
     if settings.truth == "fit" and fit is None:
         raise ConfigError(f"`truth` is 'fit', but {traced.name} is not fitted. Use 'prior'.")
     own = {name: formula for name, formula in effects.items() if name in traced.parameters}
@@ -218,15 +222,15 @@ def _entry(
     }
     fitting = replace(base, **{**changes, **fit_options})  # type: ignore[arg-type]
     fit = None if settings.truth == "prior" else fit
-    uses_priors = fit.layout.uses_priors if fit else not fitting.hierarchical
-    layout = Layout.of(traced, Trials.of(data), fitting.effects, uses_priors)
-    return _Entry(layout, fitting, fit)
+    uses_priors = fit.space.uses_priors if fit else not fitting.hierarchical
+    space = ParameterSpace.of(traced, Trials.of(data), fitting.effects, uses_priors)
+    return _Entry(space, fitting, fit)
 
 
 def _check_names(
     entries: Mapping[str, _Entry], settings: RecoverySettings, effects: Mapping[str, str]
 ) -> None:
-    known = sorted({name for each in entries.values() for name in each.layout.traced.parameters})
+    known = sorted({name for each in entries.values() for name in each.space.traced.parameters})
     sections: dict[str, Mapping[str, Any]] = {
         "values": settings.values,
         "group_values": settings.group_values,
@@ -244,11 +248,11 @@ def _population(
     entry: _Entry, sources: pd.Index, settings: RecoverySettings, rng: np.random.Generator
 ) -> Population:
     if entry.fit is None:
-        true = studies.from_prior(entry.layout, entry.fitting, rng)
+        true = simulated_studies.from_prior(entry.space, entry.fitting, rng)
     else:
-        true = studies.from_fit(entry.layout, entry.fit, sources, rng)
-    true = studies.with_group_values(true, settings.group_values, rng)
-    return studies.with_values(true, settings.values, rng)
+        true = simulated_studies.from_fit(entry.space, entry.fit, sources, rng)
+    true = simulated_studies.with_group_values(true, settings.group_values, rng)
+    return simulated_studies.with_values(true, settings.values, rng)
 
 
 def _estimates(
@@ -258,12 +262,12 @@ def _estimates(
     fitting: Settings,
     settings: RecoverySettings,
 ) -> pd.DataFrame:
-    layout = true.layout
+    space = true.space
     subjects = pd.DataFrame(
         [
             (subject, quantity.parameter, quantity.condition, value)
-            for subject, values in zip(layout.subjects, layout.natural(positions).T, strict=True)
-            for quantity, value in zip(layout.quantities, values, strict=True)
+            for subject, values in zip(space.subjects, space.natural(positions).T, strict=True)
+            for quantity, value in zip(space.quantities, values, strict=True)
         ],
         columns=["subject", "parameter", "condition", "true"],
     )

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from dmpy_core.sections import Columns, Section, as_list
+from dmpy_core.support.config import Columns, Section, as_list
 
 BUILT_IN = ("learning_curve", "response_curve", "outcome_curve", "win_stay", "lose_shift")
 

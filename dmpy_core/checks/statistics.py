@@ -12,7 +12,7 @@ from dmpy_core.checks.behaviour import Behaviour, Columns, History, Levels, Repl
 from dmpy_core.checks.settings import CheckSettings
 from dmpy_core.errors import ConfigError, DataError
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.traced_model import TracedModel
 
 ALL = "all"
 MAX_CELLS = 5000

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from dmpy_core.writing import remove
+from dmpy_core.support.writing import remove
 
 
 def unlock_after_kill() -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.comparison.pointwise import trial_values
-from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.language.responses import END_POINT_SHIFT, TracedResponse
 
 # What fitting a mean and a spread gains by luck alone, on average.
@@ -26,7 +26,11 @@ def over_chance(subjects: pd.DataFrame, chance: np.ndarray | pd.Series) -> pd.Se
 
 
 def chance_log_lik(
-    layout: Layout, subject: int, point: np.ndarray, trials: np.ndarray, responses: np.ndarray
+    space: ParameterSpace,
+    subject: int,
+    point: np.ndarray,
+    trials: np.ndarray,
+    responses: np.ndarray,
 ) -> float:
     """Summed over `responses` (responses, trials). NaN where there is no telling what chance is.
 
@@ -34,10 +38,10 @@ def chance_log_lik(
     subject's own average, since any model beats a guess over the whole scale.
     """
     total = 0.0
-    for response, values in zip(layout.traced.responses, responses, strict=True):
+    for response, values in zip(space.traced.responses, responses, strict=True):
         is_scored = ~np.isnan(values)
         if response.likelihood == "categorical":
-            offered = _offered(layout, response, subject, point)[trials[is_scored]]
+            offered = _offered(space, response, subject, point)[trials[is_scored]]
             total -= np.log(offered.clip(1)).sum()
         elif response.likelihood == "bernoulli":
             total -= math.log(2) * is_scored.sum()
@@ -47,13 +51,13 @@ def chance_log_lik(
 
 
 def _offered(
-    layout: Layout, response: TracedResponse, subject: int, point: np.ndarray
+    space: ParameterSpace, response: TracedResponse, subject: int, point: np.ndarray
 ) -> np.ndarray:
     """How many options the model allows on each trial."""
     # One set of values could round a poor option's probability to 0, so ask at several.
-    others = [np.full(layout.size, free) for free in (0.0, -3.0, -10.0)]
+    others = [np.full(space.size, free) for free in (0.0, -3.0, -10.0)]
     points = np.column_stack([point, *others])
-    probabilities = trial_values(layout, list(response.prediction), subject, points)
+    probabilities = trial_values(space, list(response.prediction), subject, points)
     return (probabilities > 0).any(axis=2).sum(axis=0)
 
 

@@ -21,12 +21,12 @@ from dmpy_core.comparison.results import Findings
 from dmpy_core.data.columns import find_column
 from dmpy_core.errors import DataError
 from dmpy_core.inference import fitting
-from dmpy_core.inference.diagnostics import plain_ess
-from dmpy_core.inference.importance import good_k, log_mean_exp
-from dmpy_core.inference.layout import Layout
-from dmpy_core.inference.results import Fit
-from dmpy_core.inference.work import Work, generator
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.statistics.convergence import plain_ess
+from dmpy_core.inference.statistics.psis import good_k, log_mean_exp
 from dmpy_core.language.inputs import Trials
+from dmpy_core.support.parallel import Work, generator
 
 _GROUP_DRAWS = 1000
 # Draws that miss a heavy tail understate both k and the error, so PSIS must be well inside both.
@@ -39,20 +39,18 @@ def _note(own: Findings, name: str, estimate: Estimate) -> None:
         own.doubt("flagged", f"{name} has a Monte Carlo error of {estimate.error:.2f}.")
 
 
-def _refit(fit: Fit, layout: Layout, work: Work) -> Fit:
+def _refit(fit: Fit, space: ParameterSpace, work: Work) -> Fit:
     """As `fit` was made, on other trials, with the same priors and coding of effects."""
-    return fitting.fit_layout(layout, fit.settings, work)
+    return fitting.fit_space(space, fit.settings, work)
 
 
 def add_evidence(fit: Fit, found: dict[int, Findings], work: Work) -> None:
     """`log_evidence`, for the subjects of an individual fit."""
-    layout = with_priors(fit.layout)
+    space = with_priors(fit.space)
 
     def one(subject: int) -> None:
-        rng = generator(fit.settings.seed, "evidence", layout.subjects[subject])
-        _note(
-            found[subject], "log_evidence", log_marginal(UnderOwnPrior(fit, layout, subject), rng)
-        )
+        rng = generator(fit.settings.seed, "evidence", space.subjects[subject])
+        _note(found[subject], "log_evidence", log_marginal(UnderOwnPrior(fit, space, subject), rng))
         work.advance(1)
 
     work.expect(len(found))
@@ -61,7 +59,7 @@ def add_evidence(fit: Fit, found: dict[int, Findings], work: Work) -> None:
 
 def add_future(fit: Fit, found: dict[int, Findings], share: float, work: Work) -> None:
     """`elpd_future`: refit without the last `share` of each subject's trials; score those."""
-    trials = fit.layout.trials
+    trials = fit.space.trials
     is_early, late = np.zeros(len(trials.rows), int), {}
     for subject, own in found.items():
         held = min(max(round(share * len(own.scored)), 1), len(own.scored) - 1)
@@ -69,13 +67,13 @@ def add_future(fit: Fit, found: dict[int, Findings], share: float, work: Work) -
         is_early[trials.rows[trials.starts[subject] + early]] = 1
     column = find_column(trials.names, "scored") or "scored"
     masked = Trials.of(trials.frame.assign(**{column: is_early}))
-    refitted = _refit(fit, replace(fit.layout, trials=masked), work)
+    refitted = _refit(fit, replace(fit.space, trials=masked), work)
     verdicts, draws = refitted.subjects, refitted.draws
 
     def one(subject: int) -> None:
         own, verdict = found[subject], verdicts.iloc[subject]
         own.doubt(verdict.status, f"On the early trials: {verdict.message}")
-        log_lik = trial_log_lik(fit.layout, subject, draws[:, subject])[late[subject]]
+        log_lik = trial_log_lik(fit.space, subject, draws[:, subject])[late[subject]]
         values = log_mean_exp(log_lik)
         own.trials["elpd_future"] = np.append(
             np.full(len(own.scored) - len(values), np.nan), values
@@ -96,7 +94,7 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
             "`holdout: subjects` predicts each subject from the others, and this hierarchy has "
             "only one with scored trials. Use `holdout: future`."
         )
-    names = fit.layout.subjects
+    names = fit.space.subjects
     # With nothing to integrate, a draw costs so little that all are used.
     count = _GROUP_DRAWS if fit.hierarchy.varying else fit.draws.shape[2]
 
@@ -115,7 +113,7 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
 
     work.expect(len(found))
     pending, within = list(found), {}
-    if fit.method == "mcmc" or not fit.layout.size:
+    if fit.method == "mcmc" or not fit.space.size:
         within = dict(zip(found, under(None, integrals, found), strict=True))
         limit, r_eff, pending = good_k(min(count, fit.draws.shape[2])), _efficiency(fit, count), []
         for subject in found:
@@ -128,7 +126,7 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
     pending.sort(key=lambda subject: str(names[subject]))
     for first in range(min(folds, len(pending))):
         fold = pending[first::folds]
-        without = _refit(fit, fit.layout.select(np.setdiff1d(np.arange(len(names)), fold)), work)
+        without = _refit(fit, fit.space.select(np.setdiff1d(np.arange(len(names)), fold)), work)
         for subject in fold:
             found[subject].doubt(without.status, f"Without this subject: {without.message}")
         if without.status == "failed":

@@ -10,25 +10,25 @@ from typing import Protocol
 import numpy as np
 
 from dmpy_core.engine.kernel import point_leaves
+from dmpy_core.graph.functions import HALF_LOG_TAU, add_up
+from dmpy_core.graph.nodes import compute
 from dmpy_core.inference.hierarchy import covariate_matrix
-from dmpy_core.inference.layout import Layout
-from dmpy_core.inference.optima import prior_moments
-from dmpy_core.inference.results import Fit
-from dmpy_core.language.functions import HALF_LOG_TAU, add_up
-from dmpy_core.language.graph import compute
+from dmpy_core.inference.optimize.point_fits import prior_moments
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.results.fit import Fit
 
 _CLOUD = 400
 
 
 class Integrand(Protocol):
-    layout: Layout
+    space: ParameterSpace
     subject: int
     priors: int
     prior_moments: tuple[np.ndarray, np.ndarray]  # roughly, the prior's mean and covariance
     start: np.ndarray  # (dimensions, points), roughly from the posterior
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The layout's coordinates, and the normalised log prior density of the points."""
+        """The space's coordinates, and the normalised log prior density of the points."""
 
 
 def _cloud(centre: np.ndarray, moments: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -39,30 +39,30 @@ def _cloud(centre: np.ndarray, moments: tuple[np.ndarray, np.ndarray]) -> np.nda
     return centre[:, None] + 0.2 * widths[:, None] * noise
 
 
-def with_priors(layout: Layout) -> Layout:
+def with_priors(space: ParameterSpace) -> ParameterSpace:
     """Maximum likelihood ranges beyond the priors' support; an integral keeps to it."""
-    return layout if layout.uses_priors else replace(layout, uses_priors=True)
+    return space if space.uses_priors else replace(space, uses_priors=True)
 
 
 class UnderOwnPrior:
-    """For an individual fit. `layout` is `with_priors(fit.layout)`."""
+    """For an individual fit. `space` is `with_priors(fit.space)`."""
 
-    def __init__(self, fit: Fit, layout: Layout, subject: int) -> None:
-        self.layout, self.subject, self.priors = layout, subject, 1
-        centres, widths = prior_moments(layout.priors)
+    def __init__(self, fit: Fit, space: ParameterSpace, subject: int) -> None:
+        self.space, self.subject, self.priors = space, subject, 1
+        centres, widths = prior_moments(space.priors)
         self.prior_moments = centres, np.diag(widths**2)
         self.start = fit.draws[:, subject]
         if fit.is_point:
             centre = self.start[:, 0].copy()
-            for row, (name, slope, _) in enumerate(layout.coordinates):
-                if not slope and layout.bounds(name) != fit.layout.bounds(name):
-                    natural = fit.layout.bounds(name).to_natural(centre[row])
-                    centre[row] = layout.bounds(name).to_free(natural)
+            for row, (name, slope, _) in enumerate(space.coordinates):
+                if not slope and space.bounds(name) != fit.space.bounds(name):
+                    natural = fit.space.bounds(name).to_natural(centre[row])
+                    centre[row] = space.bounds(name).to_free(natural)
             self.start = _cloud(centre, self.prior_moments)
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         unknowns = point_leaves(len(points))
-        pairs = zip(self.layout.priors, unknowns, strict=True)
+        pairs = zip(self.space.priors, unknowns, strict=True)
         density = add_up(prior.log_density(x) - prior.log_mass for prior, x in pairs)
         heights = compute([density], dict(zip(unknowns, points, strict=True)))[0]
         return points, np.broadcast_to(heights, points.shape[1:])
@@ -76,7 +76,7 @@ class UnderGroup:
     """
 
     def __init__(self, fit: Fit, subject: int, count: int, other: Fit | None = None) -> None:
-        self.layout, self.subject = fit.layout, subject
+        self.space, self.subject = fit.space, subject
         self._size = size = fit.hierarchy.varying
         self._use_group(fit, count)
         draws = fit.draws[:size, subject, fit.spaced_draws(count)]
@@ -102,7 +102,7 @@ class UnderGroup:
     def _use_group(self, fit: Fit, count: int) -> None:
         assert fit.hypers is not None
         hypers = fit.hypers.reshape(len(fit.hypers), fit.draws.shape[2])[:, fit.spaced_draws(count)]
-        covariates = covariate_matrix(self.layout)[:, [self.subject]]
+        covariates = covariate_matrix(self.space)[:, [self.subject]]
         means, self._roots = fit.hierarchy.moments_at(hypers, covariates)
         self._means, self.priors = means[:, 0], hypers.shape[1]
 

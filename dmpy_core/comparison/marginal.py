@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dmpy_core.comparison.integrands import Integrand
-from dmpy_core.comparison.mixture import Mixture
 from dmpy_core.comparison.pointwise import trial_log_lik
 from dmpy_core.engine.evaluation import CHUNK
-from dmpy_core.inference.importance import log_mean_exp, log_sum_exp, psis
+from dmpy_core.inference.statistics.mixture import Mixture
+from dmpy_core.inference.statistics.psis import log_mean_exp, log_sum_exp, psis
 
 GOOD_ERROR = 0.1
 _AIM, _TRIAL_AIM = 0.015, 0.04
@@ -49,7 +49,7 @@ def _weighted_points(
     trials: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points and log weights (targets, priors, points): all the data, then without each trial."""
-    layout, subject, priors = integrand.layout, integrand.subject, integrand.priors
+    space, subject, priors = integrand.space, integrand.subject, integrand.priors
     if proposal is None:
         points, log_proposal = np.empty((0, priors)), np.zeros(priors)
     else:
@@ -58,15 +58,15 @@ def _weighted_points(
         )
     count = len(log_proposal)
     positions, log_prior = integrand.at(points.reshape(len(points), priors, count // priors))
-    positions = positions.reshape(layout.size, count)
+    positions = positions.reshape(space.size, count)
     if trials is None:
-        blocks = layout.kernel.blocks(np.full(count, subject))
-        log_lik = layout.kernel.log_lik(blocks, positions)[None]
+        blocks = space.kernel.blocks(np.full(count, subject))
+        log_lik = space.kernel.log_lik(blocks, positions)[None]
     else:
         log_lik = np.empty((1 + len(trials), count))
-        step = max(8, CHUNK // 4 // layout.trials.counts[subject])
+        step = max(8, CHUNK // 4 // space.trials.counts[subject])
         for first in range(0, count, step):
-            terms = trial_log_lik(layout, subject, positions[:, first : first + step])
+            terms = trial_log_lik(space, subject, positions[:, first : first + step])
             log_lik[:, first : first + step] = _sums_without(terms, trials)
     with np.errstate(invalid="ignore"):
         log_weights = log_lik + (log_prior.ravel() - log_proposal)

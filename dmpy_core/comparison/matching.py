@@ -12,7 +12,7 @@ from dmpy_core.comparison.results import RESPONSE, Score
 from dmpy_core.comparison.scores import score
 from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.errors import ConfigError, DataError, listing
-from dmpy_core.inference.results import Fit
+from dmpy_core.inference.results.fit import Fit
 
 type Candidates = Mapping[str, Fit | Score | Sequence[Fit | Score]]
 

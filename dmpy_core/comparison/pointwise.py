@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from dmpy_core.inference.importance import log_sum_exp, smooth_tails, tail_length
-from dmpy_core.inference.layout import Layout
-from dmpy_core.language.graph import NAN, Node, where
+from dmpy_core.graph.nodes import NAN, Node, where
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.statistics.psis import log_sum_exp, smooth_tails, tail_length
 
 LOO_COLUMNS = ("elpd_loo", "p_loo", "pareto_k", "elpd_waic", "p_waic")
 # Passes over this many numbers at a time stay in the processor's cache.
@@ -14,40 +14,42 @@ MOST_HELD = 2**22
 _TRIALS_SMOOTHED = 1024
 
 
-def trial_values(layout: Layout, roots: list[Node], subject: int, points: np.ndarray) -> np.ndarray:
+def trial_values(
+    space: ParameterSpace, roots: list[Node], subject: int, points: np.ndarray
+) -> np.ndarray:
     """(roots, trials, points), for points (coordinates, points)."""
-    return layout.kernel.over_trials(roots, np.full(points.shape[1], subject), points)
+    return space.kernel.over_trials(roots, np.full(points.shape[1], subject), points)
 
 
-def trial_log_lik(layout: Layout, subject: int, points: np.ndarray) -> np.ndarray:
+def trial_log_lik(space: ParameterSpace, subject: int, points: np.ndarray) -> np.ndarray:
     """(trials, points); 0 where nothing is scored."""
-    return trial_values(layout, [layout.traced.log_lik], subject, points)[0]
+    return trial_values(space, [space.traced.log_lik], subject, points)[0]
 
 
 def scored_responses(
-    layout: Layout, subject: int, point: np.ndarray
+    space: ParameterSpace, subject: int, point: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the scored trials, and on them (responses, trials), NaN if not scored."""
-    roots = [where(each.is_scored, each.value, NAN) for each in layout.traced.responses]
-    values = trial_values(layout, roots, subject, point[:, None])[..., 0]
+    roots = [where(each.is_scored, each.value, NAN) for each in space.traced.responses]
+    values = trial_values(space, roots, subject, point[:, None])[..., 0]
     scored = np.flatnonzero(~np.isnan(values).all(axis=0))
     return scored, values[:, scored]
 
 
 def subject_loo_and_waic(
-    layout: Layout, subject: int, points: np.ndarray, trials: np.ndarray, r_eff: float
+    space: ParameterSpace, subject: int, points: np.ndarray, trials: np.ndarray, r_eff: float
 ) -> dict[str, np.ndarray]:
     """`loo_and_waic` at these points. A long subject's draws are taken a few at a time."""
-    draws, step = points.shape[1], max(8, MOST_HELD // layout.trials.counts[subject])
+    draws, step = points.shape[1], max(8, MOST_HELD // space.trials.counts[subject])
     if draws <= step:
-        return loo_and_waic(trial_log_lik(layout, subject, points), trials, r_eff)
+        return loo_and_waic(trial_log_lik(space, subject, points), trials, r_eff)
     tail = tail_length(draws, r_eff)
     lowest = np.empty((len(trials), 0))
     log_total, log_inverses = np.full((2, len(trials)), -np.inf)
     mean, squares = np.zeros((2, len(trials)))
     with np.errstate(all="ignore"):
         for seen in range(0, draws, step):
-            rows = trial_log_lik(layout, subject, points[:, seen : seen + step])[trials]
+            rows = trial_log_lik(space, subject, points[:, seen : seen + step])[trials]
             log_total = np.logaddexp(log_total, log_sum_exp(rows))
             count, shift = rows.shape[1], rows.mean(axis=1) - mean
             squares += count * (rows.var(axis=1) + shift**2 * seen / (seen + count))

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import FitError
-from dmpy_core.inference.diagnostics import STATUSES, describe_troubled
-from dmpy_core.writing import appearing_whole
+from dmpy_core.inference.statistics.convergence import describe_troubled
+from dmpy_core.support.status import severity
+from dmpy_core.support.writing import appearing_whole
 
 FORMAT_VERSION = 2
 RESPONSE = "response_"
@@ -28,7 +29,7 @@ class Findings:
     totals: dict[str, float] = field(default_factory=dict)
 
     def doubt(self, status: str, message: str) -> None:
-        if STATUSES.index(status) > STATUSES.index(self.status):
+        if severity(status) > severity(self.status):
             self.status, self.message = status, message
 
 

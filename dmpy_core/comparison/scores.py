@@ -16,10 +16,10 @@ from dmpy_core.comparison.pointwise import scored_responses, subject_loo_and_wai
 from dmpy_core.comparison.results import RESPONSE, Findings, Score, trial_frame
 from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.errors import ConfigError
-from dmpy_core.inference.diagnostics import plain_ess
-from dmpy_core.inference.importance import good_k
-from dmpy_core.inference.results import Fit
-from dmpy_core.inference.work import Work, generator
+from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.statistics.convergence import plain_ess
+from dmpy_core.inference.statistics.psis import good_k
+from dmpy_core.support.parallel import Work, generator
 
 __all__ = ["Score", "score"]
 
@@ -53,34 +53,34 @@ def score(fit: Fit, cores: int | None = None, *, progress: bool = True, **option
 
 
 def _score_subject(fit: Fit, subject: int, own: Findings, remedy: bool) -> None:
-    layout = fit.layout
-    draws = fit.draws[:, subject] if layout.size else np.empty((0, 1))
-    own.scored, responses = scored_responses(layout, subject, draws[:, 0])
+    space = fit.space
+    draws = fit.draws[:, subject] if space.size else np.empty((0, 1))
+    own.scored, responses = scored_responses(space, subject, draws[:, 0])
     if not len(own.scored):
         return
     own.trials["trial"] = own.scored + 1
     for response, values in zip(fit.traced.responses, responses, strict=True):
         own.trials[RESPONSE + response.name] = values
     if fit.is_point:
-        own.trials["log_lik"] = trial_log_lik(layout, subject, draws)[own.scored, 0]
+        own.trials["log_lik"] = trial_log_lik(space, subject, draws)[own.scored, 0]
         own.totals["log_lik"] = total = own.trials["log_lik"].sum()
         if not fit.settings.hierarchical:
-            own.totals["aic"] = 2 * layout.size - 2 * total
-            own.totals["bic"] = layout.size * math.log(len(own.scored)) - 2 * total
+            own.totals["aic"] = 2 * space.size - 2 * total
+            own.totals["bic"] = space.size * math.log(len(own.scored)) - 2 * total
     else:
         r_eff = relative_efficiency(fit, subject)
-        own.trials |= subject_loo_and_waic(layout, subject, draws, own.scored, r_eff)
+        own.trials |= subject_loo_and_waic(space, subject, draws, own.scored, r_eff)
         _deal_with_high_k(fit, subject, own, remedy)
         for name in ("elpd_loo", "p_loo", "elpd_waic", "p_waic"):
             own.totals[name] = own.trials[name].sum()
-    own.totals["chance"] = chance_log_lik(layout, subject, draws[:, 0], own.scored, responses)
+    own.totals["chance"] = chance_log_lik(space, subject, draws[:, 0], own.scored, responses)
 
 
 def relative_efficiency(fit: Fit, subject: int) -> float:
     """The effective share of a subject's draws, as ArviZ reckons it for that subject alone."""
-    if fit.method != "mcmc" or not fit.layout.size or fit.positions.shape[2] == 1:
+    if fit.method != "mcmc" or not fit.space.size or fit.positions.shape[2] == 1:
         return 1
-    share = plain_ess(fit.layout.natural(fit.positions[:, subject])).mean() / fit.draws.shape[2]
+    share = plain_ess(fit.space.natural(fit.positions[:, subject])).mean() / fit.draws.shape[2]
     return float(share) if share > 0 else 1
 
 
@@ -105,9 +105,9 @@ def _deal_with_high_k(fit: Fit, subject: int, own: Findings, remedy: bool) -> No
 
 def _afresh(fit: Fit, subject: int, trials: np.ndarray, limit: float) -> dict[int, Estimate]:
     """LOO for these trials, with the subject's parameters integrated out."""
-    rng = generator(fit.settings.seed, "remedy", fit.layout.subjects[subject])
+    rng = generator(fit.settings.seed, "remedy", fit.space.subjects[subject])
     if not fit.settings.hierarchical:
-        return leave_trials_out(UnderOwnPrior(fit, fit.layout, subject), trials, limit, rng)
+        return leave_trials_out(UnderOwnPrior(fit, fit.space, subject), trials, limit, rng)
     found: dict[int, Estimate] = {}
     # A few draws of the group are enough, unless the trial moves the group too.
     for count in _REMEDY_GROUP_DRAWS if fit.hierarchy.varying else ():
@@ -142,7 +142,7 @@ def _add_the_rest(
 
 def _add_integrated_bic(fit: Fit, found: dict[int, Findings]) -> None:
     """Each subject bears an equal share of the penalty for the group's parameters."""
-    is_free = fit.layout.size > 0
+    is_free = fit.space.size > 0
     penalty = fit.notes["ibic"] + 2 * fit.notes["log_marginal"] if is_free else 0
     for subject, own in found.items():
         marginal = fit.extras["log_marginal"][subject] if is_free else own.totals["log_lik"]
@@ -160,7 +160,7 @@ def _criterion(fit: Fit, settings: CompareSettings) -> str:
 def _assemble(fit: Fit, everyone: list[Findings], settings: CompareSettings) -> Score:
     criterion = _criterion(fit, settings)
     rows, parts = [], []
-    for name, own in zip(fit.layout.subjects.tolist(), everyone, strict=True):
+    for name, own in zip(fit.space.subjects.tolist(), everyone, strict=True):
         is_kept = own.status != "failed" and len(own.scored) > 0
         head = {"subject": name, "status": own.status, "message": own.message}
         rows.append(
@@ -179,7 +179,7 @@ def _assemble(fit: Fit, everyone: list[Findings], settings: CompareSettings) -> 
         method=fit.method,
         criterion=criterion,
         responses={each.name: each.likelihood for each in fit.traced.responses},
-        n_parameters=fit.layout.size,
+        n_parameters=fit.space.size,
         n_group_parameters=len(fit.hierarchy.hypers) if fit.settings.hierarchical else 0,
         good_k=good_k(fit.draws.shape[2]),
         reads_past_responses=fit.traced.reads_past_responses,

@@ -11,7 +11,7 @@ from scipy.special import digamma, entr, expit, gammainc, gammaincinv, gammaln, 
 
 from dmpy_core.comparison.matching import Candidates, Lineup, line_up
 from dmpy_core.comparison.settings import CompareSettings
-from dmpy_core.inference.importance import log_mean_exp
+from dmpy_core.inference.statistics.psis import log_mean_exp
 
 # Each is the probability of a subject's data with that subject's parameters integrated out.
 _EVIDENCE = ("log_evidence", "elpd_subjects", "log_marginal")

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import ConfigDict, Field
 
-from dmpy_core.sections import Section
+from dmpy_core.support.config import Section
 
 
 class CompareSettings(Section):

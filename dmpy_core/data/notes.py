@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from natsort import natsorted
 
-from dmpy_core.data.layouts import BLOCK_KEYS, LINE, RUN_KEYS, SOURCE
+from dmpy_core.data.roles import BLOCK_KEYS, LINE, RUN_KEYS, SOURCE
 from dmpy_core.data.values import show
 
 NOTE_COLUMNS = [*RUN_KEYS, "kind", "message"]

@@ -7,7 +7,7 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from dmpy_core.data.values import is_number
-from dmpy_core.writing import write_table
+from dmpy_core.support.writing import write_table
 
 # Text that already has the apostrophe gets another, so that taking one off is always right.
 _FORMULA = re.compile(r"'*[=+\-@]")

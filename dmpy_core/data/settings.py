@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from dmpy_core.user_code import split_reference
+from dmpy_core.support.user_code import split_reference
 
 Value = bool | int | float | str | None
 

@@ -8,22 +8,22 @@ from typing import Any
 import pandas as pd
 from pydantic import ValidationError
 
-from dmpy_core.data.bids import repetition_times
-from dmpy_core.data.coding import apply_recodes, rename_columns, typed_table
+from dmpy_core.data.cleaning.covariates import add_covariates
+from dmpy_core.data.cleaning.events import join_events, listed_events
+from dmpy_core.data.cleaning.faults import check_headers, check_values, note_faults
+from dmpy_core.data.cleaning.gaps import mark_dropped, mark_excluded
+from dmpy_core.data.cleaning.ordering import in_trial_order
+from dmpy_core.data.cleaning.prepare_function import run_prepare
+from dmpy_core.data.cleaning.recoding import apply_recodes, rename_columns, typed_table
+from dmpy_core.data.cleaning.selection import Excluder, select_rows
 from dmpy_core.data.columns import require_column
-from dmpy_core.data.covariates import add_covariates
-from dmpy_core.data.events import join_events, listed_events
-from dmpy_core.data.faults import check_headers, check_values, note_faults
-from dmpy_core.data.files import find_sources, input_files, prepare_file
-from dmpy_core.data.gaps import mark_dropped, mark_excluded
-from dmpy_core.data.layouts import LINE, RUN_KEYS, SOURCE, find_roles, require_roles
 from dmpy_core.data.notes import Notes
-from dmpy_core.data.ordering import in_trial_order
-from dmpy_core.data.preparing import run_prepare
-from dmpy_core.data.reading import Reader
-from dmpy_core.data.selection import Excluder, select_rows
+from dmpy_core.data.readers.bids import repetition_times
+from dmpy_core.data.readers.files import find_sources, input_files, prepare_file
+from dmpy_core.data.readers.reading import Reader
+from dmpy_core.data.readers.sources import Source, Sources
+from dmpy_core.data.roles import LINE, RUN_KEYS, SOURCE, find_roles, require_roles
 from dmpy_core.data.settings import DataSettings
-from dmpy_core.data.sources import Source, Sources
 from dmpy_core.data.summary import Summary, count_by_subject, describe_codings
 from dmpy_core.errors import ConfigError, did_you_mean
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import pandas as pd
 from natsort import natsorted, realsorted
 
-from dmpy_core.data.layouts import RUN_KEYS
 from dmpy_core.data.notes import present
+from dmpy_core.data.roles import RUN_KEYS
 from dmpy_core.data.settings import Value
 from dmpy_core.data.values import show
 from dmpy_core.errors import listing

@@ -9,12 +9,12 @@ import pandas as pd
 from dmpy_core.data.columns import find_column
 from dmpy_core.engine.kernel import Kernel
 from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
-from dmpy_core.language.functions import any_of, is_finite, is_present
-from dmpy_core.language.graph import NAN, ZERO, Node, where
+from dmpy_core.graph.functions import any_of, is_finite, is_present
+from dmpy_core.graph.nodes import NAN, ZERO, Node, where
+from dmpy_core.language.checked_graph import trace_likelihood
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model, start_elements
-from dmpy_core.language.traced import TracedModel
-from dmpy_core.language.tracing import trace_likelihood
+from dmpy_core.language.traced_model import TracedModel
 
 # Per-trial values are computed about this many numbers at a time.
 CHUNK = 2**22

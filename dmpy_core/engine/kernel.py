@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from dmpy_core.engine.machine import Compiled, built_once, compile_program
+from dmpy_core.engine.compiler import Compiled, built_once, compile_program
 from dmpy_core.engine.program import Blocks, Program, aligned, pad
 from dmpy_core.engine.summation import summing_carries
-from dmpy_core.language.derivatives import tangents
-from dmpy_core.language.functions import any_of
-from dmpy_core.language.graph import (
+from dmpy_core.graph.derivatives import tangents
+from dmpy_core.graph.functions import any_of
+from dmpy_core.graph.nodes import (
     NAN,
     ONE,
     ZERO,
@@ -25,7 +25,7 @@ from dmpy_core.language.graph import (
     where,
 )
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.traced import Carry, TracedModel, with_parameters
+from dmpy_core.language.traced_model import Carry, TracedModel, with_parameters
 
 
 def point_leaves(count: int) -> list[Node]:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from dmpy_core.engine.program import HEADER, WIDTH, Program, row_size
 from dmpy_core.engine.vectors import MASK, REAL, Vectors, real, splat
-from dmpy_core.language.graph import Node, ordered
+from dmpy_core.graph.nodes import Node, ordered
 
 _SHARED, _LANE, _TRIAL = range(3)
 _ARITHMETIC = {"add": "fadd", "subtract": "fsub", "multiply": "fmul", "divide": "fdiv"}

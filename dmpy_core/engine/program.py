@@ -20,8 +20,8 @@ from typing import Any
 
 import numpy as np
 
-from dmpy_core.language.graph import Node, leaves, ordered
-from dmpy_core.language.traced import Carry
+from dmpy_core.graph.nodes import Node, leaves, ordered
+from dmpy_core.language.traced_model import Carry
 
 WIDTH = 8
 # A compiled program is `void f(int64 *arguments, int64 tick)`. The arguments are the number of

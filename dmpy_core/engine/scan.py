@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 
 from dmpy_core.engine.program import ENTRY, HEADER, WIDTH, Program, row_size
-from dmpy_core.language.graph import Node, ordered
+from dmpy_core.graph.nodes import Node, ordered
 
 _NAMES = {
     "subtract": "sub", "multiply": "mul", "divide": "true_div", "negative": "neg", "power": "pow",

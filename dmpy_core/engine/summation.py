@@ -2,9 +2,9 @@
 
 import math
 
-from dmpy_core.language.functions import exp, log
-from dmpy_core.language.graph import NAN, ONE, ZERO, Node, leaf, where
-from dmpy_core.language.traced import Carry
+from dmpy_core.graph.functions import exp, log
+from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, leaf, where
+from dmpy_core.language.traced_model import Carry
 
 _STEP = 2.0**256
 

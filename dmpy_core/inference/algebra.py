@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from dmpy_core.engine.machine import Compiled, compile_program
+from dmpy_core.engine.compiler import Compiled, compile_program
 from dmpy_core.engine.program import Program
-from dmpy_core.language.functions import add_up, log, sqrt
-from dmpy_core.language.graph import ONE, ZERO, Node, apply, leaf, node, where
+from dmpy_core.graph.functions import add_up, log, sqrt
+from dmpy_core.graph.nodes import ONE, ZERO, Node, apply, leaf, node, where
 
 
 def vector(items: Any) -> np.ndarray:

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from dmpy_core.data.codes import stray_codes
+from dmpy_core.data.cleaning.stray_codes import stray_codes
 from dmpy_core.data.columns import fold
 from dmpy_core.data.values import is_number, show
 from dmpy_core.errors import DataError, listing

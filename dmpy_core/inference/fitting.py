@@ -11,20 +11,20 @@ import pandas as pd
 
 from dmpy_core.engine.evaluation import check_faults, explain
 from dmpy_core.errors import ConfigError, DataError, FitError, listing
-from dmpy_core.inference import hierarchical_fit
 from dmpy_core.inference.hierarchy import covariate_matrix
-from dmpy_core.inference.individual_sampler import sample_individuals
-from dmpy_core.inference.layout import Layout
-from dmpy_core.inference.optima import fit_points
-from dmpy_core.inference.preparing import trace
-from dmpy_core.inference.results import Fit
-from dmpy_core.inference.sensitivity import with_prior_sensitivity
+from dmpy_core.inference.mcmc import chains as hierarchical_fit
+from dmpy_core.inference.mcmc.individual import sample_individuals
+from dmpy_core.inference.optimize.point_fits import fit_points
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.preparation.tracing import trace
+from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.sensitivity import with_prior_sensitivity
 from dmpy_core.inference.settings import POINT_METHODS, Settings
-from dmpy_core.inference.work import Work
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.replay import typical_values
-from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.support.parallel import Work
 
 MAX_DRAWS_HELD = 10**9
 _DRAWS_CHECKED = 64
@@ -78,21 +78,21 @@ def fit(
     settings = Settings(
         method, hierarchical or method == "em", seed, effects=dict(effects or {}), **given
     )
-    layout = prepare(model, data, settings, subjects, engine)
-    finished_chains = _checked_chains(layout, settings, chain, finished_chains)
-    with Work(f"Fitting {layout.traced.name}", cores, progress) as work:
-        if chain is not None and layout.size:
-            alone = hierarchical_fit.sample_one_chain(layout, settings, chain, work)
+    space = prepare(model, data, settings, subjects, engine)
+    finished_chains = _checked_chains(space, settings, chain, finished_chains)
+    with Work(f"Fitting {space.traced.name}", cores, progress) as work:
+        if chain is not None and space.size:
+            alone = hierarchical_fit.sample_one_chain(space, settings, chain, work)
             return replace(alone, notes={**alone.notes, "chain": int(chain)})
-        result = _without_evidence(fit_layout(layout, settings, work, finished_chains))
+        result = _without_evidence(fit_space(space, settings, work, finished_chains))
     is_estimated = np.isfinite(result.positions[:, :, 0, 0]).all(axis=0)
-    if subjects is None and not (is_estimated.any() if layout.size else len(result.usable)):
+    if subjects is None and not (is_estimated.any() if space.size else len(result.usable)):
         raise FitError(result.subjects.message[0])
     if len(result.usable):
         _check_predictions(result)
         result = with_prior_sensitivity(result)
     if result.status != "ok":
-        warnings.warn(f"{layout.traced.name}: {result.message}", FitWarning, stacklevel=2)
+        warnings.warn(f"{space.traced.name}: {result.message}", FitWarning, stacklevel=2)
     return result
 
 
@@ -102,34 +102,34 @@ def prepare(
     settings: Settings,
     subjects: Sequence[Any] | None = None,
     engine: str = "auto",
-) -> Layout:
+) -> ParameterSpace:
     """Every check of a model against data and settings that needs no fitting."""
     trials = Trials.of(data.copy(deep=False) if isinstance(data, pd.DataFrame) else data)
     traced = trace(model, trials)
     uses_priors = not settings.hierarchical and settings.method != "mle"
-    layout = Layout.of(traced, trials, settings.effects, uses_priors, engine)
+    space = ParameterSpace.of(traced, trials, settings.effects, uses_priors, engine)
     if subjects is not None:
         subjects = [subjects] if isinstance(subjects, str) else list(subjects)
         positions = trials.subjects.get_indexer(subjects)
         if not len(positions) or positions.min() < 0:
             unknown = [name for name in subjects if name not in trials.subjects]
             raise DataError(f"`subjects` names {listing(unknown) or 'nobody'}, not in the data.")
-        layout = layout.select(np.unique(positions))
-    _check_level(layout, settings)
-    if subjects is None and not layout.scored_counts.any():
+        space = space.select(np.unique(positions))
+    _check_level(space, settings)
+    if subjects is None and not space.scored_counts.any():
         raise DataError(
             f"No trial can be scored: on every row {listing(r.name for r in traced.responses)} "
             "or a column that its prediction reads is missing, or `scored` is 0."
         )
-    typical = np.zeros((layout.size, len(layout.subjects)))
+    typical = np.zeros((space.size, len(space.subjects)))
     for name, value in typical_values(traced).items():
-        typical[layout.rows(name)[0]] = layout.bounds(name).to_free(value)
-    check_faults(layout.kernel, typical)
-    return layout
+        typical[space.rows(name)[0]] = space.bounds(name).to_free(value)
+    check_faults(space.kernel, typical)
+    return space
 
 
 def _checked_chains(
-    layout: Layout, settings: Settings, chain: int | None, finished: Sequence[Fit]
+    space: ParameterSpace, settings: Settings, chain: int | None, finished: Sequence[Fit]
 ) -> list[Fit]:
     """The finished chains in their own order. A repeated one would pass for agreement."""
     if chain is None and not finished:
@@ -139,14 +139,14 @@ def _checked_chains(
     numbers = list(range(settings.chains))
     if chain is not None and chain not in numbers:
         raise ConfigError(f"chain is {chain!r}. Give a number from 0 to {settings.chains - 1}.")
-    if chain is not None or not layout.size:
+    if chain is not None or not space.size:
         return []
     ordered = sorted(finished, key=lambda each: each.notes.get("chain", -1))
     if [each.notes.get("chain") for each in ordered] != numbers:
         raise ConfigError(f"`finished_chains` needs each of the chains {listing(numbers)} once.")
-    blank = Fit(layout, settings, np.empty(0))
+    blank = Fit(space, settings, np.empty(0))
     for each in ordered:
-        if each.kind != blank.kind or not _has_same_data(each, layout):
+        if each.kind != blank.kind or not _has_same_data(each, space):
             raise ConfigError(
                 f"Chain {each.notes['chain']} was run with another model, other data or other "
                 "settings. Run it again with this call's arguments."
@@ -154,18 +154,18 @@ def _checked_chains(
     return ordered
 
 
-def _has_same_data(fit: Fit, layout: Layout) -> bool:
+def _has_same_data(fit: Fit, space: ParameterSpace) -> bool:
     """By what the fit reads, since a stored fit may hold the same data in other types."""
-    if len(fit.subjects) != len(layout.subjects):
+    if len(fit.subjects) != len(space.subjects):
         return False
-    subjects, point = np.arange(len(layout.subjects)), fit.draws[..., 0]
-    then, now = (x.kernel.log_lik(x.kernel.blocks(subjects), point) for x in (fit.layout, layout))
-    is_same = np.array_equal(covariate_matrix(fit.layout), covariate_matrix(layout))
+    subjects, point = np.arange(len(space.subjects)), fit.draws[..., 0]
+    then, now = (x.kernel.log_lik(x.kernel.blocks(subjects), point) for x in (fit.space, space))
+    is_same = np.array_equal(covariate_matrix(fit.space), covariate_matrix(space))
     return is_same and np.allclose(then, now, rtol=1e-12)
 
 
-def _check_level(layout: Layout, settings: Settings) -> None:
-    held = layout.size * len(layout.subjects) * settings.chains * settings.draws
+def _check_level(space: ParameterSpace, settings: Settings) -> None:
+    held = space.size * len(space.subjects) * settings.chains * settings.draws
     if held > MAX_DRAWS_HELD and settings.method not in ("mle", "map"):
         raise ConfigError(
             f"The draws would be {held:,} numbers, over the limit of {MAX_DRAWS_HELD:,}. Keep "
@@ -173,9 +173,9 @@ def _check_level(layout: Layout, settings: Settings) -> None:
         )
     if settings.hierarchical:
         return
-    for name, effects in layout.effects.items():
+    for name, effects in space.effects.items():
         between = [predictor.name for predictor in effects.covariates]
-        if layout.traced.parameters[name].shared:
+        if space.traced.parameters[name].shared:
             raise ConfigError(f"{name!r} is shared by all subjects, which needs hierarchical=True.")
         # A formula can serve both levels if it also has a term that varies within subjects.
         if between and not effects.within:
@@ -185,34 +185,36 @@ def _check_level(layout: Layout, settings: Settings) -> None:
             )
 
 
-def fit_layout(layout: Layout, settings: Settings, work: Work, finished: Sequence[Fit] = ()) -> Fit:
-    """The method itself, on a layout that `prepare` has checked."""
-    if layout.size == 0:
-        return _nothing_free(layout, settings)
+def fit_space(
+    space: ParameterSpace, settings: Settings, work: Work, finished: Sequence[Fit] = ()
+) -> Fit:
+    """The method itself, on a space that `prepare` has checked."""
+    if space.size == 0:
+        return _nothing_free(space, settings)
     if settings.method in ("mle", "map"):
-        return fit_points(layout, settings, work)
+        return fit_points(space, settings, work)
     if settings.method == "em":
-        from dmpy_core.inference.em import fit_em
+        from dmpy_core.inference.approximate.em import fit_em
 
-        return fit_em(layout, settings, work)
+        return fit_em(space, settings, work)
     if settings.method == "vi":
-        from dmpy_core.inference.variational import fit_variational
+        from dmpy_core.inference.approximate.variational import fit_variational
 
-        return fit_variational(layout, settings, work)
+        return fit_variational(space, settings, work)
     first = None
     if settings.sampler != "nuts":
         if settings.hierarchical:
-            first = hierarchical_fit.sample_hierarchy(layout, settings, work, finished)
+            first = hierarchical_fit.sample_hierarchy(space, settings, work, finished)
         else:
-            first = sample_individuals(layout, settings, work)
+            first = sample_individuals(space, settings, work)
         if settings.sampler == "sweeps" or not len(_badly_mixed(first)):
             return first
-    from dmpy_core.inference.nuts import better_of, sample_nuts
+    from dmpy_core.inference.mcmc.nuts import better_of, sample_nuts
 
     if first is None:
-        return sample_nuts(layout, settings, work)
+        return sample_nuts(space, settings, work)
     stuck = _badly_mixed(first)
-    return better_of(first, sample_nuts(layout.select(stuck), settings, work), stuck)
+    return better_of(first, sample_nuts(space.select(stuck), settings, work), stuck)
 
 
 def _badly_mixed(fit: Fit) -> np.ndarray:
@@ -223,13 +225,13 @@ def _badly_mixed(fit: Fit) -> np.ndarray:
     return np.flatnonzero(has_draws & (fit.subjects.status == "failed"))
 
 
-def _nothing_free(layout: Layout, settings: Settings) -> Fit:
-    count = len(layout.subjects)
+def _nothing_free(space: ParameterSpace, settings: Settings) -> Fit:
+    count = len(space.subjects)
     shape = (1, 1) if settings.method in POINT_METHODS else (settings.chains, settings.draws)
-    log_lik = layout.kernel.log_lik(layout.kernel.blocks(np.arange(count)), np.empty((0, count)))
+    log_lik = space.kernel.log_lik(space.kernel.blocks(np.arange(count)), np.empty((0, count)))
     problems = {}
     for subject in np.flatnonzero(~np.isfinite(log_lik)).tolist():
-        error = explain(layout.kernel, subject, np.empty(0))
+        error = explain(space.kernel, subject, np.empty(0))
         if settings.hierarchical:
             raise error
         problems[subject] = "failed", str(error)
@@ -238,13 +240,13 @@ def _nothing_free(layout: Layout, settings: Settings) -> Fit:
     if settings.method == "em":
         extras["log_marginal"], total = log_lik, float(log_lik.sum())
         notes = {"log_marginal": total, "log_marginal_se": 0.0, "ibic": -2 * total}
-    return Fit(layout, settings, np.empty((0, count, *shape)), hypers, problems, extras, notes)
+    return Fit(space, settings, np.empty((0, count, *shape)), hypers, problems, extras, notes)
 
 
 def _without_evidence(result: Fit) -> Fit:
     """A subject with no scored trial has only the prior, or the group, to go on."""
     status = "flagged" if result.settings.hierarchical else "failed"
-    empty = np.flatnonzero(result.layout.scored_counts == 0)
+    empty = np.flatnonzero(result.space.scored_counts == 0)
     if not len(empty):
         return result
     problem = status, "No trial could be scored, so these values say nothing about the subject."
@@ -253,7 +255,7 @@ def _without_evidence(result: Fit) -> Fit:
 
 def _check_predictions(result: Fit) -> None:
     usable = result.usable
-    layout = result.layout if len(usable) == len(result.subjects) else result.layout.select(usable)
+    space = result.space if len(usable) == len(result.subjects) else result.space.select(usable)
     # The likelihood sees only the chosen option's probability, so some draws may break others.
     kept = result.spaced_draws(_DRAWS_CHECKED) if result.method == "mcmc" else np.array([-1])
-    check_faults(layout.kernel, result.draws[:, :, kept][:, usable])
+    check_faults(space.kernel, result.draws[:, :, kept][:, usable])

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dmpy_core.graph.functions import add_up, sqrt
+from dmpy_core.graph.nodes import ONE, ZERO, Node, compute, leaf
 from dmpy_core.inference.algebra import dot, identity, log_determinant, solve_lower, vector
 from dmpy_core.inference.effects import Predictor
-from dmpy_core.inference.layout import Layout
-from dmpy_core.language.functions import add_up, sqrt
-from dmpy_core.language.graph import ONE, ZERO, Node, compute, leaf
+from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.language.parameters import Distribution, truncated
 
 LKJ_SHAPE = 2
@@ -38,16 +38,16 @@ class Hierarchy:
     varying: int
 
     @classmethod
-    def of(cls, layout: Layout, correlated: bool = False) -> "Hierarchy":
-        varying = sum(not coordinate.shared for coordinate in layout.coordinates)
+    def of(cls, space: ParameterSpace, correlated: bool = False) -> "Hierarchy":
+        varying = sum(not coordinate.shared for coordinate in space.coordinates)
         hypers, covariate = [], 0
-        for row, coordinate in enumerate(layout.coordinates):
-            parameter = layout.traced.parameters[coordinate.parameter]
+        for row, coordinate in enumerate(space.coordinates):
+            parameter = space.traced.parameters[coordinate.parameter]
             effect = parameter.effect_prior
             hypers.append(
                 Hyper("mean", row, 0, effect if coordinate.slope else parameter.mean_prior)
             )
-            for _ in layout.effects[coordinate.parameter].between[coordinate.slope]:
+            for _ in space.effects[coordinate.parameter].between[coordinate.slope]:
                 hypers.append(Hyper("effect", row, covariate, effect))
                 covariate += 1
             if row < varying:
@@ -56,7 +56,7 @@ class Hierarchy:
                 # Independent beta partial correlations make an LKJ prior (Lewandowski et al. 2009).
                 shape = LKJ_SHAPE + (varying - 2 - earlier) / 2
                 hypers.append(Hyper("partial", row, earlier, truncated(f"Beta({shape}, {shape})")))
-        return cls(tuple(hypers), layout.size, varying)
+        return cls(tuple(hypers), space.size, varying)
 
     @cached_property
     def covariates(self) -> int:
@@ -104,12 +104,12 @@ class Hierarchy:
         return means, roots
 
 
-def covariate_predictors(layout: Layout) -> list[Predictor]:
+def covariate_predictors(space: ParameterSpace) -> list[Predictor]:
     """In the order that the "effect" hypers count them."""
-    return [p for c in layout.coordinates for p in layout.effects[c.parameter].between[c.slope]]
+    return [p for c in space.coordinates for p in space.effects[c.parameter].between[c.slope]]
 
 
-def covariate_matrix(layout: Layout) -> np.ndarray:
+def covariate_matrix(space: ParameterSpace) -> np.ndarray:
     """(covariates, subjects)."""
-    rows = [predictor.values for predictor in covariate_predictors(layout)]
-    return np.reshape(rows, (len(rows), len(layout.subjects)))
+    rows = [predictor.values for predictor in covariate_predictors(space)]
+    return np.reshape(rows, (len(rows), len(space.subjects)))

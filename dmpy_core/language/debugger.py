@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError, ModelError, did_you_mean, listing
-from dmpy_core.language.branching import place_of
-from dmpy_core.language.calls import result_names, run, split_results
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.replay import replay, typical_values
-from dmpy_core.language.returns import function_name
-from dmpy_core.language.rewriting import rewritten
-from dmpy_core.language.traced import TracedModel
-from dmpy_core.language.values import Whole, is_boolean, wrap
+from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.language.tracer.branching import place_of
+from dmpy_core.language.tracer.calls import result_names, run, split_results
+from dmpy_core.language.tracer.inspection import function_name
+from dmpy_core.language.tracer.rewriting import rewritten
+from dmpy_core.language.tracer.values import Whole, is_boolean, wrap
 
 _HOOK = "__log__"
 

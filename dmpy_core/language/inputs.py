@@ -12,11 +12,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from dmpy_core.data.codes import split_levels
+from dmpy_core.data.cleaning.stray_codes import split_levels
 from dmpy_core.data.columns import find_column, fold
 from dmpy_core.data.values import confusable
 from dmpy_core.errors import DataError, did_you_mean, listing
-from dmpy_core.language.graph import Node, leaf
+from dmpy_core.graph.nodes import Node, leaf
 from dmpy_core.language.model import MAX_OPTIONS
 from dmpy_core.language.options import Choices, doubtful_options, likely_options, recode_lines
 

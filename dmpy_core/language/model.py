@@ -1,7 +1,7 @@
 """A model as its author declares it: two functions, with their states and parameters."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import KW_ONLY, dataclass, field, replace
 from numbers import Real
 from typing import Any
@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import ModelError, did_you_mean, listing
-from dmpy_core.language.loops import explaining_loops
 from dmpy_core.language.parameters import FromOutcomes, Parameter
 from dmpy_core.language.responses import Response
-from dmpy_core.language.returns import function_name, return_statements
+from dmpy_core.language.tracer.inspection import function_name, return_statements
+from dmpy_core.language.tracer.loops import explaining_loops
 
 MAX_OPTIONS = 100
 MAX_STATE_SIZE = 1000
@@ -96,7 +96,7 @@ class Model:
     lags: Mapping[str, Lag] = field(default_factory=dict)
     allow_missing: Sequence[str] = ()
     options: int | None = None
-    coding: Mapping[str, set[float] | tuple[float, float]] = field(default_factory=dict)
+    coding: Mapping[str, Set[float] | tuple[float, float]] = field(default_factory=dict)
     as_written: bool = False
     name: str = ""
     description: str = ""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dmpy_core.data.codes import looks_like_code, stray_codes
+from dmpy_core.data.cleaning.stray_codes import looks_like_code, stray_codes
 from dmpy_core.data.columns import fold
 from dmpy_core.data.values import MISSING_AMONG_NUMBERS
 

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from dmpy_core.data.layouts import BLOCK_KEYS
+from dmpy_core.data.roles import BLOCK_KEYS
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.parameters import FromOutcomes

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import ModelError
-from dmpy_core.language.functions import exp, expit, log, softplus
-from dmpy_core.language.graph import ZERO, Node, compute, leaf
+from dmpy_core.graph.functions import exp, expit, log, softplus
+from dmpy_core.graph.nodes import ZERO, Node, compute, leaf
 from dmpy_core.language.priors import INF, Prior, parse_prior
 
 _X = leaf("parameter", "x")

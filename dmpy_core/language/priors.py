@@ -9,8 +9,8 @@ from functools import cache
 from typing import NamedTuple
 
 from dmpy_core.errors import ModelError, did_you_mean, listing
-from dmpy_core.language.functions import exp, log, log1p, minimum, softplus
-from dmpy_core.language.graph import ZERO, Node, apply, leaf
+from dmpy_core.graph.functions import exp, log, log1p, minimum, softplus
+from dmpy_core.graph.nodes import ZERO, Node, apply, leaf
 
 INF = math.inf
 

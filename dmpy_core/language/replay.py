@@ -4,11 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from dmpy_core.language.calls import Call
-from dmpy_core.language.graph import Node, compute, leaf
+from dmpy_core.graph.nodes import Node, compute, leaf
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.plain import argument_nodes, with_tensor_methods
-from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.language.tracer.calls import Call
+from dmpy_core.language.tracer.plain import argument_nodes, with_tensor_methods
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from dmpy_core.data.cleaning.counters import Divider, find_dividers, lengths
 from dmpy_core.data.columns import fold
-from dmpy_core.data.counters import Divider, find_dividers, lengths
 from dmpy_core.errors import DataError
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from dmpy_core.errors import ModelError, did_you_mean
-from dmpy_core.language import functions as f
-from dmpy_core.language.graph import NAN, Node, equal, where
+from dmpy_core.graph import functions as f
+from dmpy_core.graph.nodes import NAN, Node, equal, where
 from dmpy_core.language.parameters import Parameter
 
 LIKELIHOODS = ("bernoulli", "categorical", "normal", "beta")

@@ -18,7 +18,7 @@ _DECKS = 4
 _CODING = {"gain": (0, np.inf)}
 _PAYSCALE = dm.FromOutcomes("highest")
 _PVL_SOURCE = "Source: Ahn et al. (2008), Cognitive Science 32, 1376-1402."
-_PVL_PARAMETERS = {
+_PVL_PARAMETERS: dict[str, dm.Parameter | dm.FromOutcomes] = {
     "curvature": dm.Parameter(0, 2),
     "loss_aversion": LOSS_AVERSION,
     "consistency": dm.Parameter(0, 5),

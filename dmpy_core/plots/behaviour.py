@@ -11,10 +11,10 @@ from dmpy_core.checks.definitions import check_definitions, varies
 from dmpy_core.checks.settings import CheckSettings
 from dmpy_core.checks.statistics import Statistics
 from dmpy_core.errors import DataError
-from dmpy_core.inference.preparing import trace
+from dmpy_core.inference.preparation.tracing import trace
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.plots import canvas
 from dmpy_core.plots.canvas import INK, Plot
 

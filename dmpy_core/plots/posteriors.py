@@ -8,11 +8,11 @@ import pandas as pd
 import seaborn as sns
 
 from dmpy_core.errors import DataError
-from dmpy_core.inference.diagnostics import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
+from dmpy_core.graph.nodes import compute, leaf
 from dmpy_core.inference.hierarchy import covariate_predictors
-from dmpy_core.inference.results import Fit
-from dmpy_core.inference.summaries import around
-from dmpy_core.language.graph import compute, leaf
+from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.summaries import around
+from dmpy_core.inference.statistics.convergence import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
 from dmpy_core.language.parameters import Distribution
 from dmpy_core.plots import canvas
 from dmpy_core.plots.canvas import GREY, Colours, Plot
@@ -26,25 +26,25 @@ type Unknown = tuple[str, Distribution, np.ndarray]  # a title, a prior, and dra
 
 def _group_unknowns(fit: Fit) -> Iterator[Unknown]:
     assert fit.hypers is not None
-    free, covariates = fit.hypers.reshape(len(fit.hypers), -1), covariate_predictors(fit.layout)
+    free, covariates = fit.hypers.reshape(len(fit.hypers), -1), covariate_predictors(fit.space)
     if fit.is_point:
         free = around(free[:, 0], fit.extras["group_covariance"])
     for hyper, draws in zip(fit.hierarchy.hypers, free, strict=True):
         if hyper.role == "partial":
             continue
-        name, slope, _ = fit.layout.coordinates[hyper.coordinate]
+        name, slope, _ = fit.space.coordinates[hyper.coordinate]
         role = covariates[hyper.other].name if hyper.role == "effect" else hyper.role
         title = ", ".join(map(term_label, filter(None, [fit.traced.label(name), slope, role])))
-        link = fit.layout.bounds(name).link
+        link = fit.space.bounds(name).link
         yield f"{title} ({link})", hyper.prior, hyper.prior.bounds.to_natural(draws)
 
 
 def _subject_unknowns(fit: Fit) -> Iterator[Unknown]:
-    layout, kept = fit.layout, fit.spaced_draws(max(20, 8000 // len(fit.usable)))
-    for row, (name, slope, _) in enumerate(layout.coordinates):
+    space, kept = fit.space, fit.spaced_draws(max(20, 8000 // len(fit.usable)))
+    for row, (name, slope, _) in enumerate(space.coordinates):
         if not slope:
             draws = fit.draws[row][:, kept][fit.usable].ravel()
-            yield fit.traced.label(name), layout.priors[row], layout.bounds(name).to_natural(draws)
+            yield fit.traced.label(name), space.priors[row], space.bounds(name).to_natural(draws)
 
 
 def _span(values: np.ndarray, tail: float = 0.001) -> tuple[float, float]:
@@ -72,7 +72,7 @@ def _densities(prior: Distribution, draws: np.ndarray) -> Iterator[pd.DataFrame]
 def _require_fit(fit: Any) -> None:
     if not isinstance(fit, Fit):
         raise DataError(f"This plot takes the result of dm.fit, not a {type(fit).__name__}.")
-    if not fit.layout.size:
+    if not fit.space.size:
         raise DataError(f"{fit.traced.name} has no free parameters to plot.")
 
 
@@ -110,7 +110,7 @@ def plot_chains(fit: Fit, count: int = 3) -> Plot:
     _require_fit(fit)
     if fit.method != "mcmc":
         raise DataError(f"A fit by `{fit.method}` has no chains.")
-    layout, (chains, length) = fit.layout, fit.positions.shape[2:]
+    space, (chains, length) = fit.space, fit.positions.shape[2:]
     found = [
         (r_hat, f"{each.parameter}, {term_label(each.term)} ({each.scale})", each.draws)
         for each, r_hat in zip(fit.group_quantities, fit.group_checks[0], strict=True)
@@ -119,8 +119,8 @@ def plot_chains(fit: Fit, count: int = 3) -> Plot:
     r_hats = np.nan_to_num(fit.extras["checks"][..., 0], nan=-1, posinf=np.inf)
     for place in np.argsort(-r_hats, axis=None)[:count]:
         subject, row = divmod(int(place), r_hats.shape[1])
-        name = ", ".join(filter(None, [*layout.quantities[row][:2], str(layout.subjects[subject])]))
-        found.append((r_hats[subject, row], name, layout.natural(fit.positions[:, subject])[row]))
+        name = ", ".join(filter(None, [*space.quantities[row][:2], str(space.subjects[subject])]))
+        found.append((r_hats[subject, row], name, space.natural(fit.positions[:, subject])[row]))
     worst = sorted(found, key=lambda each: -each[0])[:count]
     kept = np.arange(0, length, -(-length // _DRAWS_SHOWN))
     numbers = {"chain": np.arange(chains).repeat(len(kept)) + 1, "draw": np.tile(kept, chains) + 1}

@@ -1,15 +1,5 @@
 """From a trial table to files that nilearn, FSL, SPM, AFNI and BIDS tools read as they are."""
 
-from dmpy_core.lazy import loader
+import lazy_loader
 
-_HOMES = {
-    "RegressorSettings": "settings",
-    "build_design": "design",
-    "check_events": "events",
-    "collinearity_table": "convolution",
-    "regressor_table": "design",
-    "time_courses": "convolution",
-    "write_regressors": "export",
-}
-__all__ = list(_HOMES)
-__getattr__ = loader(__name__, _HOMES)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
+from dmpy_core.data.cleaning.selection import Excluder
 from dmpy_core.data.columns import require_column
-from dmpy_core.data.layouts import RUN_KEYS, SOURCE
-from dmpy_core.data.selection import Excluder
+from dmpy_core.data.roles import RUN_KEYS, SOURCE
 from dmpy_core.regressors.settings import RegressorSettings
 
 

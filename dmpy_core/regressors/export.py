@@ -12,12 +12,12 @@ import pandas as pd
 
 from dmpy_core.data.saving import save_table
 from dmpy_core.errors import ConfigError, listing
-from dmpy_core.manifests import REGRESSOR_FILES, Manifests
 from dmpy_core.regressors import formats
 from dmpy_core.regressors.bids import as_json, bids_files
 from dmpy_core.regressors.convolution import collinearity_table
 from dmpy_core.regressors.design import Design, build_design
 from dmpy_core.regressors.settings import Format, RegressorSettings
+from dmpy_core.support.manifests import REGRESSOR_FILES, Manifests
 
 _RECORD = "regressors.json"
 _TABLES = ("regressors.tsv", "collinearity.tsv", "runs.tsv", "notes.tsv")

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from dmpy_core.data.settings import ExclusionEntry
-from dmpy_core.sections import Section
+from dmpy_core.support.config import Section
 
 Format = Literal["bids", "nilearn", "fsl", "spm", "afni"]
 Level = bool | Literal["run", "subject"]

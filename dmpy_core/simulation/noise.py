@@ -12,8 +12,8 @@ from numbers import Integral
 import numpy as np
 
 from dmpy_core.errors import ConfigError
-from dmpy_core.language.graph import Node, apply, leaf, where
-from dmpy_core.language.traced import Carry
+from dmpy_core.graph.nodes import Node, apply, leaf, where
+from dmpy_core.language.traced_model import Carry
 
 WORDS = 6
 _FIRST_MODULUS, _SECOND_MODULUS = 4294967087, 4294944443

@@ -12,8 +12,8 @@ from dmpy_core.data.columns import find_column
 from dmpy_core.engine.evaluation import parameter_matrix
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.traced import TracedModel
-from dmpy_core.simulation.setting import ungrouped
+from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.simulation.scenario import ungrouped
 from dmpy_core.simulation.task import check_size
 
 

@@ -9,25 +9,25 @@ import numpy as np
 from dmpy_core.engine.evaluation import CHUNK
 from dmpy_core.engine.kernel import Kernel
 from dmpy_core.errors import DataError, listing
-from dmpy_core.language.graph import leaf, leaves
+from dmpy_core.graph.nodes import leaf, leaves
 from dmpy_core.simulation.noise import generators, seed_words
-from dmpy_core.simulation.setting import Setting, not_supplied, ungrouped
+from dmpy_core.simulation.numpy_runner import PythonTask, StaleColumn, run_stepwise
+from dmpy_core.simulation.scenario import Scenario, not_supplied, ungrouped
 from dmpy_core.simulation.step import PROBLEM, build_step, check_starts
-from dmpy_core.simulation.stepwise import PythonTask, StaleColumn, run_stepwise
 from dmpy_core.simulation.task import Task
 
 
 class Simulator:
-    """Simulates a setting. `by_row` holds the parameters that vary by row, in grouped order."""
+    """Simulates a scenario. `by_row` holds the parameters that vary by row, in grouped order."""
 
     def __init__(
-        self, setting: Setting, by_row: Mapping[str, np.ndarray], trajectories: bool = False
+        self, scenario: Scenario, by_row: Mapping[str, np.ndarray], trajectories: bool = False
     ) -> None:
-        self.setting, self.trials, self.by_row = setting, setting.trials, by_row
-        self.step = build_step(setting, list(by_row), trajectories)
-        self.has_python_task = not (setting.task is None or isinstance(setting.task, Task))
+        self.scenario, self.trials, self.by_row = scenario, scenario.trials, by_row
+        self.step = build_step(scenario, list(by_row), trajectories)
+        self.has_python_task = not (scenario.task is None or isinstance(scenario.task, Task))
         self.is_compiled = not self.has_python_task and all(
-            response.likelihood != "beta" for response in setting.traced.responses
+            response.likelihood != "beta" for response in scenario.traced.responses
         )
         self.results, carries = self.step.closed()
         extra = {leaf("column", ("parameter", name)): x for name, x in by_row.items()}
@@ -39,7 +39,7 @@ class Simulator:
                     f"A state starts from the first {each.key[1]!r}, which the design lacks. Add "
                     "that column, with a value on the first row of each run."
                 )
-        closed = replace(setting.traced, carries=carries, parameters={})
+        closed = replace(scenario.traced, carries=carries, parameters={})
         self.kernel = Kernel(closed, self.trials, extra=extra)
 
     def run(self, points: np.ndarray, seed: int, first: int = 0) -> dict[str, np.ndarray]:
@@ -47,7 +47,7 @@ class Simulator:
 
         `points` is (parameters, subjects, replicates); replicates are numbered from `first`.
         """
-        blank = set(self.setting.awaited)
+        blank = set(self.scenario.awaited)
         while True:
             try:
                 columns = self._run(points, seed, first, blank)
@@ -55,9 +55,9 @@ class Simulator:
             except StaleColumn as stale:
                 # What a Python task gives shows only as it runs. Start again without that column.
                 blank.add(stale.args[0])
-                check_starts(self.setting.traced, blank)
-        if lacking := self.setting.awaited - columns.keys():
-            raise not_supplied(self.setting.traced, self.trials, lacking, self.setting.task)
+                check_starts(self.scenario.traced, blank)
+        if lacking := self.scenario.awaited - columns.keys():
+            raise not_supplied(self.scenario.traced, self.trials, lacking, self.scenario.task)
         for name, values in columns.items():
             if values.dtype == object and not any(isinstance(x, str) for x in values.flat):
                 with contextlib.suppress(TypeError, ValueError):
@@ -78,7 +78,7 @@ class Simulator:
             task = None
             if self.has_python_task:
                 own = seed_words(seed, "task", labels[part], first + replicates)[..., first:]
-                task = PythonTask(self.setting, generators(own), blank, trials.counts[part].max())
+                task = PythonTask(self.scenario, generators(own), blank, trials.counts[part].max())
             results = self._in_lanes(subjects, lanes, task)
             counts, start = trials.counts[part], trials.starts[part.start]
             codes = results.pop(PROBLEM)
@@ -119,7 +119,7 @@ class Simulator:
     def describe_breakdown(self, codes: np.ndarray, start: int, points: np.ndarray) -> str:
         """Where the first failing row is, with which parameter values, and what went wrong."""
         replicate, offset = np.argwhere(codes)[0]
-        position, traced = start + offset, self.setting.traced
+        position, traced = start + offset, self.scenario.traced
         subject = np.searchsorted(self.trials.starts, position, side="right") - 1
         values = dict(zip(traced.parameters, points[:, subject, replicate], strict=True))
         values |= {name: each[position] for name, each in self.by_row.items()}

@@ -10,13 +10,13 @@ import pandas as pd
 from dmpy_core.data.columns import find_column
 from dmpy_core.engine.evaluation import names_beside
 from dmpy_core.errors import ConfigError
-from dmpy_core.language.coding import check_coding
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.outcomes import given_outcomes
 from dmpy_core.language.parameters import Bounds
 from dmpy_core.language.replay import typical_values
-from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.language.validation.coding import check_coding
 from dmpy_core.simulation.parameters import (
     Values,
     checked_values,
@@ -26,7 +26,7 @@ from dmpy_core.simulation.parameters import (
     with_subjects,
 )
 from dmpy_core.simulation.running import Simulator
-from dmpy_core.simulation.setting import AnyTask, Setting, needs_rehearsal, settle, ungrouped
+from dmpy_core.simulation.scenario import AnyTask, Scenario, needs_rehearsal, settle, ungrouped
 from dmpy_core.simulation.step import trajectory_names
 from dmpy_core.simulation.task import check_size, whole_number
 
@@ -73,11 +73,11 @@ def simulate(
     trials = Trials.of(with_subjects(design, given))
     if isinstance(given, dict):
         trials, given = expand_lists(trials, given, grid)
-    setting = _settled(model, trials, task, seed, keep)
-    values = checked_values(setting.traced, setting.trials, given)
-    simulator = Simulator(setting, values.by_row, trajectories)
+    scenario = _settled(model, trials, task, seed, keep)
+    values = checked_values(scenario.traced, scenario.trials, given)
+    simulator = Simulator(scenario, values.by_row, trajectories)
     columns = {name: x[0] for name, x in simulator.run(values.matrix[:, :, None], seed).items()}
-    data = _table(setting, columns, values, trajectories)
+    data = _table(scenario, columns, values, trajectories)
     if isinstance(model, Model):
         check_coding(model, replace(trials, frame=data))
     return data
@@ -104,13 +104,13 @@ def simulate_replicates(
     several = parameters if isinstance(parameters, Sequence) else [] if is_array else [parameters]
     sets = [given_values(each, design) for each in several]
     trials = Trials.of(with_subjects(design, sets[0] if sets else {}))
-    setting = _settled(model, trials, task, seed, keep)
+    scenario = _settled(model, trials, task, seed, keep)
     for given in sets:
         for name in given if isinstance(given, dict) else ():
             if is_list(name, given[name], trials):
                 raise ConfigError(f"{name!r} is a list. Give a list of dicts, one per replicate.")
-    values = [checked_values(setting.traced, setting.trials, given) for given in sets]
-    points = _checked_array(setting, parameters) if is_array else None
+    values = [checked_values(scenario.traced, scenario.trials, given) for given in sets]
+    points = _checked_array(scenario, parameters) if is_array else None
     count = len(values) if points is None else points.shape[2]
     replicates = whole_number("replicates", count if replicates is None else replicates)
     if count not in (1, replicates):
@@ -118,7 +118,7 @@ def simulate_replicates(
     check_size(replicates * len(trials.rows))
     if count > 1 and any(each.by_row for each in values):
         parts = [
-            Simulator(setting, each.by_row, trajectories).run(each.matrix[:, :, None], seed, i)
+            Simulator(scenario, each.by_row, trajectories).run(each.matrix[:, :, None], seed, i)
             for i, each in enumerate(values)
         ]
         absent = np.full((1, len(trials.rows)), np.nan)
@@ -127,34 +127,34 @@ def simulate_replicates(
     else:
         points = np.stack([each.matrix for each in values], axis=2) if points is None else points
         points = np.broadcast_to(points, (*points.shape[:2], replicates))
-        simulator = Simulator(setting, values[0].by_row if values else {}, trajectories)
+        simulator = Simulator(scenario, values[0].by_row if values else {}, trajectories)
         columns = simulator.run(points, seed)
     if isinstance(model, Model):
-        first = _with_simulated(setting, {name: x[0] for name, x in columns.items()})
+        first = _with_simulated(scenario, {name: x[0] for name, x in columns.items()})
         check_coding(model, replace(trials, frame=pd.DataFrame(first, copy=False)))
     return columns
 
 
 def _settled(
     model: Any, trials: Trials, task: AnyTask, seed: int, keep: Collection[str]
-) -> Setting:
+) -> Scenario:
     """As `settle`. A Python task is first played at random, if the model needs its outcomes."""
     if needs_rehearsal(model, task):
         rows = trials.rows[: trials.counts[:_REHEARSED_SUBJECTS].sum()]
         few = Trials.of(trials.frame.iloc[rows])
-        setting = settle(given_outcomes(model, np.empty(0)), few, task, 0, keep)
-        values = typical_values(setting.traced)
-        for name, parameter in setting.traced.parameters.items():
+        scenario = settle(given_outcomes(model, np.empty(0)), few, task, 0, keep)
+        values = typical_values(scenario.traced)
+        for name, parameter in scenario.traced.parameters.items():
             if parameter.bounds == Bounds(0):
                 values[name] = 1e-9  # an inverse temperature that tries every option
         points = np.tile(np.reshape([*values.values()], (-1, 1, 1)), (1, len(few.subjects), 1))
-        played = Simulator(setting, {}).run(points, 0)
+        played = Simulator(scenario, {}).run(points, 0)
         model = given_outcomes(model, played.get(model.outcome, np.empty(0)).ravel().astype(float))
     return settle(model, trials, task, seed, keep)
 
 
-def _checked_array(setting: Setting, points: np.ndarray) -> np.ndarray:
-    traced, subjects = setting.traced, setting.trials.subjects
+def _checked_array(scenario: Scenario, points: np.ndarray) -> np.ndarray:
+    traced, subjects = scenario.traced, scenario.trials.subjects
     if points.ndim != 3 or points.shape[:2] != (len(traced.parameters), len(subjects)):
         raise ConfigError(
             f"The array of parameters has shape {points.shape}. It must be "
@@ -162,28 +162,28 @@ def _checked_array(setting: Setting, points: np.ndarray) -> np.ndarray:
         )
     for extreme in (points.min(axis=2), points.max(axis=2)):
         table = pd.DataFrame(extreme.T, subjects, list(traced.parameters))
-        checked_values(traced, setting.trials, table)
+        checked_values(traced, scenario.trials, table)
     return points
 
 
-def _with_simulated(setting: Setting, columns: dict[str, np.ndarray]) -> dict[Any, Any]:
+def _with_simulated(scenario: Scenario, columns: dict[str, np.ndarray]) -> dict[Any, Any]:
     """The design's columns, with simulated ones in the place of those that were recorded."""
-    table = dict(setting.trials.frame.items())
+    table = dict(scenario.trials.frame.items())
     for name, values in columns.items():
-        table[find_column(setting.trials.names, name) or name] = values
+        table[find_column(scenario.trials.names, name) or name] = values
     return table
 
 
 def _table(
-    setting: Setting, columns: dict[str, np.ndarray], values: Values, trajectories: bool
+    scenario: Scenario, columns: dict[str, np.ndarray], values: Values, trajectories: bool
 ) -> pd.DataFrame:
-    traced, trials = setting.traced, setting.trials
+    traced, trials = scenario.traced, scenario.trials
     names = trajectory_names(traced)
     outputs = {name: columns.pop(name) for name in names if trajectories}
     for response in traced.responses:
         if response.options and not np.isnan(columns[response.name]).any():
             columns[response.name] = columns[response.name].astype(int)
-    table = _with_simulated(setting, columns)
+    table = _with_simulated(scenario, columns)
     if all(name in trials.frame for name in names):
         # The design is a trial table, whose states and predictions are another run's.
         table = {name: x for name, x in table.items() if name not in names}

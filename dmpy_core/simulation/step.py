@@ -6,13 +6,13 @@ from itertools import accumulate
 
 from dmpy_core.engine.kernel import point_leaves
 from dmpy_core.errors import ConfigError, DataError, listing
-from dmpy_core.language.functions import add_up, all_of, is_finite, is_present
-from dmpy_core.language.graph import NAN, ONE, ZERO, Node, apply, leaf, leaves, substitute, where
+from dmpy_core.graph.functions import add_up, all_of, is_finite, is_present
+from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, apply, leaf, leaves, substitute, where
 from dmpy_core.language.inputs import data_leaf
 from dmpy_core.language.responses import TracedResponse
-from dmpy_core.language.traced import Carry, TracedModel, with_parameters
+from dmpy_core.language.traced_model import Carry, TracedModel, with_parameters
 from dmpy_core.simulation.noise import WORDS, Noise
-from dmpy_core.simulation.setting import Setting, names_read, not_supplied, prediction_nodes
+from dmpy_core.simulation.scenario import Scenario, names_read, not_supplied, prediction_nodes
 from dmpy_core.simulation.task import Task
 
 # The key of the result that numbers a trial's first problem from 1, or is 0.
@@ -55,24 +55,24 @@ def trajectory_names(traced: TracedModel) -> list[str]:
     return [f"model_{name}" if name in taken else name for name in traced.outputs]
 
 
-def build_step(setting: Setting, by_row: Sequence[str], trajectories: bool) -> Step:
-    traced, task, noise = setting.traced, setting.task, Noise()
+def build_step(scenario: Scenario, by_row: Sequence[str], trajectories: bool) -> Step:
+    traced, task, noise = scenario.traced, scenario.task, Noise()
     answered = _answered(traced, task) if isinstance(task, Task) else []
     simulated: dict[str, Node] = {}
     problems = {**traced.faults, **traced.checks}
     for response in traced.responses:
-        simulated[response.name], impossible = _respond(response, setting, noise)
+        simulated[response.name], impossible = _respond(response, scenario, noise)
         problems |= impossible
         if isinstance(task, Task) and response.name in answered:
             choices = [data_leaf(name) for name in answered[: answered.index(response.name) + 1]]
             is_answered = all_of(map(is_present, choices))
-            for name, value in task.after(choices, noise, setting.wanted).items():
+            for name, value in task.after(choices, noise, scenario.wanted).items():
                 name = traced.outcome if name == "outcome" else name
-                is_shown = is_answered & _is_shown(name, answered[: len(choices)], setting)
+                is_shown = is_answered & _is_shown(name, answered[: len(choices)], scenario)
                 simulated[name] = where(is_shown, value, NAN)
             problems |= {text: x & is_answered for text, x in task.faults(choices).items()}
-    if isinstance(task, Task) and (lacking := setting.awaited - simulated.keys()):
-        raise not_supplied(traced, setting.trials, lacking, task)
+    if isinstance(task, Task) and (lacking := scenario.awaited - simulated.keys()):
+        raise not_supplied(traced, scenario.trials, lacking, task)
     _check_order(traced, simulated)
     code = ZERO
     for number, problem in reversed(list(enumerate(problems.values(), 1))):
@@ -117,25 +117,25 @@ def _recorded(name: str) -> Node:
     return leaf("column", ("recorded", name))
 
 
-def _is_shown(name: str, choices: Sequence[str], setting: Setting) -> Node:
+def _is_shown(name: str, choices: Sequence[str], scenario: Scenario) -> Node:
     """Feedback that the real study withheld, as in a test phase, stays withheld."""
-    trials = setting.trials
-    if name != setting.traced.outcome or not setting.recorded.issuperset(choices):
+    trials = scenario.trials
+    if name != scenario.traced.outcome or not scenario.recorded.issuperset(choices):
         return ONE
     was_given = trials.has(name) and trials.column(name).notna().any()
     return is_present(_recorded(name)) if was_given and not trials.labels(name) else ONE
 
 
-def _respond(response: TracedResponse, setting: Setting, noise: Noise) -> tuple[Node, dict]:
+def _respond(response: TracedResponse, scenario: Scenario, noise: Noise) -> tuple[Node, dict]:
     """The response, and the problem of a prediction from which nothing can be drawn."""
-    name, trials = response.name, setting.trials
+    name, trials = response.name, scenario.trials
     recorded = _recorded(name) if trials.has(name) else NAN
     scored = leaf("column", ("scored",))
     seen = [each for each in leaves([response.is_predicted], "column") if each.key[0] == "seen"]
     is_kept = ~all_of(each > 0 for each in seen)
     if trials.has("scored") and trials.has(name):
         is_kept |= ~(scored > 0) & is_present(recorded)
-    if name in setting.recorded:
+    if name in scenario.recorded:
         is_kept |= ~is_present(recorded)
     is_drawn = ~is_kept & substitute([response.is_predicted], {scored: ONE})[0]
     drawn, is_possible, rule = _draw(response, noise)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError
-from dmpy_core.language.functions import any_of, is_present, take
-from dmpy_core.language.graph import Node, compute, leaves, node
+from dmpy_core.graph.functions import any_of, is_present, take
+from dmpy_core.graph.nodes import Node, compute, leaves, node
 from dmpy_core.language.inputs import MAX_TRIALS, Trials, data_leaf
 from dmpy_core.simulation.noise import WORDS, Noise
 

@@ -10,18 +10,18 @@ import numpy as np
 
 from dmpy_core import models as built_in
 from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
+from dmpy_core.graph.nodes import ordered
 from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.formulas import variables_in
-from dmpy_core.inference.layout import Layout
+from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.settings import Settings
-from dmpy_core.language.graph import ordered
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.parameters import FromOutcomes, Parameter
-from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.study.config import Coding, Config, ModelEntry, ParameterChange, Span
 from dmpy_core.study.stored_fits import at_level
-from dmpy_core.user_code import load_object
+from dmpy_core.support.user_code import load_object
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,11 @@ class Candidate:
 
     traced: TracedModel
     settings: Mapping[str, Settings]
-    layouts: Mapping[str, Layout]
+    spaces: Mapping[str, ParameterSpace]
 
     @property
     def trials(self) -> Trials:
-        return next(iter(self.layouts.values())).trials
+        return next(iter(self.spaces.values())).trials
 
     @property
     def effects(self) -> dict[str, str]:
@@ -120,7 +120,7 @@ def check_candidates(
 
 def _check_comparable(candidates: Mapping[str, Candidate]) -> None:
     (first, one), *others = (
-        (n, next(iter(each.layouts.values()))) for n, each in candidates.items()
+        (n, next(iter(each.spaces.values()))) for n, each in candidates.items()
     )
     for name, other in others:
         ours, theirs = (sorted(r.name.lower() for r in x.traced.responses) for x in (one, other))
@@ -146,14 +146,14 @@ def _candidate(config: Config, traced: TracedModel, trials: Trials) -> Candidate
     # Without a hierarchy, this refuses shared parameters and effects between subjects.
     highest = config.fit.levels[-1]
     settings = {highest: config.fit.settings(highest, config.seed, effects)}
-    layouts = {highest: prepare(traced, trials.frame, settings[highest])}
+    spaces = {highest: prepare(traced, trials.frame, settings[highest])}
     if len(config.fit.levels) > 1:
-        within = {name: effects[name] for name in effects if layouts[highest].effects[name].within}
+        within = {name: effects[name] for name in effects if spaces[highest].effects[name].within}
         alone = settings["individual"] = config.fit.settings("individual", config.seed, within)
-        layouts["individual"] = Layout.of(
+        spaces["individual"] = ParameterSpace.of(
             at_level(traced, "individual"), trials, within, alone.method != "mle"
         )
-    return Candidate(traced, settings, layouts)
+    return Candidate(traced, settings, spaces)
 
 
 def _parent(config: Config, name: str) -> str | None:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from dmpy_core.data.study import Study, read_study
 from dmpy_core.errors import DataError, listing
-from dmpy_core.inference.preparing import trace
+from dmpy_core.inference.preparation.tracing import trace
 from dmpy_core.language.debugger import check_on_data
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model

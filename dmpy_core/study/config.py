@@ -11,7 +11,7 @@ from dmpy_core.data.settings import DataSettings
 from dmpy_core.errors import did_you_mean
 from dmpy_core.inference.settings import Settings
 from dmpy_core.regressors.settings import RegressorSettings
-from dmpy_core.sections import Columns, Section, as_list
+from dmpy_core.support.config import Columns, Section, as_list
 
 MAX_MODELS = 200
 _MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}")

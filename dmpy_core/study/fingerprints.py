@@ -11,29 +11,30 @@ import numpy as np
 import pandas as pd
 
 import dmpy_core
-from dmpy_core.inference.layout import Layout
-from dmpy_core.language.traced import TracedModel
-from dmpy_core.manifests import checksum
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.study.outline import digest
+from dmpy_core.support.manifests import checksum
 
 _PACKAGE = Path(dmpy_core.__file__).parent
 _NUMERICAL = ("numpy", "scipy", "pandas", "llvmlite", "formulaic", "pymc", "pytensor", "nutpie")
 _LIBRARIES = (*_NUMERICAL, "nilearn", "matplotlib", "seaborn", "jinja2", "arviz")
-_SCORING = ("chance", "holdout", "integrands", "marginal", "mixture", "pointwise", "results")
+_SCORING = ("chance", "holdout", "integrands", "marginal", "pointwise", "results")
 # The code that each stage runs, as starts of paths. What reading the data and declaring a model do
 # to a result shows in the hashes of its numbers and its traced model.
 _FITS = (
-    *("language/", "engine/", "inference/", "data/columns.py", "study/steps/fitting.py"),
+    *("graph/", "language/", "engine/", "inference/", "support/parallel.py"),
+    *("support/progress.py", "data/columns.py", "study/steps/fitting.py"),
     *(f"comparison/{name}.py" for name in (*_SCORING, "scores", "settings")),
-    *("data/values.py", "study/stored_fits.py"),
+    *("data/values.py", "support/status.py", "study/stored_fits.py"),
 )
-_TABLES = (*_FITS, "comparison/", "data/", "writing.py", "study/steps/tables.py")
+_TABLES = (*_FITS, "comparison/", "data/", "support/writing.py", "study/steps/tables.py")
 _SIMULATING = ("checks/", "simulation/", "tasks.py", "study/steps/simulations.py")
 SOURCES = {
     "fits": _FITS,
     "tables": (*_TABLES, "study/steps/comparison.py"),
     "regressors": (*_TABLES, "regressors/"),
-    "checks": (*_TABLES, *_SIMULATING, "study.task.py", "user_code.py"),
+    "checks": (*_TABLES, *_SIMULATING, "study/task.py", "support/user_code.py"),
     "report": ("",),
 }
 _NEVER = ("bundled/", "cli/", "language/debugger.py")
@@ -75,12 +76,12 @@ def table_hash(table: pd.DataFrame) -> str:
     return digest(list(map(str, table.dtypes.items())), hashlib.sha256(rows.data).hexdigest())
 
 
-def subject_hashes(layout: Layout) -> dict[str, str]:
+def subject_hashes(space: ParameterSpace) -> dict[str, str]:
     """For each subject, of just the numbers that the likelihood reads."""
-    traced, trials = layout.traced, layout.trials
+    traced, trials = space.traced, space.trials
     _, read = traced.needs([traced.log_lik, traced.is_scored, *traced.faults.values()])
     columns = [trials.values(each.key, traced.labels) for each in read]
-    columns += [each.values for effects in layout.effects.values() for each in effects.within]
+    columns += [each.values for effects in space.effects.values() for each in effects.within]
     numbers = np.column_stack([np.zeros(len(trials.rows)), *columns])
     numbers[np.isnan(numbers)] = np.nan  # NaN has many bit patterns
     return {
@@ -89,7 +90,7 @@ def subject_hashes(layout: Layout) -> dict[str, str]:
     }
 
 
-def effects_hash(layout: Layout, with_covariates: bool) -> str:
+def effects_hash(space: ParameterSpace, with_covariates: bool) -> str:
     """Of how effects are coded, which depends on the whole study."""
     return digest(
         [
@@ -103,7 +104,7 @@ def effects_hash(layout: Layout, with_covariates: bool) -> str:
                     if with_covariates
                 ],
             )
-            for name, effects in layout.effects.items()
+            for name, effects in space.effects.items()
         ]
     )
 

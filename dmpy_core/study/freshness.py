@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from dmpy_core.manifests import Manifests, remembered_checksums
 from dmpy_core.study.outline import Outline, digest
 from dmpy_core.study.results_folder import adopt_unlisted, refuse_foreign_results
 from dmpy_core.study.watching import has_changed
-from dmpy_core.writing import remove
+from dmpy_core.support.manifests import Manifests, remembered_checksums
+from dmpy_core.support.writing import remove
 
 FIT_RULES = ("fit_subjects", "fit_chain", "fit_hierarchy", "score")
 

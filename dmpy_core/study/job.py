@@ -13,9 +13,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from dmpy_core.errors import DmpyError, FitError
-from dmpy_core.manifests import Manifests
 from dmpy_core.study.outline import Outline, digest
-from dmpy_core.writing import remove
+from dmpy_core.support.manifests import Manifests
+from dmpy_core.support.writing import remove
 
 _THREAD_POOLS = ("OMP", "OPENBLAS", "MKL", "NUMBA", "NUMEXPR", "RAYON")
 

@@ -59,13 +59,13 @@ def _add_fits(outline: Outline, checked: CheckedStudy, name: str) -> dict[str, l
     """Gives the keys of each level's fits."""
     config, candidate = checked.config, checked.candidates[name]
     keys: dict[str, list[str]] = {}
-    for level, layout in candidate.layouts.items():
-        numbers, settings = fingerprints.subject_hashes(layout), candidate.settings[level]
+    for level, space in candidate.spaces.items():
+        numbers, settings = fingerprints.subject_hashes(space), candidate.settings[level]
         model = (
             code_hash("fits"),
-            layout.traced.fingerprint(),
-            [(each.name, each.likelihood) for each in layout.traced.responses],
-            fingerprints.effects_hash(layout, settings.hierarchical),
+            space.traced.fingerprint(),
+            [(each.name, each.likelihood) for each in space.traced.responses],
+            fingerprints.effects_hash(space, settings.hierarchical),
             asdict(settings),
         )
         is_group = settings.hierarchical

@@ -18,7 +18,7 @@ from dmpy_core.study.candidates import Candidate
 from dmpy_core.study.checking import CheckedStudy
 from dmpy_core.study.fingerprints import PINNED, code_hash, versions
 from dmpy_core.study.outline import Outline
-from dmpy_core.writing import write_json
+from dmpy_core.support.writing import write_json
 
 
 def description(checked: CheckedStudy) -> dict[str, Any]:

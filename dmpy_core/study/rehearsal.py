@@ -6,17 +6,17 @@ from typing import Any
 
 import pandas as pd
 
-from dmpy_core.checks import studies
+from dmpy_core.checks import simulated_studies
 from dmpy_core.checks.definitions import check_definitions
 from dmpy_core.checks.settings import RecoverySettings
 from dmpy_core.errors import ConfigError, did_you_mean, listing
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.study.candidates import Candidate, blaming
 from dmpy_core.study.config import Config
 from dmpy_core.study.task import load_task
-from dmpy_core.user_code import load_object
+from dmpy_core.support.user_code import load_object
 
 _SUBJECTS_TO_REHEARSE = 2
 _SAMPLER_OPTIONS = {"chains", "draws", "tune", "starts", "max_sweeps", "sampler"}
@@ -26,8 +26,8 @@ def imagined(config: Config, model: Model) -> tuple[TracedModel, Trials]:
     """With no data: the model traced on the largest study that it will play, and that study."""
     recovery, task = config.recovery or RecoverySettings(), _task(config)
     sizes = max(recovery.subjects), max(recovery.trials), recovery.runs
-    traced, played = studies.rehearse(
-        model, studies.from_task(task, *sizes, 0), task, recovery.keep
+    traced, played = simulated_studies.rehearse(
+        model, simulated_studies.from_task(task, *sizes, 0), task, recovery.keep
     )
     return traced, Trials.of(played)
 
@@ -49,7 +49,7 @@ def settled(
         return config
     if recovery and recovery.trials:
         with blaming("recovery"):
-            studies.shortened(table, max(recovery.trials))
+            simulated_studies.shortened(table, max(recovery.trials))
     played = {
         "recovery": recovery,
         "checks": checks if task and checks and checks.closed_loop else None,
@@ -58,7 +58,7 @@ def settled(
     for key, section in played.items():
         for each in traced if section else []:
             with blaming(key, f", simulating {each.name} with the config's `task`"):
-                studies.rehearse(each, few, task, section.keep if section else ())
+                simulated_studies.rehearse(each, few, task, section.keep if section else ())
     if checks is None:
         return config
     with blaming("checks"):

@@ -41,7 +41,7 @@ class Size:
         counts = trials.counts[trials.subjects.get_indexer(subjects)] if subjects else trials.counts
         candidates = [checked.candidates[name] for name in ([model] if model else checked.models)]
         outputs = max(len(each.traced.outputs) for each in candidates)
-        coordinates = max(layout.size for each in candidates for layout in each.layouts.values())
+        coordinates = max(space.size for each in candidates for space in each.spaces.values())
         operations = max(each.operations for each in candidates)
         samples = fit.chains * fit.draws
         return cls(

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from dmpy_core.errors import ConfigError
-from dmpy_core.manifests import REGRESSOR_FILES, Manifests
 from dmpy_core.study.outline import Outline
+from dmpy_core.support.manifests import REGRESSOR_FILES, Manifests
 
 FOLDERS = ("data", "fits", "trials", "comparison", "checks", "recovery", "regressors", "figures")
 FILES = (

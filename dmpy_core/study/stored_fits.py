@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dmpy_core.inference.layout import Layout
-from dmpy_core.inference.results import Fit
-from dmpy_core.inference.storage import load
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.storage import load
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.traced import TracedModel
+from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.study.job import NoFitError
 
 type ByLevel = Mapping[str, Mapping[str, Sequence[str]]]  # files, by model and level
@@ -55,19 +55,19 @@ def current_fit(paths: Sequence[str], model: str, data: str) -> Fit | None:
     if not (parts := load_all(paths)):
         return None
     first, traced, trials = parts[0], load_model(model), Trials.of(pd.read_parquet(data))
-    whole = Layout.of(
-        at_level(traced, first.level), trials, first.settings.effects, first.layout.uses_priors
+    whole = ParameterSpace.of(
+        at_level(traced, first.level), trials, first.settings.effects, first.space.uses_priors
     )
-    places = trials.subjects.get_indexer([name for part in parts for name in part.layout.subjects])
-    layout = whole if len(places) == len(trials.subjects) else whole.select(np.sort(places))
+    places = trials.subjects.get_indexer([name for part in parts for name in part.space.subjects])
+    space = whole if len(places) == len(trials.subjects) else whole.select(np.sort(places))
     if first.settings.hierarchical:
-        return replace(first, layout=layout)
+        return replace(first, space=space)
     order = places.argsort()
-    offsets = np.cumsum([0, *(len(part.layout.subjects) for part in parts)])
+    offsets = np.cumsum([0, *(len(part.space.subjects) for part in parts)])
     moved = order.argsort()
     return replace(
         first,
-        layout=layout,
+        space=space,
         positions=np.concatenate([part.positions for part in parts], axis=1).take(order, axis=1),
         problems={
             int(moved[offset + subject]): problem

@@ -4,7 +4,7 @@ from typing import Any
 
 from dmpy_core import tasks
 from dmpy_core.errors import ConfigError
-from dmpy_core.user_code import load_object
+from dmpy_core.support.user_code import load_object
 
 
 def load_task(given: str | dict[str, Any] | None) -> Any:

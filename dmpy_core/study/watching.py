@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from dmpy_core.manifests import checksum
 from dmpy_core.study.outline import digest
+from dmpy_core.support.manifests import checksum
 
 _INSTALLED = [*site.getsitepackages(), Path(os.__file__).parent, Path(__file__).parents[1]]
 _UNWATCHED = [Path(str(each)).resolve() for each in (*_INSTALLED, "/dev", "/proc", "/sys")]

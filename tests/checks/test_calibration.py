@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import dmpy_core as dm
-from dmpy_core.checks import Calibration, truth
+from dmpy_core.checks import Calibration, true_values
 from dmpy_core.checks.calibration import uniformity
 from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.hierarchy import Hierarchy
@@ -38,7 +38,9 @@ def test_scipy_and_the_samplers_agree_on_every_prior(bounds):
     assert {text.partition("(")[0] for text in PRIORS} == set(FAMILIES)
     for text in PRIORS:
         prior = truncated(text, *bounds)
-        values = truth.draw(prior, 300 if "VonMises" in text else 4000, np.random.default_rng(0))
+        values = true_values.draw(
+            prior, 300 if "VonMises" in text else 4000, np.random.default_rng(0)
+        )
         edges = prior.bounds.to_natural(prior.quantile([0.1, 0.3, 0.5, 0.7, 0.9]))
         counts = np.bincount(np.searchsorted(edges, values), minlength=6)
         expected = len(values) * np.array([0.1, 0.2, 0.2, 0.2, 0.2, 0.1])
@@ -48,16 +50,16 @@ def test_scipy_and_the_samplers_agree_on_every_prior(bounds):
 def test_correlations_are_lkj_and_subjects_have_them():
     data = pd.DataFrame({"subject": np.arange(4000), "choice": np.arange(4000) % 2, "outcome": 1})
     data["outcome"] = data.choice
-    layout = prepare(dm.models.delta_rule_two_rates, data, Settings(hierarchical=True))
-    hierarchy, rng = Hierarchy.of(layout, correlated=True), np.random.default_rng(0)
-    hypers = truth.prior_hypers(hierarchy, 3000, rng)
-    roots = hierarchy.moments_at(truth.free_hypers(hierarchy, hypers), np.empty((0, 1)))[1]
+    space = prepare(dm.models.delta_rule_two_rates, data, Settings(hierarchical=True))
+    hierarchy, rng = Hierarchy.of(space, correlated=True), np.random.default_rng(0)
+    hypers = true_values.prior_hypers(hierarchy, 3000, rng)
+    roots = hierarchy.moments_at(true_values.free_hypers(hierarchy, hypers), np.empty((0, 1)))[1]
     unit = roots / np.linalg.norm(roots, axis=2, keepdims=True)
     correlations = unit @ unit.mT
     for pair in ((1, 0), (2, 0), (2, 1)):
         # Each correlation of LKJ(2) in three dimensions is Beta(2.5, 2.5) on (-1, 1).
         assert stats.kstest(correlations[:, *pair], stats.beta(2.5, 2.5, -1, 2).cdf).pvalue > 0.001
-    members = truth.group_members(layout, hierarchy, hypers[:, :1], rng)[..., 0]
+    members = true_values.group_members(space, hierarchy, hypers[:, :1], rng)[..., 0]
     np.testing.assert_allclose(np.corrcoef(members), correlations[0], atol=0.05)
 
 

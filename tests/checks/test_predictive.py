@@ -31,9 +31,9 @@ def rows(table, statistic, mode="one step ahead", group="all", condition="all"):
 
 
 def observed(model, data, **options):
-    layout = prepare(model, data, Settings())
-    settings = check_definitions([layout.traced], data, CheckSettings(**options))
-    statistics = Statistics(layout.traced, layout.trials, scored_rows(layout), settings, {})
+    space = prepare(model, data, Settings())
+    settings = check_definitions([space.traced], data, CheckSettings(**options))
+    statistics = Statistics(space.traced, space.trials, scored_rows(space), settings, {})
     return {key.statistic: x[0, 0] for key, x in statistics.of({}, False, []).items()}
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dmpy_core.comparison.pointwise import loo_and_waic
-from dmpy_core.inference.importance import psis
+from dmpy_core.inference.statistics.psis import psis
 
 
 @given(st.integers(30, 3000), st.floats(0.05, 8), st.floats(0.2, 1.5), st.integers(0, 999))

@@ -50,7 +50,7 @@ def test_point_fits_get_aic_and_bic_by_subject(bandit, fit):
 
 @pytest.mark.parametrize("options", [{}, {"holdout": "future"}])
 def test_batches_cores_and_storage_change_nothing(bandit, fit, individual, options, tmp_path):
-    names, parts = list(individual.layout.subjects), []
+    names, parts = list(individual.space.subjects), []
     for batch in (names[:3], names[3:]):
         score(fit(bandit.learner, bandit.data, subjects=batch), 1, **options).save(tmp_path / "s")
         parts.append(Score.load(tmp_path / "s"))

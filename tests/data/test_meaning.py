@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import dmpy_core as dm
-from dmpy_core.data.codes import stray_codes
+from dmpy_core.data.cleaning.stray_codes import stray_codes
 from dmpy_core.errors import ConfigError, DataError
 from dmpy_core.inference.effects import parse_effects
 from dmpy_core.language.inputs import Trials

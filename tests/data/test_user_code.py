@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from dmpy_core.errors import ConfigError, ModelError
-from dmpy_core.user_code import load_object
+from dmpy_core.support.user_code import load_object
 
 
 @pytest.fixture(autouse=True)

@@ -124,7 +124,7 @@ DATA, START = bandit(3, trials=12).iloc[:-3], [0.1, 0.52, -0.3]
 
 
 # A generated model may have a branch that no trial takes, for which a study would be refused.
-any_branches = mock.patch("dmpy_core.language.tracing.check_meaning", lambda *args: None)
+any_branches = mock.patch("dmpy_core.language.checked_graph.check_meaning", lambda *args: None)
 
 
 @any_branches

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import special
 
-from dmpy_core.engine.machine import compile_program
+from dmpy_core.engine.compiler import compile_program
 from dmpy_core.engine.program import Program, pad
-from dmpy_core.language.derivatives import tangents
-from dmpy_core.language.graph import ONE, leaf
-from dmpy_core.language.values import as_node, elementwise, wrap
+from dmpy_core.graph.derivatives import tangents
+from dmpy_core.graph.nodes import ONE, leaf
+from dmpy_core.language.tracer.values import as_node, elementwise, wrap
 
 X, Y = leaf("lane", ("inputs", 0)), leaf("lane", ("inputs", 1))
 _SIZES = np.concatenate(

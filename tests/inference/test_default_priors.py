@@ -200,7 +200,7 @@ def test_beta_is_reported_in_the_datas_own_units(fit, method, hierarchical):
     assert covered(found, truth) >= 0.8
     draw = found.parameter_values(0)
     again = dm.evaluate(dm.models.prospect_theory, data, draw).groupby("subject").log_lik.sum()
-    kernel = found.layout.kernel
+    kernel = found.space.kernel
     np.testing.assert_allclose(
         again, kernel.log_lik(kernel.blocks(np.arange(4)), found.draws[..., 0])
     )

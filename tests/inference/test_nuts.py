@@ -31,8 +31,8 @@ def test_nuts_agrees_on_a_hierarchy_and_takes_over(fit, normal, ratings, monkeyp
 
     notes, problems = {**default.notes, "r_hat": 1.2}, {-1: ("failed", "Did not converge.")}
     stuck = replace(default, notes=notes, problems=problems)
-    monkeypatch.setattr("dmpy_core.inference.hierarchical_fit.sample_hierarchy", lambda *_: stuck)
-    monkeypatch.setattr("dmpy_core.inference.nuts.sample_nuts", lambda *_: nuts)
+    monkeypatch.setattr("dmpy_core.inference.mcmc.chains.sample_hierarchy", lambda *_: stuck)
+    monkeypatch.setattr("dmpy_core.inference.mcmc.nuts.sample_nuts", lambda *_: nuts)
     assert fit(model, ratings, "mcmc", True, sampler="auto", **options).notes == nuts.notes
     assert fit(model, ratings, "mcmc", True, sampler="sweeps", **options).status == "failed"
     # NUTS does not overrule chains that went where it did not.

@@ -11,7 +11,7 @@ from language.plain_python import assert_as_python, bandit
 from scipy import special
 from scipy.stats import norm
 
-from dmpy_core.language import calls
+from dmpy_core.language.tracer import calls
 
 RATES = [0.1, 0.2, 0.3, 0.4]
 BY_PAIR = {0: 0.5, 1: -1.5}

@@ -173,7 +173,7 @@ def test_too_many_paths(monkeypatch):
     def masked(o, t, q, alpha):
         return q * alpha, q[q > o].sum()
 
-    monkeypatch.setattr("dmpy_core.language.calls.MAX_PATHS", 100)
+    monkeypatch.setattr("dmpy_core.language.tracer.calls.MAX_PATHS", 100)
     with pytest.raises(dm.ModelError, match=r"np\.where"):
         dm.trace(model_of(masked, [0.5] * 12), bandit(12))
 

@@ -3,7 +3,7 @@ import pytest
 from scipy import integrate
 
 import dmpy_core as dm
-from dmpy_core.language.graph import compute, leaf
+from dmpy_core.graph.nodes import compute, leaf
 from dmpy_core.language.priors import FAMILIES
 
 PRIORS = """

@@ -10,8 +10,8 @@ from language.plain_python import assert_as_python, bandit
 from scipy import special
 
 import dmpy_core as dm
-from dmpy_core.language import calls
-from dmpy_core.user_code import load_object
+from dmpy_core.language.tracer import calls
+from dmpy_core.support.user_code import load_object
 
 T = dm.tensor
 OLD_FILE = """

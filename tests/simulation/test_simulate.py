@@ -10,7 +10,7 @@ from scipy import stats
 from scipy.special import expit
 
 import dmpy_core as dm
-from dmpy_core.language.graph import compute, node
+from dmpy_core.graph.nodes import compute, node
 from dmpy_core.simulation.noise import Noise
 from dmpy_core.simulation.simulate import simulate_replicates
 

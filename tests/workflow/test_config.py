@@ -144,7 +144,7 @@ def test_variants_are_the_models_that_python_would_declare(study):
     for name, model in expected.items():
         assert found[name].traced.fingerprint() == dm.trace(model, study.data).fingerprint()
     assert list(found["tied"].traced.parameters) == ["gain", "beta"]
-    assert not found["shared"].layouts["individual"].traced.parameters["alpha"].shared
+    assert not found["shared"].spaces["individual"].traced.parameters["alpha"].shared
     assert list(found["fixed"].effects) == list(found["shared"].effects) == ["beta"]
     assert found["freed"].settings["hierarchical"].effects == study.config["effects"]
     assert found["freed"].settings["individual"].effects == {"beta": "group * C(run)"}

@@ -6,8 +6,9 @@ import time
 
 import pytest
 
-from dmpy_core.engine import machine, progress
-from dmpy_core.inference.work import Work
+from dmpy_core.engine import compiler
+from dmpy_core.support import progress
+from dmpy_core.support.parallel import Work
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def test_cached_kernels_follow_the_umask(tmp_path, monkeypatch):
     monkeypatch.setenv("DMPY_CACHE", str(tmp_path))
     before = os.umask(0o002)
     try:
-        machine._load("define void @run() {\n  ret void\n}")
+        compiler._load("define void @run() {\n  ret void\n}")
     finally:
         os.umask(before)
     assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o664]

@@ -20,8 +20,13 @@ from dmpy_core.study import steps
 from dmpy_core.study.fingerprints import SOURCES, batches
 
 NOT_RUN_BY_FITS = ["report/page.py", "study/outcome.py", "study/keys.py", "comparison/ranking.py"]
-NOT_RUN_BY_FITS += ["simulation/step.py", "tasks.py", "data/tables.py", "language/debugger.py"]
-CHANGE_NO_NUMBER = {"errors.py", "lazy.py", "sections.py"}
+NOT_RUN_BY_FITS += [
+    "simulation/step.py",
+    "tasks.py",
+    "data/readers/tables.py",
+    "language/debugger.py",
+]
+CHANGE_NO_NUMBER = {"errors.py", "support/config.py"}
 ENDING = {"tidy", "prepare", "compare", "report"}
 
 
@@ -194,7 +199,7 @@ def test_snakemake_does_what_is_missing_and_follows_the_package(study, frozen, t
     assert jobs(study.run("snakemake", "-n"))["fit_subjects"] == "1"
     del study.config["models"]["three"]
     assert "Nothing to be done" in study.run("dmpy", "run")
-    for edited, refits in ((NOT_RUN_BY_FITS, None), (["inference/search.py"], "2")):
+    for edited, refits in ((NOT_RUN_BY_FITS, None), (["inference/optimize/bfgs.py"], "2")):
         for name in edited:
             with (package / "dmpy_core" / name).open("a") as file:
                 file.write("\n# Newer.\n")
@@ -225,7 +230,7 @@ def test_the_fits_key_covers_the_code_that_a_fit_runs(study):
     names = {
         str(Path(name).relative_to(package)) for name in called if name.startswith(str(package))
     }
-    assert "inference/sweeps.py" in names
+    assert "inference/mcmc/sweeps.py" in names
     assert {name for name in names if not name.startswith(SOURCES["fits"])} <= CHANGE_NO_NUMBER
 
 

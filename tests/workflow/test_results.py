@@ -14,7 +14,7 @@ from dmpy_core.comparison import pointwise
 from dmpy_core.comparison.scores import score
 from dmpy_core.engine import evaluation
 from dmpy_core.engine.kernel import Kernel
-from dmpy_core.user_code import load_object
+from dmpy_core.support.user_code import load_object
 
 TASK = """
 from odds import CHANCES

@@ -6,8 +6,8 @@ from typing import Any
 import pandas as pd
 
 from dmpy_core.comparison.ranking import TIE
-from dmpy_core.inference.diagnostics import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
 from dmpy_core.inference.hierarchy import LKJ_SHAPE
+from dmpy_core.inference.statistics.convergence import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
 from dmpy_core.language.parameters import Parameter
 from dmpy_core.plots.checks import replicated
 from dmpy_core.plots.comparison import CRITERIA

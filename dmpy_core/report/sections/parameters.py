@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from dmpy_core import plots
-from dmpy_core.inference.diagnostics import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
+from dmpy_core.inference.statistics.convergence import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
 from dmpy_core.plots.estimates import effect_rows, quantity_labels, term_label
 from dmpy_core.report.blocks import (
     Block,

@@ -13,11 +13,11 @@ from dmpy_core.comparison.selection import random_effects
 from dmpy_core.comparison.subjects import compare_subjects
 from dmpy_core.data.saving import save_table
 from dmpy_core.errors import DmpyError
-from dmpy_core.inference.results import Fit
+from dmpy_core.inference.results.fit import Fit
 from dmpy_core.study.job import Problems
 from dmpy_core.study.steps.tables import stack
 from dmpy_core.study.stored_fits import ByLevel, current_fit, filled
-from dmpy_core.writing import write_json
+from dmpy_core.support.writing import write_json
 
 _ESTIMATES = ["estimate", "sd", "lower", "upper", "r_hat", "ess_bulk", "status", "median"]
 _COLUMNS = {

@@ -13,8 +13,8 @@ import pandas as pd
 from dmpy_core.comparison import scores
 from dmpy_core.errors import FitError
 from dmpy_core.inference import fitting
-from dmpy_core.inference.results import Fit
-from dmpy_core.inference.storage import load
+from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.storage import load
 from dmpy_core.study.job import Problems
 from dmpy_core.study.stored_fits import at_level, load_all, load_model
 

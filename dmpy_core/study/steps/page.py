@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from dmpy_core.data.saving import save_table
-from dmpy_core.inference.results import Fit
+from dmpy_core.inference.results.fit import Fit
 from dmpy_core.report.page import write_report
 from dmpy_core.report.results import Results, read_table
 from dmpy_core.study.job import Problems

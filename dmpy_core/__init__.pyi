@@ -1,0 +1,35 @@
+from . import learning as learning
+from . import models as models
+from . import observation as observation
+from . import plots as plots
+from . import tasks as tasks
+from . import tensor as tensor
+from .checks.calibration import calibrate as calibrate
+from .checks.predictive import predictive_checks as predictive_checks
+from .checks.predictive import prior_checks as prior_checks
+from .checks.recovery import model_recovery as model_recovery
+from .checks.recovery import parameter_recovery as parameter_recovery
+from .comparison.ranking import compare as compare
+from .data.study import read_data as read_data
+from .engine.evaluation import evaluate as evaluate
+from .errors import ConfigError as ConfigError
+from .errors import DataError as DataError
+from .errors import DmpyError as DmpyError
+from .errors import FitError as FitError
+from .errors import ModelError as ModelError
+from .inference.fitting import fit as fit
+from .inference.mcmc.nuts import pymc_model as pymc_model
+from .inference.preparation.tracing import trace as trace
+from .inference.results.fit import Fit as Fit
+from .inference.results.storage import load as load
+from .language.debugger import model_check as model_check
+from .language.model import Lag as Lag
+from .language.model import Model as Model
+from .language.model import PerOption as PerOption
+from .language.parameters import FromOutcomes as FromOutcomes
+from .language.parameters import Parameter as Parameter
+from .language.responses import Response as Response
+from .language.traced_model import TracedModel as TracedModel
+from .simulation.simulate import simulate as simulate
+
+__version__: str

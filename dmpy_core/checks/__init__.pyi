@@ -1,0 +1,13 @@
+from .calibration import Calibration as Calibration
+from .calibration import calibrate as calibrate
+from .definitions import check_definitions as check_definitions
+from .predictive import predictive_checks as predictive_checks
+from .predictive import prior_checks as prior_checks
+from .recovery import model_recovery as model_recovery
+from .recovery import parameter_recovery as parameter_recovery
+from .recovery import recover as recover
+from .recovery import recover_once as recover_once
+from .recovery_tables import Recovery as Recovery
+from .settings import CheckSettings as CheckSettings
+from .settings import RecoveryJob as RecoveryJob
+from .settings import RecoverySettings as RecoverySettings

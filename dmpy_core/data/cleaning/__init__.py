@@ -1,0 +1,1 @@
+"""From columns of text to a checked table of trials, in order."""

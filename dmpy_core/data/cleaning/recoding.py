@@ -1,0 +1,182 @@
+"""From the files' names and codes to ours: missing codes, `columns` and `recode`."""
+
+import json
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+from natsort import natsorted
+
+from dmpy_core.data.cleaning.spellings import refuse_merged_labels
+from dmpy_core.data.columns import find_column, fold, require_column
+from dmpy_core.data.notes import Notes, place
+from dmpy_core.data.roles import BLOCK_KEYS, LINE, ROLES, SOURCE, column_map
+from dmpy_core.data.settings import DataSettings, Value
+from dmpy_core.data.values import (
+    MISSING,
+    MISSING_AMONG_NUMBERS,
+    as_ids,
+    as_text,
+    confusable,
+    is_number,
+    matches,
+    show,
+    token,
+    tokens,
+    typed,
+    whole_if_possible,
+)
+from dmpy_core.errors import DataError, listing
+
+
+def typed_table(
+    table: pd.DataFrame, settings: DataSettings, roles: dict[str, str], labels: tuple[str, ...] = ()
+) -> pd.DataFrame:
+    """Text as numbers and NaN where it is those. The columns in `labels` stay as written."""
+    counters = {fold(roles[key]) for key in (*BLOCK_KEYS, "trial") if key in roles}
+    if settings.join and settings.join.by:
+        counters.add(fold(settings.join.by))
+    source_of = {fold(k): fold(v) for k, v in (column_map(settings) | roles).items() if v}
+    # A spelling of "missing" that `recode` lists is a real value in that column.
+    recoded = {
+        source_of.get(fold(name), fold(name)): set(map(fold, codes)) - {"null", ""}
+        for name, codes in settings.recode.items()
+    }
+    columns = {}
+    for name, column in table.items():
+        if name in (SOURCE, LINE):
+            columns[name] = column
+        elif name == roles.get("subject") or name in labels:
+            columns[name] = as_ids(column)
+        else:
+            if isinstance(settings.missing, dict):
+                codes = [
+                    v for k, vs in settings.missing.items() if fold(k) == fold(name) for v in vs
+                ]
+            else:
+                codes = [] if fold(name) in counters else settings.missing
+            if codes:
+                column = column.mask(matches(column, codes))
+            meant = recoded.get(fold(name), set())
+            if name == roles.get("choice") and "none" not in meant:
+                column = column.mask(column == "None")  # PsychoPy, when no key was pressed
+            if fold(name) in map(fold, settings.labels):
+                columns[name] = column.mask(column.str.lower().isin(MISSING - meant))
+                continue
+            columns[name] = typed(column, meant)
+            if settings.decimal is None and SOURCE in table and columns[name].dtype == float:
+                refuse_merged_labels(column, table[SOURCE])
+    return pd.DataFrame(columns, index=table.index)
+
+
+def rename_columns(table: pd.DataFrame, roles: dict[str, str]) -> pd.DataFrame:
+    """Our names first. A column whose name we need for another becomes `<name>_in_file`."""
+    ours = [*(role for role in ROLES if role in roles), *(n for n in roles if n not in ROLES)]
+    columns = {name: table[roles[name]] for name in ours}
+    reserved = {*map(fold, ours), *ROLES}
+    for name in table:
+        if name not in roles.values() and name not in (SOURCE, LINE):
+            columns[f"{name}_in_file" if fold(name) in reserved else name] = table[name]
+    columns["subject"] = as_ids(columns["subject"])
+    return pd.DataFrame(columns | {name: table[name] for name in (SOURCE, LINE) if name in table})
+
+
+def apply_recodes(
+    table: pd.DataFrame, settings: DataSettings, roles: dict[str, str], notes: Notes
+) -> tuple[pd.DataFrame, dict[str, dict[str, Value]]]:
+    """The recoded table, and per column what each value that occurs became."""
+    result, understood, lost = table.copy(), {}, []
+    for name, mapping in settings.recode.items():
+        renamed = [ours for ours, theirs in roles.items() if fold(theirs) == fold(name)]
+        if renamed and find_column(table, name) is None:
+            raise DataError(
+                f"`data.recode` names {name}, which by then is called {renamed[0]}. "
+                f"Write `{renamed[0]}:` in its place."
+            )
+        column = require_column([c for c in table if c != LINE], name, "`data.recode`")
+        codes, levels = pd.factorize(table[column], use_na_sentinel=False)
+        old = levels.tolist()
+        new = _new_values(table, column, old, codes, mapping)
+        result[column] = _as_column(new, column).take(codes).set_axis(table.index)
+        pairs = [(i, show(level)) for i, level in enumerate(old)]
+        understood[column] = {
+            label: new[i] for i, label in pairs if pd.notna(old[i]) or new[i] is not None
+        }
+        lost += [
+            (column, label, codes == i) for i, label in pairs if pd.notna(old[i]) and new[i] is None
+        ]
+    for column, label, rows in lost:
+        if column != "choice" and "choice" in result:
+            rows = rows & result["choice"].notna().to_numpy()  # a missed trial needs no more notes
+        notes.count("recoded_missing", result, rows, f"have {column} {label}, recoded as missing.")
+    return result, understood
+
+
+def _new_values(
+    table: pd.DataFrame, column: str, old: list, codes: np.ndarray, mapping: dict[str, Value]
+) -> list[Value]:
+    """Look each value up as it is spelt, then by its meaning, then among YAML's booleans."""
+    lookup: dict[object, Value] = {None: None}
+    lookup |= {
+        each: new for key, new in mapping.items() for each in tokens(key) if each is not None
+    }
+    lookup |= {token(k): new for k, new in mapping.items() if token(k) is not None or k == "null"}
+    spelt = {fold(key): new for key, new in mapping.items() if token(key) is None} | mapping
+    # Labels that are one number, such as subjects 1 and 001, must each be listed as spelt.
+    texts = [level for level in old if isinstance(level, str) and is_number(level)]
+    if column == "subject" or confusable(texts):
+        alike: Counter[object] = Counter(map(token, texts))
+        lookup = {each: new for each, new in lookup.items() if alike[each] < 2}
+    new, left_out = [], []
+    for position, level in enumerate(old):
+        if isinstance(level, str) and (
+            level in spelt or (token(level) is None and fold(level) in spelt)
+        ):
+            new.append(spelt[level if level in spelt else fold(level)])
+        elif token(level) in lookup:
+            new.append(lookup[token(level)])
+        else:
+            left_out.append(position)
+    if left_out:
+        raise DataError(
+            _left_out(table, column, {show(old[i]): i for i in left_out}, codes, mapping)
+        )
+    return new
+
+
+def _left_out(
+    table: pd.DataFrame,
+    column: str,
+    values: dict[str, int],
+    codes: np.ndarray,
+    mapping: dict[str, Value],
+) -> str:
+    lines = [f"`data.recode.{column}` leaves out {listing(natsorted(values))}."]
+    for label in natsorted(values)[:5]:
+        rows = codes == values[label]
+        counts = table["subject"][rows].value_counts(sort=False)
+        subjects = listing((f"{subject} ({n})" for subject, n in counts.items()), 20)
+        lines.append(f"  {label} is first at {place(table, rows.argmax())}. Trials: {subjects}.")
+    if len(values) > 50:
+        return "\n".join([*lines, "`recode` is for codes; transform measurements in `prepare`."])
+    complete = mapping | dict.fromkeys(natsorted(values))
+    entries = ", ".join(f"{_yaml_key(key)}: {json.dumps(new)}" for key, new in complete.items())
+    are_misses = all(fold(value) in MISSING_AMONG_NUMBERS for value in values)
+    advice = "" if are_misses else ", and replace each new null that is not a missing value"
+    return "\n".join(
+        [*lines, f"Paste this under `data:`{advice}:", "  recode:", f"    {column}: {{{entries}}}"]
+    )
+
+
+def _yaml_key(key: str) -> str:
+    """Quoted, unless YAML is sure to read it back unchanged."""
+    plain = key in ("null", "true", "false") or (is_number(key) and show(token(key)) == key)
+    return key if plain else json.dumps(key, ensure_ascii=False)
+
+
+def _as_column(values: list[Value], name: str) -> pd.Series:
+    if name == "subject" or any(isinstance(value, str) for value in values):
+        text = as_text(pd.Series(values, dtype=object))
+        are_numbers = text.dropna().map(is_number).all() and not confusable(text.dropna())
+        return typed(text) if are_numbers and name != "subject" else text
+    return whole_if_possible(pd.Series(values, dtype="float64"))

@@ -1,0 +1,1 @@
+"""Variational fits and empirical Bayes."""

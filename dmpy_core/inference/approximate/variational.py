@@ -1,0 +1,191 @@
+"""Variational fits: normals on the unbounded scale, checked by importance sampling."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from dmpy_core.engine.kernel import point_leaves
+from dmpy_core.graph.nodes import compute
+from dmpy_core.inference.approximate.normals import (
+    Normals,
+    Proposal,
+    Weighted,
+    balanced,
+    noise,
+    step_draws,
+)
+from dmpy_core.inference.approximate.structured import AVERAGED_STEPS, RATE, Family, Marginal, Probe
+from dmpy_core.inference.mcmc import sweeps
+from dmpy_core.inference.optimize.point_fits import (
+    STARTS,
+    impossible,
+    individual_objective,
+    individual_starts,
+    prior_moments,
+    search,
+)
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.statistics.psis import psis
+from dmpy_core.support.parallel import Work, generator
+
+HIGH_K, LARGE_SHIFT, LARGE_RATIO = 0.7, 0.5, 1.5
+_SMALL_SHIFT, _SMALL_RATIO = 0.2, 1.2
+_CHECK_DRAWS, _GROUP_DRAWS = 512, 128
+_FIRST_STEPS = 14
+_SUBJECTS_AT_ONCE = 16
+_ADVICE = "Use method='mcmc'."
+
+
+def fit_variational(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
+    return (_fit_hierarchy if settings.hierarchical else _fit_individuals)(space, settings, work)
+
+
+def pareto_k(log_weights: np.ndarray) -> np.ndarray:
+    """For log weights (members, draws). Weights that hardly vary have no tail to judge: 0."""
+    logs = np.where(np.isfinite(log_weights), log_weights, -1e300)
+    is_even = logs.max(axis=1) - np.median(logs, axis=1) < 1
+    shapes = np.zeros(len(logs))
+    if not is_even.all():
+        shapes[~is_even] = psis(logs[~is_even])[1]
+    return shapes
+
+
+def _doubt(shift: float, ratio: float, k: float = 0, lost: float = 0, ess: float = 0) -> str:
+    """Why a normal approximation is not to be trusted, or nothing."""
+    if lost > 0.01:
+        return f"{lost:.0%} of its draws had no finite likelihood, and were replaced"
+    if not shift <= LARGE_SHIFT:
+        return f"importance sampling moves a mean by {shift:.1f} SD"
+    if not ratio <= LARGE_RATIO:
+        return f"importance sampling finds an SD {ratio:.1f} times as large"
+    # A high k warns of a heavier tail, which does no harm if a direct look finds it light.
+    is_confirmed = ess >= _CHECK_DRAWS / 4 and shift < _SMALL_SHIFT and ratio < _SMALL_RATIO
+    return "" if k <= HIGH_K or is_confirmed else f"Pareto k is {k:.2f}, above {HIGH_K}"
+
+
+def _flags(checks: np.ndarray) -> dict[int, tuple[str, str]]:
+    return {
+        subject: ("flagged", f"The normal approximation is poor: {why}. {_ADVICE}")
+        for subject, row in enumerate(checks)
+        if (why := _doubt(*row))
+    }
+
+
+def _judged(
+    draws: np.ndarray, log_weights: np.ndarray, normals: Normals, exact: Weighted
+) -> tuple[np.ndarray, np.ndarray]:
+    """The draws, impossible ones replaced by others, and each subject's arguments of `_doubt`."""
+    is_lost = ~np.isfinite(log_weights)
+    for own, lost in zip(draws, is_lost, strict=True):
+        own[:, lost] = own[:, np.resize(np.flatnonzero(~lost), lost.sum())]
+    checks = *exact.distortion(normals), pareto_k(log_weights), is_lost.mean(axis=1), exact.ess
+    return draws, np.column_stack(checks)
+
+
+def _by_chain(draws: np.ndarray, settings: Settings) -> np.ndarray:
+    """The draws are independent; they are cut into chains only so that every fit has one shape."""
+    return np.ascontiguousarray(draws).reshape(*draws.shape[:-1], settings.chains, settings.draws)
+
+
+def _fit_individuals(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
+    objective = individual_objective(space, "vi")
+    starts = individual_starts(space, objective, settings.starts or STARTS, settings.seed)
+    optima = search(objective, starts, work, tolerance=1e-3, most_steps=60)
+    centres, widths = prior_moments(space.priors)
+    modes = sweeps.distinct_optima(optima, widths)
+    size, kept = space.size, settings.chains * settings.draws
+    draws = np.full((size, len(space.subjects), kept), np.nan)
+    checks = np.full((len(space.subjects), 5), np.nan)
+
+    def log_density(subjects: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        points = positions.swapaxes(0, 1).reshape(size, -1)
+        blocks = space.kernel.blocks(np.repeat(subjects, positions.shape[2]))
+        prior = compute([objective.penalty], dict(zip(point_leaves(size), points, strict=True)))[0]
+        return (space.kernel.log_lik(blocks, points) + prior).reshape(len(subjects), -1)
+
+    def laplace(subjects: np.ndarray, points: np.ndarray) -> Normals:
+        precision = sweeps.clip_eigenvalues(objective.curvature(subjects, points), widths, 0.5)
+        return Normals(points.T.copy(), np.linalg.cholesky(np.linalg.inv(precision)))
+
+    def one(subjects: np.ndarray) -> None:
+        rngs = [generator(settings.seed, "subject", name) for name in space.subjects[subjects]]
+        target, count = partial(log_density, subjects), step_draws(size)
+        peaks = [laplace(subjects, points) for points in modes[subjects].T]
+        masses = np.hstack([target(peak.centre[..., None]) + peak.log_volume for peak in peaks])
+        best = masses.argmax(axis=1), np.arange(len(subjects))
+        normals = Normals(*(np.array(each)[best] for each in zip(*peaks, strict=True)))
+        blocks = space.kernel.blocks(np.repeat(subjects, count))
+        for rate in [RATE] * _FIRST_STEPS + [1 / (3 + i) for i in range(AVERAGED_STEPS)]:
+            scores = balanced(rngs, size, count)
+            points = normals.positions(scores).swapaxes(0, 1).reshape(size, -1)
+            slopes = objective.at(blocks, points)[1].reshape(size, len(subjects), count)
+            normals = normals.stepped(scores, np.ascontiguousarray(slopes.swapaxes(0, 1)), rate)
+        prior = Normals(*(np.array([x] * len(subjects)) for x in (centres, np.diag(widths))))
+        proposal = Proposal(normals, peaks, prior).adapted(target, rngs)
+        scores = noise(rngs, size, kept)
+        positions = normals.positions(scores)
+        log_weights = target(positions) + (scores**2).sum(axis=1) / 2
+        exact = proposal.weighted(target, rngs, _CHECK_DRAWS)
+        positions, checks[subjects] = _judged(positions, log_weights, normals, exact)
+        draws[:, subjects] = positions.swapaxes(0, 1)
+        work.advance(len(subjects))
+
+    possible = np.flatnonzero(np.isfinite(optima.values[:, 0]))
+    pieces = min(len(possible), max(work.cores, math.ceil(len(possible) / _SUBJECTS_AT_ONCE)))
+    work.expect(len(possible))
+    work.map(one, np.array_split(possible, pieces) if pieces else [])
+    failures = impossible(space, optima, starts[0, :, 0])
+    problems = _flags(checks) | {subject: ("failed", why) for subject, why in failures.items()}
+    extras = {"pareto_k": checks[:, 2]}
+    return Fit(space, settings, _by_chain(draws, settings), problems=problems, extras=extras)
+
+
+def _fit_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
+    family = Family(space, settings, work)
+    is_settled = family.optimise()
+    centre, kept = family.group.centre[0], settings.chains * settings.draws
+    hypers = family.group.positions(noise([family.rng], len(centre), kept))[0]
+    draws = np.empty((space.size, len(space.subjects), kept))
+
+    def one(subjects: np.ndarray) -> np.ndarray:
+        rngs = family.streams(subjects)
+        probe = Probe(family, subjects, hypers, noise(rngs, family.hierarchy.varying, kept))
+        # What the site leaves of the likelihood is the weight of a draw, given its group.
+        at = probe.positions
+        site = (at * (family.shift[subjects, :, None] - family.precision[subjects] @ at / 2)).sum(1)
+        target = partial(family.log_joint, subjects, centre)
+        exact = family.proposal(subjects, centre).weighted(target, rngs, _CHECK_DRAWS)
+        own = family.conditionals(subjects, centre)
+        positions, checks = _judged(at, probe.log_lik() - site, own, exact)
+        draws[:, subjects] = positions.swapaxes(0, 1)
+        return checks
+
+    checks = np.concatenate(family.each(one, kept))
+    problems = _flags(checks)
+    shift, ratio = _group_distortion(family)
+    if why := _doubt(shift, ratio) if is_settled else "its optimisation did not settle":
+        problems[-1] = "flagged", f"The approximation of the group is poor: {why}. {_ADVICE}"
+    return Fit(
+        space,
+        settings,
+        _by_chain(draws, settings),
+        _by_chain(hypers, settings),
+        problems,
+        {"pareto_k": checks[:, 2]},
+        {"group_shift": shift, "group_ratio": ratio},
+    )
+
+
+def _group_distortion(family: Family) -> tuple[float, float]:
+    """As `Weighted.distortion`, from a parabola through the exact density along each hyper."""
+    centre, covariance = family.group.centre[0], family.group.covariance[0]
+    marginal = Marginal(family, centre, _GROUP_DRAWS)
+    # Each row moves one hyper by two SDs, and the others as they go with it.
+    steps = 2 * covariance / np.sqrt(covariance.diagonal())[:, None]
+    above, below = (np.array([marginal.value(centre + s * x) for x in steps]) for s in (1, -1))
+    ratio = ((2 * marginal.value(centre) - above - below) / 4).clip(0.01, 100) ** -0.5
+    shift = np.abs(above - below) / 4 * ratio * np.minimum(ratio, 1)
+    return float(shift.max()), float(ratio.max())

@@ -1,0 +1,1 @@
+"""Posterior sampling. docs/sampler.md gives the equations."""

@@ -1,0 +1,1 @@
+"""Maximum likelihood and MAP, and the search that the other methods start from."""

@@ -1,0 +1,1 @@
+"""The `Fit`: its tables, its summaries and its file."""

@@ -1,0 +1,126 @@
+"""Whether a default prior decided a fit, by power-scaling (Kallioinen et al. 2024).
+
+Raising a prior to the power a moves a posterior mean at the rate Cov(x, log prior), as a passes 1.
+In posterior SDs that is, to first order, how far the prior holds the estimate from where the data
+alone would put it. It is small where the data are strong, and also where they say nothing, since
+the interval then shows that. It is large where data and prior conflict.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from dmpy_core.graph.nodes import compute, leaf
+from dmpy_core.inference.results.fit import Fit
+from dmpy_core.language.parameters import Distribution
+
+# In posterior SDs. Data that only set a limit, like a perfect performer's, give about 1.
+LARGE_SHIFT = 1.5
+_LOGIT_OF_99_PERCENT = 4.6
+_X = leaf("parameter", "x")
+_SUBJECTS_AT_ONCE, _NEAR = 64, 1e-3
+
+
+class _Unknown(NamedTuple):
+    parameter: str
+    kind: str  # the keyword of `Parameter` that sets its prior
+    prior: Distribution
+
+
+def with_prior_sensitivity(fit: Fit) -> Fit:
+    """The fit, flagged for the group or for each subject whose estimates a default prior decided.
+
+    `extras["prior_shift"]` has the shifts as (subjects, coordinates), and in a hierarchy
+    `extras["group_prior_shift"]` has one for each of the group's unknowns.
+    """
+    if fit.method == "mle" or not fit.space.size:
+        return fit
+    if fit.hypers is None:
+        unknowns = [
+            _Unknown(each.parameter, "effect" if each.slope else "prior", prior)
+            for each, prior in zip(fit.space.coordinates, fit.space.priors, strict=True)
+        ]
+        draws, covariance, units = fit.draws, fit.extras.get("covariance"), fit.usable.tolist()
+    else:
+        unknowns = _group_unknowns(fit)
+        draws, units = fit.hypers.reshape(len(fit.hypers), 1, -1), [-1]
+        covariance = fit.extras["group_covariance"][None] if fit.is_point else None
+    reach = 1.0
+    if fit.is_point and covariance is not None:
+        # Only the slope at the estimate counts: far from it the normal approximation is no guide.
+        reach = _NEAR
+        draws = _one_sd_around(draws, covariance * reach**2)
+    is_default = [u.kind in fit.traced.default_priors.get(u.parameter, ()) for u in unknowns]
+    pieces = np.array_split(draws, 1 + draws.shape[1] // _SUBJECTS_AT_ONCE, axis=1)
+    # By unit, the shift of each unknown (rows) that each prior (columns) makes.
+    shifts = np.concatenate([_shifts(unknowns, piece) for piece in pieces]) * is_default / reach
+    problems, totals = dict(fit.problems), shifts.sum(axis=2)
+    is_negligible = _is_mean_at_bound(fit) if fit.hypers is not None else np.False_
+    for unit in units:
+        sizes = np.where(is_negligible, 0, np.abs(totals[unit]))
+        moved = sizes.argmax()
+        if sizes[moved] > LARGE_SHIFT and problems.get(unit, ("ok",))[0] == "ok":
+            cause = unknowns[(shifts[unit, moved] * totals[unit, moved]).argmax()]
+            problems[unit] = "flagged", _message(fit, cause, unknowns[moved], totals[unit, moved])
+    extra = {"prior_shift": totals} if fit.hypers is None else {"group_prior_shift": totals[0]}
+    return replace(fit, problems=problems, extras={**fit.extras, **extra})
+
+
+def _group_unknowns(fit: Fit) -> list[_Unknown]:
+    unknowns = []
+    for role, row, _, prior in fit.hierarchy.hypers:
+        name, slope, _ = fit.space.coordinates[row]
+        kinds = {"mean": "effect" if slope else "group_mean", "sd": "group_sd"}
+        unknowns.append(_Unknown(name, kinds.get(role, role), prior))
+    return unknowns
+
+
+def _is_mean_at_bound(fit: Fit) -> np.ndarray:
+    """By group unknown. A rate that the data put at 0 is 0 under any prior, whatever its logit."""
+    assert fit.hypers is not None
+    found = []
+    for (role, row, _, prior), free in zip(fit.hierarchy.hypers, fit.hypers, strict=True):
+        name, slope, _ = fit.space.coordinates[row]
+        is_logit_mean = role == "mean" and not slope and fit.space.bounds(name).link == "logit"
+        nearest = np.quantile(np.abs(prior.bounds.to_natural(free)), 0.05)
+        found.append(is_logit_mean and nearest > _LOGIT_OF_99_PERCENT)
+    return np.array(found)
+
+
+def _one_sd_around(best: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Points with a point fit's mean and covariance, as (unknowns, units, 2 x unknowns)."""
+    values, vectors = np.linalg.eigh(np.nan_to_num(covariance))
+    offsets = (vectors * np.sqrt(len(best) * values.clip(0))[:, None]).transpose(1, 0, 2)
+    return np.concatenate([best - offsets, best + offsets], axis=2)
+
+
+def _shifts(unknowns: list[_Unknown], draws: np.ndarray) -> np.ndarray:
+    """(units, unknowns, priors), for draws (unknowns, units, draws) on the unbounded scale."""
+    values, log_priors = np.empty((2, *draws.shape))
+    for i, (_, _, prior) in enumerate(unknowns):
+        natural = prior.bounds.natural(_X)
+        # Each prior is scaled where it is flattest: a uniform one then has no effect at all.
+        is_of_log = prior.prior.name == "LogNormal"
+        density = prior.log_density(_X) if is_of_log else prior.prior.log_density(natural)
+        values[i], log_priors[i] = compute([natural, density], {_X: draws[i]})
+    with np.errstate(all="ignore"):
+        scores = (values - values.mean(axis=2, keepdims=True)) / values.std(axis=2, keepdims=True)
+        centred = log_priors - log_priors.mean(axis=2, keepdims=True)
+        shifts = scores.transpose(1, 0, 2) @ centred.transpose(1, 2, 0) / draws.shape[2]
+    return np.nan_to_num(shifts, posinf=0, neginf=0)
+
+
+def _message(fit: Fit, cause: _Unknown, moved: _Unknown, shift: float) -> str:
+    whose = {
+        "group_mean": "the group mean of ",
+        "group_sd": "the spread of ",
+        "effect": "an effect on ",
+    }
+    return (
+        f"A default prior decided: `{cause.kind}` of {fit.traced.label(cause.parameter)}, "
+        f"{cause.prior.prior.text}, holds {whose.get(moved.kind, '')}{moved.parameter} about "
+        f"{abs(shift):.1f} SD {'above' if shift > 0 else 'below'} where the data would put it. "
+        f"Choose that prior yourself: dm.Parameter(..., {cause.kind}=...), or in the config "
+        f"`parameters: {{{cause.parameter}: {{{cause.kind}: ...}}}}`."
+    )

@@ -1,0 +1,190 @@
+"""Fits as ArviZ's DataTree, and as netCDF files.
+
+A file has the groups `posterior`, for ArviZ, and `dmpy`, from which `load` rebuilds the fit: the
+draws on their unbounded scales, the traced model and the settings as JSON, and the data as Parquet.
+"""
+
+import io
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+import dmpy_core
+from dmpy_core.errors import FitError
+from dmpy_core.inference.effects import Contrast, Effects, Predictor
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.settings import Settings
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.support.writing import appearing_whole
+
+if TYPE_CHECKING:
+    import xarray
+
+FORMAT_VERSION = 2
+
+type Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
+
+
+def _arviz_groups(fit: Fit) -> dict[str, Variables]:
+    """Each group's variables with their dimensions, coordinates among them."""
+    space, (chains, draws) = fit.space, fit.positions.shape[2:]
+    subjects = np.array(space.subjects.tolist())
+    samples: Variables = {
+        "chain": (("chain",), np.arange(chains)),
+        "draw": (("draw",), np.arange(draws)),
+    }
+    posterior = samples | {
+        "subject": (("subject",), subjects if subjects.dtype.kind in "if" else subjects.astype(str))
+    }
+    values = space.natural(fit.positions).transpose(2, 3, 1, 0)
+    for parameter in space.traced.parameters:
+        rows = [i for i, each in enumerate(space.quantities) if each.parameter == parameter]
+        name = parameter + "_parameter" * (parameter in posterior)
+        if len(rows) == 1:
+            posterior[name] = ("chain", "draw", "subject"), values[..., rows[0]]
+        else:
+            dimension, labels = f"{name}_condition", [space.quantities[i].condition for i in rows]
+            posterior[dimension] = (dimension,), np.array(labels)
+            posterior[name] = ("chain", "draw", "subject", dimension), values[..., rows]
+    for parameter, term, scale, numbers in fit.group_quantities:
+        name = f"{parameter}_{term}" + "_natural" * (scale == "natural")
+        name = name.replace("/", "|") + "_of_group" * (name in posterior)
+        posterior[name] = ("chain", "draw"), numbers[: chains * draws].reshape(chains, draws)
+    groups = {"posterior": posterior}
+    if "group_diverging" in fit.extras:
+        diverging = ("chain", "draw"), fit.extras["group_diverging"].astype(np.int8)
+        groups["sample_stats"] = samples | {"diverging": diverging}
+    return groups
+
+
+def to_datatree(fit: Fit) -> "xarray.DataTree":
+    import xarray
+
+    groups = _arviz_groups(fit)
+    return xarray.DataTree.from_dict(
+        {name: xarray.Dataset(group) for name, group in groups.items()}
+    )
+
+
+def _parquet(frame: pd.DataFrame) -> bytes:
+    frame = frame.rename(columns=str)
+    frame.attrs = {}
+    for name in frame.columns[frame.dtypes == "object"]:
+        typed = frame[name].convert_dtypes()
+        frame[name] = typed.astype("str") if typed.dtype == object else typed
+    return frame.to_parquet()
+
+
+def save(fit: Fit, path: Path) -> None:
+    import h5netcdf
+    import h5py
+
+    record = {
+        "settings": asdict(fit.settings),
+        "effects": {name: asdict(effects) for name, effects in fit.space.effects.items()},
+        "uses_priors": fit.space.uses_priors,
+        "problems": list(fit.problems.items()),
+        "notes": fit.notes,
+    }
+    blobs = {
+        "record": json.dumps(record, default=lambda array: array.tolist()).encode(),
+        "model": fit.traced.to_json().encode(),
+        "data": _parquet(fit.data),
+    }
+    arrays = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
+    arrays |= {"positions": fit.positions} | ({} if fit.hypers is None else {"hypers": fit.hypers})
+    arrays |= {f"extra_{name}": array for name, array in fit.extras.items()}
+    own = {name: (tuple(f"{name}_{i}" for i in range(a.ndim)), a) for name, a in arrays.items()}
+    # Built in memory, since HDF5 does not survive a full disk; then renamed into place whole.
+    buffer = io.BytesIO()
+    with h5netcdf.File(buffer, "w") as file:
+        file.attrs.update(dmpy_format_version=FORMAT_VERSION, dmpy_version=dmpy_core.__version__)
+        for group_name, variables in (_arviz_groups(fit) | {"dmpy": own}).items():
+            group = file.create_group(group_name)
+            group.dimensions = {
+                name: size
+                for names, array in variables.values()
+                for name, size in zip(names, array.shape, strict=True)
+            }
+            for name, (dimensions, array) in variables.items():
+                is_text = array.dtype.kind == "U"
+                variable = group.create_variable(
+                    name, dimensions, h5py.string_dtype() if is_text else array.dtype
+                )
+                if array.size:
+                    variable[...] = array.astype(object) if is_text else array
+    with appearing_whole(path) as partial:
+        partial.write_bytes(buffer.getbuffer())
+
+
+def load(path: str | Path) -> Fit:
+    """Read a stored fit, with its model and data. No code is run, and none is needed."""
+    import h5py
+
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            version = int(np.ravel(file.attrs["dmpy_format_version"])[0])
+            if version > FORMAT_VERSION:
+                raise FitError(
+                    f"{path} is in format {version}, and this dmpy-core reads up to "
+                    f"{FORMAT_VERSION}. Upgrade dmpy-core."
+                )
+            stored = {
+                name: variable[...]
+                for name, variable in file["dmpy"].items()
+                if not variable.is_scale
+            }
+    except FileNotFoundError:
+        raise FitError(f"There is no file {path}.") from None
+    except (OSError, KeyError) as error:
+        raise FitError(
+            f"{path} is not a whole fit saved by dmpy-core ({error}). Fit again."
+        ) from None
+    record = json.loads(stored["record"].tobytes())
+    traced = TracedModel.from_json(stored["model"].tobytes().decode())
+    space = ParameterSpace(
+        _from_format_1(traced) if version == 1 else traced,
+        Trials.of(pd.read_parquet(io.BytesIO(stored["data"].tobytes()))),
+        {name: _effects(**each) for name, each in record["effects"].items()},
+        record["uses_priors"],
+    )
+    return Fit(
+        space,
+        Settings(**record["settings"]),
+        stored["positions"],
+        stored.get("hypers"),
+        {subject: tuple(problem) for subject, problem in record["problems"]},
+        {name.removeprefix("extra_"): a for name, a in stored.items() if name.startswith("extra_")},
+        record["notes"],
+    )
+
+
+def _from_format_1(traced: TracedModel) -> TracedModel:
+    """Format 1 did not store the priors of effects, which followed this rule."""
+    parameters = {}
+    for name, each in traced.parameters.items():
+        is_natural = each.bounds.link == "identity"
+        width = each.mean_prior.centre_and_width[1] / 2 if is_natural else 1.5
+        parameters[name] = replace(each, effect=f"Normal(0, {width:.2g})")
+    return replace(traced, parameters=parameters)
+
+
+def _effects(within: list, between: dict, conditions: dict) -> Effects:
+    def predictors(stored: list[dict[str, Any]]) -> list[Predictor]:
+        return [
+            Predictor(
+                each["name"],
+                np.array(each["values"]),
+                each["unit"],
+                tuple(Contrast(*contrast) for contrast in each["contrasts"]),
+            )
+            for each in stored
+        ]
+
+    return Effects(predictors(within), {k: predictors(v) for k, v in between.items()}, conditions)

@@ -1,0 +1,253 @@
+"""A model traced into graphs: all that fitting, simulation and storage need of it."""
+
+import hashlib
+import json
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.graph.functions import add_up, any_of, exp
+from dmpy_core.graph.nodes import (
+    ONE,
+    ZERO,
+    Node,
+    compute,
+    intern,
+    leaf,
+    leaves,
+    ordered,
+    substitute,
+    where,
+)
+from dmpy_core.language.inputs import Trials, check_choices
+from dmpy_core.language.parameters import PRIOR_KINDS, Parameter
+from dmpy_core.language.responses import TracedResponse
+from dmpy_core.language.tracer.branching import Faults
+from dmpy_core.language.tracer.calls import Call
+
+
+class Carry(NamedTuple):
+    """A number passed from trial to trial: its leaf, its first value and its next."""
+
+    leaf: Node
+    start: Node
+    next: Node
+
+
+class Power(NamedTuple):
+    """A parameter's prior is for it divided by `base ** (1 - exponent)`.
+
+    That makes it the same in any unit, where the model raises amounts to a fitted exponent.
+    """
+
+    base: float
+    exponent: Node  # a graph of parameters
+    is_log: bool  # whether the parameter is the logarithm of what has that unit
+
+    def __str__(self) -> str:
+        names = ", ".join(each.key for each in leaves([self.exponent]))
+        power = f"{self.base:g}^(1 - {f'exponent({names})' if self.exponent.args else names})"
+        return f"- log({power})" if self.is_log else f"/ {power}"
+
+
+def with_parameters(
+    roots: Sequence[Node], carries: Sequence[Carry], meaning: Mapping[Node, Node]
+) -> tuple[list[Node], list[Carry]]:
+    """Roots and carries, with each parameter leaf replaced by what it stands for."""
+    meaning, starts = dict(meaning), substitute([carry.start for carry in carries], meaning)
+    is_first = leaf("column", ("reset",)) > 0
+    for position, (carry, start) in enumerate(zip(carries, starts, strict=True)):
+        # A start that varies by row can only be read once the first trial has begun.
+        if leaves([start], "column"):
+            meaning[carry.leaf], starts[position] = where(is_first, start, carry.leaf), ZERO
+    parts = substitute([*roots, *(carry.next for carry in carries)], meaning)
+    names = [carry.leaf for carry in carries]
+    return parts[: len(roots)], list(map(Carry, names, starts, parts[len(roots) :]))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TracedModel:
+    """One trial of a model, as graphs over "parameter", "column" and "carry" leaves.
+
+    It holds no Python function, and stands in for its `Model` wherever one is taken. Facts of the
+    task (the number of options, the size of outcomes) are those of the data that it was traced on.
+    """
+
+    name: str
+    parameters: Mapping[str, Parameter]  # the free ones, with every prior filled in
+    fixed: Mapping[str, float]
+    carries: Sequence[Carry]
+    responses: Sequence[TracedResponse]
+    log_lik: Node  # 0 where nothing is scored
+    table: Mapping[str, Node]  # the trial table, but for log_lik
+    labels: Mapping[str, Sequence[str]]  # of the text columns
+    faults: Faults  # where plain Python would raise
+    checks: Faults  # where a prediction is no probability
+    source: str = ""
+    description: str = ""
+    outcome: str = "outcome"  # the column that the learning function takes first
+    # By parameter: which of its priors are defaults, and the powers in its unit.
+    default_priors: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    powers: Mapping[str, Sequence[Power]] = field(default_factory=dict)
+    # The user's functions, with the condition under which each runs. Not stored.
+    calls: Mapping[str, tuple[Call, Node]] = field(default_factory=dict)
+
+    @property
+    def outputs(self) -> list[str]:
+        """The columns that the model adds to a trial table."""
+        return [*self.table, "log_lik"]
+
+    @cached_property
+    def is_scored(self) -> Node:
+        return any_of(response.is_scored for response in self.responses)
+
+    @property
+    def parameter_leaves(self) -> list[Node]:
+        return [leaf("parameter", name) for name in self.parameters]
+
+    def conversion(self, name: str) -> tuple[Node, Node]:
+        """From the value that a parameter's priors speak of to its own: a factor, then a shift."""
+        powers = self.powers.get(name, ())
+        change = add_up(math.log(each.base) * (1 - each.exponent) for each in powers)
+        return (ONE, change) if powers and powers[0].is_log else (exp(change), ZERO)
+
+    def converted(self, name: str) -> Node:
+        """A parameter's own value, as a graph of the values that the priors speak of."""
+        factor, shift = self.conversion(name)
+        return leaf("parameter", name) * factor + shift
+
+    def conversion_at(self, name: str, value_of: Callable[[str], Any]) -> list[Any]:
+        """`conversion` as numbers, given a function from a parameter's name to its values."""
+        graphs = self.conversion(name)
+        return compute(graphs, {each: value_of(each.key) for each in leaves(graphs)})
+
+    def convert(self, name: str, value_of: Callable[[str], Any]) -> Any:
+        """`converted` as numbers."""
+        factor, shift = self.conversion_at(name, value_of)
+        return value_of(name) * factor + shift
+
+    def label(self, name: str) -> str:
+        """What a parameter's priors, and its group's mean and spread, are of."""
+        return " ".join([name, *map(str, self.powers.get(name, ()))])
+
+    @property
+    def priors(self) -> pd.DataFrame:
+        """A row per prior: `parameter`, `kind`, `scale`, `distribution`, and if a `default`."""
+        rows = [
+            (
+                self.label(name),
+                kind,
+                "natural" if kind == "prior" else each.bounds.link,
+                getattr(each, kind),
+                kind in self.default_priors.get(name, ()),
+            )
+            for name, each in self.parameters.items()
+            for kind in PRIOR_KINDS
+        ]
+        return pd.DataFrame(rows, columns=["parameter", "kind", "scale", "distribution", "default"])
+
+    def needs(self, roots: Iterable[Node]) -> tuple[list[Carry], list[Node]]:
+        """The carries and the column leaves on which `roots` depend, now or through past trials."""
+        by_leaf = {carry.leaf: carry for carry in self.carries}
+        found: dict[Node, None] = {}
+        pending = list(roots)
+        while pending:
+            new = ordered(pending, found)
+            found |= dict.fromkeys(new)
+            pending = [part for each in new if each in by_leaf for part in by_leaf[each][1:]]
+        carries = [carry for carry in self.carries if carry.leaf in found]
+        return carries, [each for each in found if each.op == "column"]
+
+    @cached_property
+    def reads_past_responses(self) -> bool:
+        """Whether a response, once made, has a say in later predictions."""
+        carries, _ = self.needs([self.log_lik])
+        read = leaves([carry.next for carry in carries], "column")
+        return any(response.value in read for response in self.responses)
+
+    @cached_property
+    def data_columns(self) -> list[str]:
+        """The data's columns that the model reads, apart from `subject` and `scored`."""
+        roots = [self.log_lik, *self.table.values(), *self.faults.values()]
+        roots += [part for carry in self.carries for part in carry[1:]]
+        return list(dict.fromkeys(name for c in leaves(roots, "column") for name in c.key[1:]))
+
+    def check_responses(self, trials: Trials) -> None:
+        for response in self.responses:
+            if response.options is not None:
+                check_choices(trials, response.name, response.options)
+            elif response.likelihood == "beta":
+                values = trials.numbers(response.name)
+                trials.refuse(
+                    response.name,
+                    (values < response.lower) | (values > response.upper),
+                    f"Its scale is declared as {response.lower:g} to {response.upper:g}. Give the "
+                    "true ends with dm.Response('beta', lower, upper).",
+                )
+
+    def to_json(self) -> str:
+        return _dumps({each.name: getattr(self, each.name) for each in fields(self)[:-1]})
+
+    @classmethod
+    def from_json(cls, text: str) -> "TracedModel":
+        stored = json.loads(text)
+        nodes: list[Node] = []
+        for op, args, key in stored["nodes"]:
+            key = float(key) if op == "constant" else tuple(key) if isinstance(key, list) else key
+            nodes.append(intern(op, tuple(nodes[arg] for arg in args), key))
+        parts = _with_nodes(stored["parts"], nodes)
+        parts["parameters"] = {name: Parameter(**p) for name, p in parts["parameters"].items()}
+        powers = parts.get("powers", {})
+        parts["powers"] = {name: [Power(*each) for each in powers[name]] for name in powers}
+        parts["carries"] = [Carry(*carry) for carry in parts["carries"]]
+        parts["responses"] = [TracedResponse(**response) for response in parts["responses"]]
+        return cls(**parts)
+
+    def fingerprint(self) -> str:
+        """A hash of all that a fit depends on; comments, line numbers and outputs are not in it."""
+        carries, _ = self.needs([self.log_lik, *self.faults.values()])
+        parts = [self.parameters, carries, self.log_lik, self.labels, list(self.faults.values())]
+        parts += [self.default_priors, self.powers]
+        return hashlib.sha256(_dumps(parts).encode()).hexdigest()
+
+    def __repr__(self) -> str:
+        lines = [f"TracedModel {self.name}"]
+        lines += [self.priors.to_string(index=False)] if self.parameters else []
+        return "\n".join(lines + [f"{name} is fixed at {x:g}" for name, x in self.fixed.items()])
+
+
+def _dumps(parts: Any) -> str:
+    numbers: dict[Node, int] = {}
+
+    def encode(part: Any) -> Any:
+        if isinstance(part, Node):
+            for each in ordered([part], numbers):
+                numbers[each] = len(numbers)
+            return {"#": numbers[part]}
+        if isinstance(part, np.generic):
+            return part.item()
+        return asdict(part) if isinstance(part, Parameter) else vars(part)
+
+    encoded = json.loads(json.dumps(parts, default=encode))
+    nodes = [
+        [
+            each.op,
+            [numbers[arg] for arg in each.args],
+            repr(each.key) if each.is_constant else each.key,
+        ]
+        for each in numbers
+    ]
+    return json.dumps({"parts": encoded, "nodes": nodes})
+
+
+def _with_nodes(part: Any, nodes: list[Node]) -> Any:
+    if isinstance(part, list):
+        return [_with_nodes(item, nodes) for item in part]
+    if not isinstance(part, dict):
+        return part
+    return nodes[part["#"]] if "#" in part else {k: _with_nodes(v, nodes) for k, v in part.items()}

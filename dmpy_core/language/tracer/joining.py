@@ -1,0 +1,183 @@
+"""Joins branches as soon as they end, so that independent conditions do not multiply paths.
+
+Twelve conditions in a loop are 4096 paths through a function, but 24 when each is joined alone.
+"""
+
+import ast
+import contextlib
+from collections.abc import Callable, Iterator
+from types import CellType, FunctionType
+from typing import Any
+
+import numpy as np
+
+from dmpy_core.graph.functions import blend
+from dmpy_core.graph.nodes import Node
+from dmpy_core.language.tracer import branching
+from dmpy_core.language.tracer.labels import Label
+from dmpy_core.language.tracer.values import Scalar, choose
+
+HOOK = "__joined__"
+_UNBOUND = object()
+_STAYS_IN_PLACE = (
+    ast.Return, ast.Break, ast.Continue, ast.Yield, ast.YieldFrom, ast.Await, ast.NamedExpr,
+    ast.FunctionDef, ast.ClassDef, ast.Import, ast.ImportFrom, ast.Try, ast.Match, ast.Delete,
+)  # fmt: skip
+
+
+class _CannotJoinError(BaseException):
+    pass
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, Scalar | int | float) and not isinstance(value, Label)
+
+
+def _join(condition: Node, yes: Any, no: Any) -> Any:
+    if yes is no:
+        return yes
+    if is_number(yes) and is_number(no):
+        return choose(condition, yes, no, blend)
+    if type(yes) is tuple and type(no) is tuple and len(yes) == len(no):
+        return tuple(_join(condition, a, b) for a, b in zip(yes, no, strict=True))
+    raise _CannotJoinError
+
+
+def run_joined(step: Callable[[], Any], places: tuple = ()) -> Any:
+    """Run every path of a step that changes nothing but `places`, and go on as one path."""
+    before = tuple(map(_read, places))
+
+    def restore(contents: tuple) -> None:
+        for place, content in zip(places, contents, strict=True):
+            _write(place, content)
+
+    def one_path() -> tuple:
+        restore(before)
+        return step(), tuple(map(_read, places))
+
+    try:
+        (result, after), faults = branching.explore(one_path, _join)
+    except _CannotJoinError:
+        restore(before)
+        return step()
+    restore(after)
+    branching.add_faults(faults)
+    return result
+
+
+def run_statement(step: FunctionType) -> Any:
+    """What `HOOK` names: `step` is an `if` or a conditional expression, made into a closure."""
+    try:
+        places = tuple(_places(step, set()))
+    except _CannotJoinError:
+        return step()
+    return run_joined(step, places)
+
+
+def _places(thing: Any, seen: set[int]) -> Iterator[Any]:
+    """Every variable, list and array that can be changed through `thing`."""
+    if id(thing) in seen or thing is None or thing is _UNBOUND:
+        return
+    seen.add(id(thing))
+    inside: Any = ()
+    if isinstance(thing, CellType) or type(thing) is list:
+        yield thing
+        inside = _read(thing)
+    elif isinstance(thing, np.ndarray) and thing.dtype == object:
+        if thing.flags.writeable:
+            yield thing
+    elif isinstance(thing, tuple):
+        inside = thing
+    elif isinstance(thing, FunctionType):
+        if HOOK in thing.__globals__:
+            inside = (*(thing.__closure__ or ()), *(thing.__defaults__ or ()))
+    elif not isinstance(thing, Scalar | int | float | str | range | Constant):
+        raise _CannotJoinError
+    for each in inside:
+        yield from _places(each, seen)
+
+
+class Constant:
+    """Marks what a model can read and never change."""
+
+
+def _read(place: Any) -> tuple:
+    if isinstance(place, CellType):
+        with contextlib.suppress(ValueError):
+            return (place.cell_contents,)
+        return (_UNBOUND,)
+    return tuple(place.flat if isinstance(place, np.ndarray) else place)
+
+
+def _write(place: Any, content: tuple) -> None:
+    if isinstance(place, list):
+        place[:] = content
+    elif isinstance(place, np.ndarray):
+        for position, element in enumerate(content):
+            place.flat[position] = element
+    elif content[0] is _UNBOUND:
+        del place.cell_contents
+    else:
+        place.cell_contents = content[0]
+
+
+def _holds(nodes: list[Any], *kinds: type) -> bool:
+    return any(isinstance(each, kinds) for node in nodes for each in ast.walk(node))
+
+
+class _ContinueAsReturn(ast.NodeTransformer):
+    def visit_Continue(self, node: ast.Continue) -> ast.AST:
+        return ast.copy_location(ast.Return(None), node)
+
+
+class JoinEarly(ast.NodeTransformer):
+    """Hands each `if` that runs to its end to `run_statement`."""
+
+    def __init__(self) -> None:
+        # The variables that closures set in the function being read; None where none may.
+        self._shared: set[str] | None = None
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        outer = self._shared
+        self._shared = None if _holds([node], ast.Global, ast.Nonlocal, ast.ClassDef) else set()
+        self.generic_visit(node)
+        # An annotation makes a name local without giving it a value.
+        node.body[:0] = [_placed(f"{name}: object", node) for name in sorted(self._shared or ())]
+        self._shared = outer
+        return node
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        if self._shared is None or _holds([node], *_STAYS_IN_PLACE):
+            return node
+        call = _placed(f"{HOOK}(lambda: 0)", node).value
+        call.args[0].body = self.generic_visit(node)
+        return call
+
+    def visit_If(self, node: ast.If) -> Any:
+        can_move = self._shared is not None and not _holds([node], *_STAYS_IN_PLACE)
+        self.generic_visit(node)
+        return self._closure([node]) if can_move else node
+
+    def visit_For(self, node: ast.For) -> ast.AST:
+        others = [kind for kind in _STAYS_IN_PLACE if kind is not ast.Continue]
+        can_move = _holds(node.body, ast.Continue) and self._shared is not None
+        can_move = can_move and not _holds(node.body, ast.For, ast.While, *others)
+        self.generic_visit(node)
+        if can_move:
+            node.body = self._closure([_ContinueAsReturn().visit(each) for each in node.body])
+        return node
+
+    def _closure(self, body: list[Any]) -> list[ast.stmt]:
+        every = [each for statement in body for each in ast.walk(statement)]
+        names = {n.id for n in every if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
+        self._shared = (self._shared or set()) | names
+        closure = _placed("def __branch__(): pass", body[0])
+        closure.body = [*(_placed(f"nonlocal {name}", body[0]) for name in sorted(names)), *body]
+        return [closure, _placed(f"{HOOK}(__branch__)", body[0])]
+
+
+def _placed(source: str, like: ast.AST) -> Any:
+    statement = ast.parse(source).body[0]
+    for each in ast.walk(statement):
+        ast.copy_location(each, like)
+    return statement

@@ -1,0 +1,54 @@
+"""A traced argument's values, as the numbers that a user's own loop would pass."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+
+from dmpy_core.graph.nodes import Node
+from dmpy_core.language.tracer.calls import Argument
+from dmpy_core.language.tracer.labels import Label
+from dmpy_core.language.tracer.values import Real, Truth, Whole, wrap
+
+
+def argument_nodes(argument: Argument) -> list[Node]:
+    return [argument.node] if isinstance(argument, Label) else list(argument.flat)
+
+
+def with_tensor_methods(argument: Argument, values: Iterable[Any]) -> Any:
+    """An argument with these values, as numbers that also have Theano's methods."""
+    numbers = [float(number) for number in values]
+    if isinstance(argument, Label):
+        return argument.labels[int(numbers[0])] if numbers[0] >= 0 else Real(np.nan)
+    if argument.ndim == 0 and argument.item().is_truth:
+        return Truth(numbers[0])
+    if argument.ndim == 0 and argument.item().op == "column" and numbers[0].is_integer():
+        return Whole(numbers[0])
+    return wrap(np.reshape(numbers, argument.shape))
+
+
+def as_python(argument: Argument, numbers: np.ndarray) -> Any:
+    if isinstance(argument, Label):
+        return argument.labels[int(numbers[0])] if numbers[0] >= 0 else np.nan
+    if argument.ndim:
+        return numbers.reshape(argument.shape).copy()
+    node, number = argument.item(), float(numbers[0])
+    if node.is_truth:
+        return bool(number)
+    return int(number) if node.op in ("column", "constant") and number.is_integer() else number
+
+
+def as_numpy(whole: set[str]) -> Callable[[Argument, np.ndarray], Any]:
+    """Numbers of the types that the data's columns have."""
+
+    def form(argument: Argument, numbers: np.ndarray) -> Any:
+        value = as_python(argument, numbers)
+        if isinstance(argument, Label) or argument.ndim:
+            return value
+        if isinstance(value, bool):
+            return np.bool_(value)
+        kind, *names = argument.item().key if argument.item().op == "column" else [""]
+        is_whole = kind == "trial" or (kind == "data" and names[0] in whole)
+        return np.array(value if is_whole else float(value))[()]
+
+    return form

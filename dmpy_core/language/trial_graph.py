@@ -1,0 +1,332 @@
+"""Joins a model's functions into one trial, by the rules on names, time order and missed trials."""
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from dmpy_core.errors import ModelError, did_you_mean, listing
+from dmpy_core.graph.functions import add_up, all_of, is_present
+from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, leaf, leaves, where
+from dmpy_core.language.inputs import Trials, data_leaf
+from dmpy_core.language.model import MAX_OPTIONS, MAX_PARAMETERS, Model
+from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.responses import TracedResponse
+from dmpy_core.language.states import Memory, element_name, map_nodes, parameter_node
+from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.language.tracer.calls import (
+    Argument,
+    Call,
+    result_names,
+    trace_call,
+)
+from dmpy_core.language.tracer.inspection import function_name
+from dmpy_core.language.tracer.labels import Label
+from dmpy_core.language.tracer.loops import explaining_loops
+from dmpy_core.language.validation.argument_slips import check_arguments, refuse_overridden_default
+from dmpy_core.language.validation.probes import Probes
+from dmpy_core.language.validation.return_slips import check_returns
+
+
+def _scalar(value: Node) -> np.ndarray:
+    return np.array(value, dtype=object)
+
+
+class TrialTracer:
+    def __init__(self, model: Model, trials: Trials) -> None:
+        self.model, self.trials = model, trials
+        self.parameters: dict[str, Any] = dict(model.parameters)
+        for column, response in model.responses.items():
+            for name, default in response.default_noise(column).items():
+                self.parameters.setdefault(name, default)
+        self.memory = Memory(model, trials, self.parameters)
+        self.trial = _scalar(leaf("column", ("trial", *self.memory.any_reset)))
+        self.declared: dict[str, np.ndarray] = {"t": self.trial, **self.memory.lags}
+        self.declared |= {n: _scalar(parameter_node(n, p)) for n, p in self.parameters.items()}
+        self.declared |= self.memory.states
+        self.labels: dict[str, list[str]] = {}
+        self.calls: dict[str, tuple[Call, Node]] = {}
+        self.returned: dict[str, np.ndarray] = {}
+        self.outcome = model.outcome
+        # The observation function's first argument, if only its place makes it the first state.
+        self.by_position: str | None = None
+        # Inputs that can be missing: columns, and lags with nothing to fill in.
+        self.may_miss = {
+            found: self.memory.lags[name].item()
+            for name, lag in model.lags.items()
+            if lag.fill is None and lag.source not in model.states
+            for found in leaves([self.memory.lags[name].item()], "carry")
+        }
+
+    def traced(self) -> TracedModel:
+        model = self.model
+        with explaining_loops((model.learning, model.observation), bool(model.states)):
+            traced = self._joined()
+        probes = Probes(traced, self.trials, self.memory.states)
+        check_arguments(model, probes, self.by_position, self.learned_names)
+        check_returns(probes)
+        return traced
+
+    def _joined(self) -> TracedModel:
+        model = self.model
+        states = model.state_order
+        learned = result_names(model.learning, len(states)) if model.learning else []
+        wanted = [*model.arguments(model.observation).values()]
+        reads_learning = any(n in learned[len(states) :] and not self._is_known(n) for n in wanted)
+        self.learned_names = {n: states[i] for i, n in enumerate(learned[: len(states)]) if n}
+        steps = [self._trace_observation, self._trace_learning]
+        for step in reversed(steps) if reads_learning else steps:
+            step()
+        responses, terms = zip(*map(self._response, enumerate(model.responses)), strict=True)
+        table = self._table(responses)
+        for name, lag in model.lags.items():
+            is_output = lag.source in table and lag.source not in model.states
+            source = (
+                _scalar(table[lag.source])
+                if is_output
+                else self._find(lag.source, f"The lag {name!r}")
+            )
+            if isinstance(source, Label):
+                raise ModelError(f"The lag {name!r} is of a column of text. Recode it to numbers.")
+            self.memory.close_lag(name, source)
+        log_lik = add_up(
+            where(r.is_scored, term, 0) for r, term in zip(responses, terms, strict=True)
+        )
+        if self.memory.carries or self.trial.item() in leaves([log_lik]):
+            self.memory.require_word_on_resets()
+        free = {n: p for n, p in self.parameters.items() if isinstance(p, Parameter)}
+        if len(free) > MAX_PARAMETERS:
+            raise ModelError(
+                f"{len(free)} parameters are free, over the limit of {MAX_PARAMETERS}."
+            )
+        faults = {
+            message: fault & runs & self._inputs_present([fault], role)
+            for role, (call, runs) in self.calls.items()
+            for message, fault in call.faults.items()
+        }
+        return TracedModel(
+            name=model.name,
+            parameters=free,
+            fixed={n: float(p) for n, p in self.parameters.items() if not isinstance(p, Parameter)},
+            carries=self.memory.carries,
+            responses=responses,
+            log_lik=log_lik,
+            table=table,
+            labels=self.labels,
+            faults={message: fault for message, fault in faults.items() if fault is not ZERO},
+            checks={m: c for r in responses for m, c in r.impossible_prediction().items()},
+            source=_source(call.function for call, _ in self.calls.values()),
+            description=model.description,
+            outcome=self.outcome,
+            calls=self.calls,
+        )
+
+    def _is_known(self, name: str) -> bool:
+        return name in self.declared or name in self.returned or self.trials.has(name)
+
+    def _find(self, name: str, asker: str) -> Argument:
+        """What a name stands for: something declared, something returned, or else a column."""
+        if name in self.declared or name in self.returned:
+            return self.declared.get(name, self.returned.get(name))  # type: ignore[return-value]
+        if not self.trials.has(name):
+            raise ModelError(
+                f"{asker} needs {name!r}, which is not a declared state or parameter, nor a column "
+                f"of the data ({listing(self.trials.names, 30)})."
+                f"{did_you_mean(name, [*self.declared, *self.trials.names])} Declare it in "
+                "`parameters` or `states`, or add the column."
+            )
+        return self._column(name)
+
+    def _column(self, name: str) -> Argument:
+        if name not in self.model.responses and (labels := self.trials.labels(name)):
+            self.labels[name] = labels
+            return Label(data_leaf(name), name, labels)
+        is_flag = self.trials.column(name).dtype == bool
+        if is_flag and name != self.outcome and name not in self.model.responses:
+            return _scalar(data_leaf(name) > 0)
+        return _scalar(data_leaf(name))
+
+    def _arguments(self, function: Callable[..., Any], given: Mapping[int, Argument]) -> dict:
+        declared = inspect.signature(function).parameters
+        found = {}
+        for position, (argument, name) in enumerate(self.model.arguments(function).items()):
+            if position in given:
+                found[argument] = given[position]
+            elif argument in getattr(function, "keywords", ()) and name not in self.declared:
+                continue  # set by functools.partial, so a column of that name is not meant
+            elif self._is_known(name) or declared[argument].default is inspect.Parameter.empty:
+                found[argument] = self._find(name, function_name(function))
+                if name not in self.declared and name not in self.returned:
+                    refuse_overridden_default(self.model, function, argument, self.trials)
+        return found
+
+    def _inputs_present(self, roots: Iterable[Node], role: str = "observation") -> Node:
+        """Whether every input that `roots` read on this trial is there."""
+        optional = set(self.model.allow_missing)
+        if role != "learning":
+            optional -= self.model.arguments(self.model.learning).keys()
+        function = self.model.learning if role == "learning" else self.model.observation
+        bound = {**self.model.bind, **self.model.bound(function)}
+        optional |= {bound.get(name, name) for name in optional}
+        if optional & set(list(self.model.arguments(self.model.learning))[:1]):
+            optional.add(self.outcome)
+        excused = {data_leaf(name) for name in optional}
+        excused |= {self.memory.lags[n].flat[0] for n in optional if n in self.memory.lags}
+        inputs = [
+            self.may_miss.get(each, each)
+            for each in leaves(roots)
+            if each in self.may_miss or (each.op == "column" and each.key[0] in ("data", "first"))
+        ]
+        return all_of(is_present(each) for each in inputs if each not in excused)
+
+    def _trace_observation(self) -> None:
+        model, states = self.model, self.memory.states
+        if model.observation is None:
+            self.predictions = [next(iter(states.values()))]
+        else:
+            given = {}
+            for position, name in enumerate(model.arguments(model.observation).values()):
+                if self._is_known(name):
+                    continue
+                if name in self.learned_names:
+                    given[position] = states[self.learned_names[name]]
+                elif position == 0 and states:
+                    given[position] = next(iter(states.values()))
+                    self.by_position = next(iter(model.arguments(model.observation)))
+            count = len(model.responses)
+            arguments = self._arguments(model.observation, given)
+            call = trace_call(model.observation, arguments, count, is_vector=count == 1)
+            self.calls["observation"] = call, ONE
+            self.predictions = call.results[:count]
+            self._note_results(call, 0)
+        self.returned |= dict(zip(self._prediction_names(), self.predictions, strict=True))
+
+    def _prediction_names(self) -> list[str]:
+        names = list(self.model.responses)
+        return ["prediction"] if len(names) == 1 else [f"prediction_{name}" for name in names]
+
+    def _note_results(self, call: Call, start: int) -> None:
+        for name, result in list(zip(call.names, call.results, strict=False))[start:]:
+            if name is not None:
+                self.returned.setdefault(name, result)
+
+    def _trace_learning(self) -> None:
+        function, states = self.model.learning, self.memory.states
+        if function is None:
+            return
+        arguments = self._arguments(function, {0: self._column(self.outcome), 1: self.trial})
+        is_vector = len(states) == 1 and next(iter(states.values())).ndim > 0
+        call = trace_call(function, arguments, len(states), is_vector)
+        read = [
+            n for a in arguments.values() for n in ([a.node] if isinstance(a, Label) else a.flat)
+        ]
+        learns = self._inputs_present(read, "learning")
+        self.calls["learning"] = call, learns
+        self.following = []
+        for (state, old), new in zip(states.items(), call.results, strict=False):
+            if new.shape != old.shape:
+                raise ModelError(
+                    f"The state {state!r} has shape {old.shape}, but {function_name(function)} "
+                    f"returns shape {new.shape} in its place. Return the states first, whole, in "
+                    f"this order: {listing(states)}."
+                )
+            self.following.append(map_nodes(where, learns, new, old))
+            self.memory.close(state, self.following[-1])
+        self._note_results(call, len(states))
+
+    def _response(self, numbered: tuple[int, str]) -> tuple[TracedResponse, Node]:
+        position, name = numbered
+        declared, prediction = self.model.responses[name], self.predictions[position]
+        likelihood = declared.likelihood or ("categorical" if prediction.ndim else "bernoulli")
+        is_wrong = prediction.ndim != (likelihood == "categorical") or prediction.size > MAX_OPTIONS
+        if is_wrong and not callable(likelihood):
+            wanted = (
+                f"a vector of at most {MAX_OPTIONS}" if likelihood == "categorical" else "a number"
+            )
+            raise ModelError(
+                f"The prediction of {name!r} has shape {prediction.shape}, but a {likelihood} "
+                f"response needs {wanted}. Change the observation function or `responses`."
+            )
+        noise, value, density = NAN, data_leaf(name), None
+        if noise_name := declared.noise_name(name):
+            noise = np.asarray(self._find(noise_name, f"The response {name!r}")).item()
+        reads = [*prediction.flat, noise]
+        if callable(likelihood):
+            arguments = self._arguments(likelihood, {0: _scalar(value), 1: prediction})
+            density = trace_call(likelihood, arguments, 1, is_vector=False)
+            reads += [each for each in leaves(density.results[0].flat) if each is not value]
+        self._check_time_order(position, reads)
+        response = TracedResponse(
+            name=name,
+            likelihood="custom" if callable(likelihood) else likelihood,
+            value=value,
+            prediction=list(prediction.flat),
+            noise=noise,
+            lower=declared.lower,
+            upper=declared.upper,
+            is_predicted=self._inputs_present(reads) & self._may_be_scored(position),
+        )
+        if density is None:
+            return response, response.log_density()
+        self.calls[f"likelihood of {name}"] = density, response.is_scored
+        return response, density.results[0].item()
+
+    def _not_yet_known(self, position: int) -> list[str]:
+        return [*list(self.model.responses)[position:], self.outcome]
+
+    def _may_be_scored(self, position: int) -> Node:
+        # The row that gives a state its start would otherwise predict itself.
+        seen = [s for name in self._not_yet_known(position) for s in self.memory.seen.get(name, [])]
+        return all_of([leaf("column", ("scored",)) > 0, *seen])
+
+    def _check_time_order(self, position: int, reads: list[Node]) -> None:
+        read = [each.key[1].lower() for each in leaves(reads, "column") if each.key[0] == "data"]
+        for name in self._not_yet_known(position):
+            if name.lower() in read:
+                raise ModelError(
+                    f"The prediction of {list(self.model.responses)[position]!r} depends on this "
+                    f"trial's {name!r}, which the subject did not know yet. Return the probability "
+                    "of every option, and reach earlier trials through a state or a dm.Lag."
+                )
+
+    def _table(self, responses: Iterable[TracedResponse]) -> dict[str, Node]:
+        table: dict[str, Node] = {}
+        unmasked: dict[str, Node] = {"log_lik": NAN}
+
+        def add(name: str, role: str, values: np.ndarray, is_known: Node | None = None) -> None:
+            for position, value in np.ndenumerate(values):
+                column = element_name(name, position)
+                if unmasked.setdefault(column, value) is not value:
+                    column = element_name(f"{name}_{role}", position)
+                known = self._inputs_present(values.flat) if is_known is None else is_known
+                table.setdefault(column, where(known, value, NAN))
+
+        for name, prediction in zip(self._prediction_names(), self.predictions, strict=True):
+            add(name, "observation", prediction)
+        predictions = list(table)
+        states = self.memory.states
+        for name, state in states.items():
+            add(name, "state", state, ONE)
+        for role in ("learning", "observation"):
+            if role not in self.calls:
+                continue
+            call, runs = self.calls[role]
+            for i, (named, result) in enumerate(zip(call.names, call.results, strict=False)):
+                if role == "learning" and i < len(states):
+                    own = list(states)[i]
+                    name = f"{own}_next" if named in (None, own) else str(named)
+                    add(name, role, self.following[i], ONE)
+                elif named is not None or i >= call.leading:
+                    is_known = runs if role == "learning" else None
+                    add(named or f"{role}_output_{i + 1 - call.leading}", role, result, is_known)
+        return {name: table[name] for name in sorted(table, key=predictions.__contains__)}
+
+
+def _source(functions: Iterable[Callable[..., Any]]) -> str:
+    texts = []
+    for function in functions:
+        with contextlib.suppress(OSError, TypeError):
+            texts.append(inspect.getsource(function))
+    return "\n\n".join(texts)

@@ -1,0 +1,161 @@
+"""Holds a model's graph against its functions, run as plain Python on plain numbers."""
+
+import contextlib
+import io
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dmpy_core.errors import ModelError, listing
+from dmpy_core.graph.nodes import Node, compute, ordered
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.language.tracer.calls import Call, run, split_results
+from dmpy_core.language.tracer.inspection import function_name, is_built_in
+from dmpy_core.language.tracer.plain import argument_nodes, as_numpy, as_python, with_tensor_methods
+from dmpy_core.language.validation.situations import Situations, one_of_each, situations
+
+# Operations times calls spent on a subject's trials, and again on a function's branches.
+_BUDGET = 20_000
+_FEWEST_CALLS, _MOST_CALLS = 40, 600
+# Threads share the standard output, which is silenced for a function that prints.
+_ONE_AT_A_TIME = threading.RLock()
+_TOLERANCE = 1e-7
+_EXACT = ("where", "negative", "absolute", "floor", "ceil", "rint", "trunc", "detach")
+
+
+def check_against_python(traced: TracedModel, trials: Trials) -> None:
+    """Refuse a function whose graph misses something, such as an array that rounds."""
+    # The library's own functions are held against their equations by its tests.
+    calls = [each for each in traced.calls.values() if not is_built_in(each[0].function)]
+    if not calls:
+        return
+    found = situations(traced, trials, [n for call, runs in calls for n in _roots(call, runs)])
+    whole = _whole_columns(traced, trials)
+    for call, runs in calls:
+        silence = contextlib.redirect_stdout(io.StringIO())
+        with _ONE_AT_A_TIME, silence if call.prints else contextlib.nullcontext():
+            _check_call(call, runs, found, trials, whole)
+
+
+def _roots(call: Call, runs: Node) -> list[Node]:
+    parts = [*call.arguments.values(), *call.results]
+    return [runs, *call.faults.values(), *(n for part in parts for n in argument_nodes(part))]
+
+
+def _whole_columns(traced: TracedModel, trials: Trials) -> set[str]:
+    choices = {response.name for response in traced.responses if response.options}
+    return choices | {n for n in traced.data_columns if trials.column(n).dtype.kind in "iu"}
+
+
+def _check_call(call: Call, runs: Node, found: Situations, trials: Trials, whole: set[str]) -> None:
+    known: dict[Node, Any] = dict(found.values)
+
+    def table(nodes: Sequence[Node]) -> np.ndarray:
+        rows = [np.broadcast_to(x, found.positions.shape) for x in compute(nodes, known)]
+        return np.reshape(rows, (len(nodes), len(found.positions))).T
+
+    # The graph raises its faults by itself, on every trial and with their place.
+    is_run = (table([runs])[:, 0] > 0) & ~table(list(call.faults.values())).any(axis=1)
+    given = {name: table(argument_nodes(each)) for name, each in call.arguments.items()}
+    compiled = [table(list(result.flat)) for result in call.results]
+    nodes = ordered([n for result in call.results for n in result.flat])
+    count = int(np.clip(_BUDGET // len(nodes or [0]), _FEWEST_CALLS, _MOST_CALLS))
+    usable = np.flatnonzero(is_run)
+    branches = one_of_each(list(table([n for n in nodes if n.is_truth])[usable].T))
+    chosen = [
+        usable[usable < found.leading][:count],
+        usable[branches[:count]],
+        usable[usable >= found.followed][:count],
+    ]
+    split = split_results(call.function, call.leading, call.is_vector)
+
+    def plain_results(at: int) -> Iterator[list[np.ndarray]]:
+        """With NumPy's numbers, then Python's. A function for Theano runs with neither."""
+        has_run = False
+        for form in (as_numpy(whole), as_python, with_tensor_methods):
+            if has_run and form is with_tensor_methods:
+                return
+            arguments = {name: form(each, given[name][at]) for name, each in call.arguments.items()}
+            if (results := _attempt(call, split, arguments)) is not None:
+                has_run = True
+                yield results
+
+    def first_difference(at: int, ours: list[np.ndarray]) -> tuple[int, np.ndarray] | None:
+        """A result's position and plain value, unless some kind of number gives ours."""
+        differences = []
+        for results in plain_results(at):
+            for i, (plain, own) in enumerate(zip(results, ours, strict=False)):
+                if _differ(plain, own) and not _is_rounding(call.results[i], found, at, plain):
+                    differences.append((i, plain))
+                    break
+            else:
+                return None
+        return differences[0] if differences else None
+
+    for at in dict.fromkeys(np.concatenate(chosen).tolist()):
+        ours = [each[at] for each in compiled]
+        if (difference := first_difference(at, ours)) is not None:
+            position, plain = difference
+            shown = {n: as_python(a, given[n][at]) for n, a in call.arguments.items()}
+            place = trials.place(found.positions[at])
+            raise _disagreement(call, position, plain, ours[position], place, shown)
+
+
+def _attempt(call: Call, split: Callable, arguments: dict[str, Any]) -> list[np.ndarray] | None:
+    """The results; None if the call fails, and NaN where NumPy ran out of range on the way."""
+    flags: list[str] = []
+    try:
+        with np.errstate(
+            over="call", under="call", divide="ignore", invalid="ignore",
+            call=lambda kind, _: flags.append(kind),
+        ):  # fmt: skip
+            returned = split(run(call.function, arguments))
+            results = [np.array(np.array(x, dtype=object), dtype=float).ravel() for x in returned]
+    except Exception:
+        return None
+    return [each * np.nan for each in results] if flags else results
+
+
+def _differ(plain: np.ndarray, ours: np.ndarray) -> bool:
+    if plain.size not in (1, ours.size):
+        return True
+    with np.errstate(all="ignore"):
+        gap = np.abs(plain - ours) / (1 + np.abs(ours))
+    return bool(((gap > _TOLERANCE) & (gap < np.inf)).any())
+
+
+def _is_rounding(result: np.ndarray, found: Situations, at: int, plain: np.ndarray) -> bool:
+    """Whether errors in the last bit explain a difference, as they can at a tie or in 1 - p."""
+    inputs = {each: values[at] for each, values in found.values.items()}
+    rng, values = np.random.default_rng(0), dict(inputs)
+    for each in ordered(result.flat, inputs):
+        (value,) = compute([each], values)
+        if each.args and not each.is_truth and each.op not in _EXACT:
+            is_whole = (value == np.floor(value)) & (each.op in ("add", "subtract", "multiply"))
+            with np.errstate(all="ignore"):
+                values[each] = np.where(is_whole, value, value * (1 + rng.normal(0, 4e-16, 32)))
+    tries = np.array([np.broadcast_to(x, 32) for x in compute(list(result.flat), values)])
+    if plain.size not in (1, len(tries)):
+        return False
+    with np.errstate(all="ignore"):
+        room = 10 * np.ptp(tries, axis=1) + _TOLERANCE * (1 + np.abs(plain))
+        return not (np.abs(plain - tries[:, 0]) > room).any()
+
+
+def _disagreement(
+    call: Call, position: int, plain: np.ndarray, ours: np.ndarray, place: str, arguments: dict
+) -> ModelError:
+    name = call.names[position] or f"result {position + 1}"
+    given = listing((f"{argument} = {value}" for argument, value in arguments.items()), 20)
+    return ModelError(
+        f"{function_name(call.function)} gives {name} = {plain.squeeze()} as plain Python, but "
+        f"{ours.squeeze()} when compiled, on the row of {place}, with {given}. Look for:\n"
+        "  an array of integers or truth values, which rounds what is put in it: write "
+        "np.zeros(2) or np.array([0.0, 0.0]), and int(a > 0) + int(b > 0)\n"
+        '  a number made into text, as in f"{phase}_{choice}": write rates[phase][choice]\n'
+        "  something outside the function that it changes: keep memory in a state\n"
+        "  random numbers, or a test of type or identity"
+    )

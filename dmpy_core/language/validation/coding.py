@@ -1,0 +1,258 @@
+"""Whether the data are coded as a model assumes. Only values that the model reads can be wrong."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.data.cleaning.stray_codes import split_levels, split_units, stray_codes
+from dmpy_core.errors import DataError, listing
+from dmpy_core.graph.nodes import COMPARISONS, Node, leaves, ordered
+from dmpy_core.graph.reach import Rows, is_test_of_presence, reached
+from dmpy_core.language.inputs import Trials, data_leaf
+from dmpy_core.language.model import Model
+from dmpy_core.language.traced_model import TracedModel
+
+# Among fewer trials, a kind of outcome can be absent by chance.
+_ENOUGH_TRIALS = 20
+_ROWS_AT_ONCE = 20_000
+
+
+def check_coding(model: Model, trials: Trials, traced: TracedModel | None = None) -> None:
+    """Hold the data to the model's `coding`: every row, or with `traced` the rows that it reads."""
+    for name, coding in model.coding.items():
+        values = trials.numbers(name)
+        if isinstance(coding, tuple):
+            is_wrong = (values < coding[0]) | (values > coding[1])
+            wanted = f"from {coding[0]:g} to {coding[1]:g}"
+        else:
+            is_wrong = ~np.isin(values, list(coding)) & ~np.isnan(values)
+            wanted = "as " + " or ".join(f"{value:g}" for value in sorted(coding))
+        if traced is not None and is_wrong.any():
+            is_wrong = Reading(model, traced, trials).rows(name, is_wrong)
+        if is_wrong.any():
+            found = listing(f"{value:g}" for value in np.unique(values[~np.isnan(values)])[:20])
+            advice = f"It holds {found}: `recode` it, or rescale it."
+            trials.refuse(
+                name, is_wrong, f"The model {model.name} needs it coded {wanted}. {advice}"
+            )
+
+
+def check_meaning(model: Model, traced: TracedModel, trials: Trials) -> None:
+    """Refuse values that the model would take for what they are not."""
+    reading = Reading(model, traced, trials)
+    for name in reading.measures:
+        # The -1 of one subject who is coded otherwise is rare, but is no stray code.
+        values = np.where(reading.is_answered, trials.numbers(name), np.nan)
+        if stray_codes(values) == [-1] and not _is_declared(model, name, values):
+            _refuse_mixed_codings(reading, name, values)
+        values = reading.without_strays(name)
+        if not _is_declared(model, name, values):
+            _refuse_mixed_codings(reading, name, values)
+    if len(trials.rows) >= _ENOUGH_TRIALS:
+        _refuse_unreached(reading)
+
+
+class Reading:
+    """What a traced model does with the columns of one study."""
+
+    def __init__(self, model: Model, traced: TracedModel, trials: Trials) -> None:
+        self.model, self.traced, self.trials = model, traced, trials
+        carries, _ = traced.needs([traced.log_lik, *traced.table.values()])
+        self.fitted = [traced.log_lik, *(part for each in carries for part in each[1:])]
+        self.nodes = ordered([*self.fitted, *traced.table.values()])
+        self.columns = [each for each in self.nodes if each.op == "column"]
+
+    @cached_property
+    def measures(self) -> list[str]:
+        """The columns of numbers that are read, other than choices."""
+        others = {*self.traced.labels, *(r.name for r in self.traced.responses if r.options)}
+        names = (each.key[1] for each in self.columns if each.key[0] in ("data", "first"))
+        return [name for name in dict.fromkeys(names) if name not in others]
+
+    @cached_property
+    def is_answered(self) -> np.ndarray:
+        responses = [self.trials.numbers(each.name) for each in self.traced.responses]
+        return ~np.isnan(responses).all(axis=0)
+
+    def uses(self, name: str) -> Iterator[Node]:
+        column = data_leaf(name)
+        return (n for n in self.nodes if column in n.args and not is_test_of_presence(n))
+
+    def is_computed_with(self, name: str) -> bool:
+        return any(each.op not in COMPARISONS for each in self.uses(name))
+
+    def tested_values(self, name: str) -> set[float]:
+        """The numbers with which the model compares a column for equality."""
+        tests = (each for each in self.uses(name) if each.op in ("equal", "not_equal"))
+        return {arg.key for each in tests for arg in each.args if arg.is_constant}
+
+    def rows(self, name: str, among: np.ndarray) -> np.ndarray:
+        """Those of the marked rows on which a column's value can reach a result."""
+        if name not in self.measures:
+            return among
+        is_read = np.zeros(len(among), dtype=bool)
+        values = {each: self.trials.values(each.key, self.traced.labels) for each in self.columns}
+        marked = np.flatnonzero(among)
+        for start in range(0, len(marked), _ROWS_AT_ONCE):
+            at = marked[start : start + _ROWS_AT_ONCE]
+            roots: dict[Node, Rows] = dict.fromkeys(
+                self.traced.table.values(), self.is_answered[at]
+            )
+            roots |= dict.fromkeys(self.fitted, np.True_)
+            needed = reached(roots, {each: x[at] for each, x in values.items()}.get)
+            is_read[at] = needed.get(data_leaf(name), False)
+        for each in self.columns:
+            if each.key[:2] == ("first", name):
+                is_first = self.trials.values(("seen", *each.key[1:]), {}) == 0
+                is_read |= among & is_first
+        return is_read
+
+    def without_strays(self, name: str) -> np.ndarray:
+        """A column's values on answered trials. Raises if a stray code is read."""
+        values = self.trials.numbers(name)
+        codes = stray_codes(values)
+        is_code = np.isin(values, codes)
+        for code in set(codes) - self.tested_values(name):
+            if not _is_declared(self.model, name, np.array([code])):
+                usual = values[~is_code & ~np.isnan(values)]
+                self.trials.refuse(
+                    name,
+                    self.rows(name, values == code),
+                    f"Its other values are from {usual.min():g} to {usual.max():g}, and the model "
+                    f"would take {code:g} for one of them. If it means that there is no value, put "
+                    f"`missing: [{code:g}]` under `data` in the config, or write "
+                    f"data.replace({{{name!r}: {{{code:g}: np.nan}}}}). If it is a real value, "
+                    + _declare(self.model, name, values),
+                )
+        is_kept = self.is_answered if self.is_answered.any() else True
+        return np.where(is_kept & ~is_code, values, np.nan)
+
+
+def _is_declared(model: Model, name: str, values: np.ndarray) -> bool:
+    """Whether `coding` vouches for these values, and does not merely tolerate them."""
+    coding = model.coding.get(name)
+    if coding is None or not np.isfinite(list(coding)).all():
+        return False
+    values = values[~np.isnan(values)]
+    if isinstance(coding, tuple):
+        return bool(((coding[0] <= values) & (values <= coding[1])).all())
+    # A list such as -1, 0, 1 admits two codings, but not both in one study.
+    return len(values) <= 1 and bool(np.isin(values, list(coding)).all())
+
+
+def _declare(model: Model, name: str, values: np.ndarray) -> str:
+    """The lines that say that a column is meant as it is."""
+    low, high = float(np.nanmin(values)), float(np.nanmax(values))
+    coding = {**model.coding, name: (low, high)}
+    entries = ", ".join(
+        f"{key!r}: {each!r}".replace("inf", "np.inf") if key != name else f"{key!r}: {each!r}"
+        for key, each in coding.items()
+    )
+    return (
+        f"say so with model.replace(coding={{{entries}}}), or in the config "
+        f"`coding: {{{name}: {{lower: {low!r}, upper: {high!r}}}}}`."
+    )
+
+
+def _refuse_mixed_codings(reading: Reading, name: str, values: np.ndarray) -> None:
+    trials, is_outcome = reading.trials, name == reading.traced.outcome
+    if not (is_outcome or reading.is_computed_with(name)):
+        return  # subjects may well see different stimuli
+    is_response = name in reading.model.responses
+    split = None if is_response else split_levels(values, trials.runs, trials.subject_of_rows)
+    # Subjects' own responses can differ in size far more than what a task gives them.
+    ratio = 30 if is_response else 7
+    split = split or split_units(values, trials.runs, trials.subject_of_rows, ratio)
+    if split:
+        raise DataError(
+            f"{name!r} is {split.describe(trials.subject_of_rows)}, so their parameters would not "
+            "mean the same. If the files differ in coding or unit, bring them to one, in the "
+            f"DataFrame or under `data` in the config, with `recode: {{{name}: {{old: new}}}}` or "
+            "`prepare`. If the subjects really met different values, "
+            + _declare(reading.model, name, trials.numbers(name))
+        )
+
+
+def _refuse_unreached(reading: Reading) -> None:
+    """A branch or a parameter that no trial reaches shows that the model expects other codes."""
+    model, traced = reading.model, reading.traced
+    columns = _deciding_columns(reading)
+    roots = dict.fromkeys(reading.fitted, np.True_)
+    needed = reached(roots, columns.get)
+    idle = [each.key for each in traced.parameter_leaves if not needed.get(each, np.True_).any()]
+    fix = (
+        f"fix {listing(idle)}, with model.replace(parameters={dict.fromkeys(idle, 0)}) or in the "
+        f"config `parameters: {{{', '.join(f'{name}: 0' for name in idle)}}}` for the model"
+    )
+    name, outcome = traced.outcome, data_leaf(traced.outcome)
+    if outcome in columns and name not in traced.labels:
+        values = reading.without_strays(name)
+        seen = np.unique(values[~np.isnan(values)])
+        declared = model.coding.get(name)
+        is_meant = isinstance(declared, tuple) or set(seen) == declared
+        if len(seen) > 1 and not is_meant:
+            expects = _expected_outcome(reading, seen, columns, needed)
+            if expects is not None:
+                found = " and ".join(f"{x:g}" for x in seen) if len(seen) < 5 else "never negative"
+                raise DataError(
+                    f"{name!r} is {found}, but the model {model.name} provides for {expects}, "
+                    "which no trial has. If the data code it in another way, such as 0 for a loss "
+                    "or for a wrong response, translate them to what the subject received: in the "
+                    f"DataFrame, or under `data` in the config with `recode: {{{name}: {{old: "
+                    "new}}` or `prepare`. If the task has no such outcome, "
+                    + (f"{fix}, and " if idle else "")
+                    + _declare(model, name, values)
+                )
+    if idle:
+        read = listing(each.key[1] for each in columns if each.key[0] == "data")
+        raise DataError(
+            f"No trial reaches the part of the model {model.name} that uses {listing(idle)}, so "
+            f"the estimate would be the prior. Check that {read} are coded as the model's "
+            f"conditions expect, and if not, `recode` them. If they are, {fix}."
+        )
+
+
+def _deciding_columns(reading: Reading) -> dict[Node, np.ndarray]:
+    """The distinct rows of the columns in the model's conditions."""
+    trials, traced = reading.trials, reading.traced
+    tests = [n for n in reading.nodes if n.op in COMPARISONS and not is_test_of_presence(n)]
+    outcome = [each for each in reading.columns if each is data_leaf(traced.outcome)]
+    responses = {each.value for each in traced.responses}
+    columns = {}
+    for each in dict.fromkeys([*leaves(tests, "column"), *outcome]):
+        if each.key[0] == "data" and each not in responses:
+            values = trials.values(each.key, traced.labels)
+            # A constant may stand in for what is yet to be simulated.
+            if np.fmin.reduce(values) < np.fmax.reduce(values):
+                columns[each] = values[reading.is_answered]
+    if not columns or not reading.is_answered.any():
+        return {}
+    distinct = pd.DataFrame(dict(enumerate(columns.values()))).drop_duplicates()
+    if len(distinct) * len(reading.nodes) > 2e8:
+        return {}
+    return dict(zip(columns, distinct.to_numpy().T, strict=True))
+
+
+def _expected_outcome(
+    reading: Reading, seen: np.ndarray, columns: dict[Node, np.ndarray], needed: dict[Node, Rows]
+) -> str | None:
+    """An outcome that the model is written for, and that the data lack."""
+    name = reading.traced.outcome
+    tested = reading.tested_values(name)
+    only_tested = all(each.op in ("equal", "not_equal") for each in reading.uses(name))
+    absent, untested = tested - set(seen), set(seen) - tested
+    # With `o == 1` and `o == -1`, outcomes of 0 would be neither a win nor a loss.
+    if only_tested and absent and untested:
+        return "an outcome of " + " or ".join(f"{value:g}" for value in sorted(absent))
+    if seen[0] < 0:
+        return None
+    punishment = "a punishment (an outcome below 0)"
+    if min(reading.model.coding.get(name, [0])) < 0 and reading.is_computed_with(name):
+        return punishment
+    outcome = data_leaf(name)
+    punished = columns | {outcome: np.full_like(columns[outcome], -1)}
+    opened = reached(dict.fromkeys(reading.fitted, np.True_), punished.get)
+    new = [each for each, rows in opened.items() if rows.any() and not needed[each].any()]
+    return punishment if leaves(new, "parameter") else None

@@ -1,0 +1,200 @@
+"""Runs a step with NumPy, trial by trial and all lanes at once, so that Python can take part."""
+
+import copy
+import random
+from collections.abc import Callable, Mapping
+from types import CellType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.data.columns import find_column
+from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
+from dmpy_core.graph.nodes import Node, compute, leaves
+from dmpy_core.language.inputs import data_leaf
+from dmpy_core.simulation.scenario import Scenario, names_read, prediction_nodes
+from dmpy_core.simulation.step import PROBLEM, Step, read_too_early
+
+
+class StaleColumn(Exception):
+    """The task gives a column whose recorded values the model may already have read."""
+
+
+class _Row(dict[str, Any]):
+    def __missing__(self, name: str) -> Any:
+        if found := find_column(map(str, self), name):
+            return self[found]
+        hint = did_you_mean(name, self)
+        if f"recorded_{name}" in self:
+            hint = f" The real subject's is 'recorded_{name}'; simulated ones are in `responses`."
+        raise KeyError(f"The row has no {name!r}, only {listing(self, 30)}.{hint}")
+
+    def __getattr__(self, name: str) -> Any:
+        try:
+            return self[name]
+        except KeyError as error:
+            raise AttributeError(*error.args) from None
+
+
+def copied(task: Any, memo: dict[int, Any]) -> Any:
+    """A task with state of its own. `deepcopy` would share what a function closes over."""
+    # Copies of a generator would give every subject the same random numbers.
+    shared = ModuleType | np.random.Generator | np.random.RandomState | random.Random
+    if id(task) in memo or isinstance(task, shared):
+        return memo.setdefault(id(task), task)
+    if not isinstance(task, FunctionType):
+        for held in getattr(getattr(task, "__self__", task), "__dict__", {}).values():
+            if isinstance(held, shared) or (isinstance(held, FunctionType) and held.__closure__):
+                copied(held, memo)
+        return copy.deepcopy(task, memo)
+    cells = [CellType() for _ in task.__closure__ or ()]
+    fresh = FunctionType(task.__code__, task.__globals__, task.__name__, None, tuple(cells))
+    memo[id(task)] = fresh
+    for cell, original in zip(cells, task.__closure__ or (), strict=True):
+        cell.cell_contents = copied(original.cell_contents, memo)
+    fresh.__defaults__ = tuple(copied(each, memo) for each in task.__defaults__ or ())
+    fresh.__kwdefaults__ = {k: copied(v, memo) for k, v in (task.__kwdefaults__ or {}).items()}
+    fresh.__dict__ = copy.deepcopy(task.__dict__, memo)
+    return fresh
+
+
+class PythonTask:
+    """A user's `task(row, responses, rng)`, with a copy and a generator for each lane.
+
+    `blank` names the columns that the model must get from the task, never from the design.
+    """
+
+    def __init__(
+        self, scenario: Scenario, rngs: list[np.random.Generator], blank: set[str], length: int
+    ) -> None:
+        self.traced, self.trials, self.blank = scenario.traced, scenario.trials, blank
+        try:
+            self._tasks = [copied(scenario.task, {}) for _ in rngs]
+        except (TypeError, ValueError) as error:
+            raise ConfigError(
+                f"Each subject needs a copy of the task, and it cannot be copied ({error}). Keep "
+                "open files and the like in global variables."
+            ) from error
+        self._rngs, self._shape = rngs, (length, len(rngs))
+        self._responses = {response.name: response for response in self.traced.responses}
+        hidden = [name for name in [*self._responses, self.traced.outcome] if self.trials.has(name)]
+        names = {self.trials.column(name).name: f"recorded_{name}" for name in hidden}
+        self._design = self.trials.frame.rename(columns=names)
+        self._read = {r.name: names_read(prediction_nodes(r)) for r in self.traced.responses}
+        self._inputs = {name: data_leaf(name) for name in self.traced.data_columns}
+        self.given: dict[str, np.ndarray] = {}
+
+    def begin(self, trial: int, lanes: np.ndarray, positions: np.ndarray) -> None:
+        self._trial, self._positions = trial, positions
+        rows = self._design.iloc[self.trials.rows[positions[lanes]]].to_dict("records")
+        self._turns: dict[int, tuple[_Row, dict]] = {
+            lane: (_Row(row), {}) for lane, row in zip(lanes.tolist(), rows, strict=True)
+        }
+        self._already_read: set[str] = set()
+
+    def answer(self, name: str, values: dict[Node, Any]) -> None:
+        """Call the task for each lane that gave the response, and enter what it returns."""
+        self._already_read |= {name, *self._read[name]}
+        given = values[data_leaf(name)].tolist()
+        kind = int if self._responses[name].options else float
+        for lane, (row, responses) in self._turns.items():
+            if given[lane] != given[lane]:
+                continue
+            responses[name] = kind(given[lane])
+            try:
+                returned = _as_columns(self._tasks[lane](row, dict(responses), self._rngs[lane]))
+                row.update(returned)
+                if "outcome" in returned and self.traced.outcome not in returned:
+                    returned[self.traced.outcome] = returned.pop("outcome")
+                for column, value in returned.items():
+                    self._enter(column, value, lane, values)
+            except StaleColumn:
+                raise
+            except Exception as error:
+                place = self.trials.place(self._positions[lane])
+                kind_of_error = "" if isinstance(error, DmpyError) else f"{type(error).__name__}: "
+                raise DataError(
+                    f"The task fails at {place}, after {responses}.\n{kind_of_error}{error}"
+                ) from error
+
+    def _enter(self, name: str, value: Any, lane: int, values: dict[Node, Any]) -> None:
+        if name in self._inputs:
+            number, held = self._number(name, value), values[self._inputs[name]]
+            if name in self._already_read or name in self._responses:
+                if number != held[lane] and not np.isnan([number, held[lane]]).all():
+                    raise read_too_early(name)
+                if name not in self.blank:
+                    return
+            elif name not in self.blank:
+                raise StaleColumn(name)
+            held[lane] = number
+        if name not in self.given:
+            self.given[name] = np.full(self._shape, np.nan, dtype=object)
+        self.given[name][self._trial, lane] = np.nan if value is None else value
+
+    def _number(self, name: str, value: Any) -> float:
+        if value is None or value is pd.NA or value != value:
+            return np.nan
+        labels = self.traced.labels.get(name)
+        if labels is not None and value in labels:
+            return labels.index(value)
+        if labels is not None or isinstance(value, str) or np.ndim(value) or np.isinf(value):
+            wanted = "a finite number" if labels is None else f"one of {listing(labels)}"
+            raise DataError(f"It returns {value!r} for {name!r}. Return {wanted}, or None.")
+        return float(value)
+
+
+def _as_columns(returned: Any) -> dict[str, Any]:
+    if returned is None:
+        return {}
+    if isinstance(returned, Mapping | pd.Series):
+        return dict(returned)
+    if isinstance(returned, int | float | np.number | np.bool_):
+        return {"outcome": returned}
+    raise ConfigError(f"It returns {returned!r}. Return a dict of columns, like {{'outcome': 1}}.")
+
+
+def run_stepwise(
+    step: Step,
+    column: Callable[[Node], np.ndarray],
+    starts: np.ndarray,
+    counts: np.ndarray,
+    points: np.ndarray,
+    task: PythonTask | None = None,
+) -> dict[str, np.ndarray]:
+    """Each result as (trials, lanes), as far as the first problem."""
+    lanes, length = len(counts), counts.max()
+    simulated = {data_leaf(name) for name in step.simulated}
+    blank = {data_leaf(name) for name in task.blank} if task else set()
+    read = set(leaves(step.roots, "column")) - simulated - blank
+    columns = {each: column(each) for each in read}
+    fixed = {
+        each: points[each.key[1]]
+        for each in leaves([*step.roots, *(carry.start for carry in step.carries)], "lane")
+    }
+    names = [carry.leaf for carry in step.carries]
+    carried = compute([carry.start for carry in step.carries], dict(fixed))
+    results = {name: np.zeros((length, lanes)) for name in [*step.simulated, *step.results]}
+    later = step.roots[len(step.simulated) :]
+    for trial in range(length):
+        is_running = trial < counts
+        positions = starts + np.minimum(trial, counts - 1)
+        values = fixed | {each: held[positions] for each, held in columns.items()}
+        values |= zip(names, carried, strict=True)
+        values |= {each: np.full(lanes, np.nan) for each in [*blank, *simulated]}
+        if task:
+            task.begin(trial, np.flatnonzero(is_running), positions)
+        for name, graph in step.simulated.items():
+            results[name][trial] = compute([graph], values)[0]
+            values[data_leaf(name)] = results[name][trial]
+            if task:
+                task.answer(name, values)
+        computed = compute(later, values)
+        for name, value in zip(step.results, computed, strict=False):
+            results[name][trial] = value
+        carried = computed[len(step.results) :]
+        if results[PROBLEM][trial, is_running].any():
+            break
+    given = task.given if task else {}
+    return results | {f"data_{n}" if n in step.results else n: x for n, x in given.items()}

@@ -1,0 +1,264 @@
+"""Fits a model, a design and a task together, and settles which columns are simulated."""
+
+import inspect
+import math
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dmpy_core.errors import ConfigError, DataError, ModelError, listing
+from dmpy_core.graph.nodes import Node, leaves
+from dmpy_core.language.checked_graph import trace_likelihood
+from dmpy_core.language.inputs import Trials, data_leaf
+from dmpy_core.language.model import Model, PerOption
+from dmpy_core.language.outcomes import given_outcomes
+from dmpy_core.language.parameters import FromOutcomes
+from dmpy_core.language.traced_model import TracedModel, TracedResponse
+from dmpy_core.language.tracer.calls import result_names
+from dmpy_core.simulation.task import OutcomeColumns, Recorded, Task, run_columns
+
+type AnyTask = Task | Callable[..., Any] | None
+
+# A number at the end marks an option's own column, which no choice changes.
+_OPTIONS_OWN = re.compile(r"_\d+$")
+# Rare feedback, such as a large loss, changes as seldom as a condition. Its name may still tell.
+_FEEDBACK = re.compile(r"(?i)(^|[\W_])(outcome|reward|feedback|gain|loss|forgone|state)")
+_SHORTEST_STRETCH = 8  # trials, on average, for which a condition holds
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """All that a simulation needs but parameter values and a seed."""
+
+    traced: TracedModel
+    trials: Trials  # the design, with the task's schedule
+    task: AnyTask
+    wanted: frozenset[str]  # the columns that the model reads or the design holds
+    recorded: frozenset[str]  # the responses that a real subject gave
+    # Columns that the model reads and that only the task can supply.
+    awaited: frozenset[str]
+
+
+def ungrouped(trials: Trials, values: np.ndarray) -> np.ndarray:
+    """Values whose last axis is in grouped order, in the order of the design's rows."""
+    if (trials.rows[1:] > trials.rows[:-1]).all():
+        return values
+    ordered = np.empty_like(values)
+    ordered[..., trials.rows] = values
+    return ordered
+
+
+def with_columns(trials: Trials, columns: Mapping[str, Any]) -> Trials:
+    """`trials` with more columns, each a constant or in grouped order."""
+    if not columns:
+        return trials
+    added = {name: ungrouped(trials, x) if np.ndim(x) else x for name, x in columns.items()}
+    frame = pd.DataFrame(dict(trials.frame.items()) | added, trials.frame.index, copy=False)
+    return replace(trials, frame=frame)
+
+
+def names_read(roots: Collection[Node], kind: str = "data") -> set[str]:
+    return {each.key[1] for each in leaves(roots, "column") if each.key[0] == kind}
+
+
+def prediction_nodes(response: TracedResponse) -> list[Node]:
+    return [*response.prediction, response.noise]
+
+
+def settle(
+    model: Model | TracedModel, trials: Trials, task: AnyTask, seed: int, keep: Collection[str]
+) -> Scenario:
+    if not isinstance(model, Model | TracedModel):
+        raise ModelError(f"Expected a dm.Model, found {model!r}. Wrap functions in dm.Model(...).")
+    keep = [keep] if isinstance(keep, str) else keep
+    task = _chosen_task(model, trials, task)
+    if isinstance(task, Task):
+        trials = with_columns(trials, task.schedule(trials, seed))
+    if isinstance(task, Task) and not isinstance(task, Recorded) and _takes_outcomes(model):
+        model = given_outcomes(model, task.possible_outcomes(trials))  # type: ignore[arg-type]
+    traced = _traced(model, trials, task)
+    for response in traced.responses:
+        if response.likelihood == "custom":
+            raise ModelError(
+                f"{response.name!r} has a log-density function, which says how to score a response "
+                "but not how to draw one. To simulate, use a 'bernoulli', 'categorical', 'normal' "
+                "or 'beta' response."
+            )
+    if isinstance(task, Task) and task.gives_reward and _learns_without_responses(traced):
+        raise ModelError(
+            f"This task's outcome is the reward for the option chosen, but {traced.name} learns "
+            "from the outcome without knowing the choice, as if it meant 'option 1 was right'. Use "
+            "a model that reads the choice, such as dm.models.delta_rule_counterfactual, or put "
+            "which option is right in the design's `outcome` and give no task."
+        )
+    recorded = frozenset(r.name for r in traced.responses if _is_recorded(r, trials))
+    read = set(traced.data_columns) - {response.name for response in traced.responses}
+    awaited = {name for name in read if not trials.has(name)}
+    if traced.outcome in read - awaited and trials.column(traced.outcome).isna().all():
+        awaited.add(traced.outcome)
+    if not isinstance(task, Recorded):
+        awaited |= _belonging_to_choices(traced, trials, bool(recorded)) - set(keep)
+    if task is None and awaited:
+        raise not_supplied(traced, trials, awaited, task)
+    wanted = frozenset([*read, *trials.names])
+    return Scenario(traced, trials, task, wanted, recorded, frozenset(awaited))
+
+
+def _takes_outcomes(model: Model | TracedModel) -> bool:
+    return any(isinstance(each, FromOutcomes) for each in model.parameters.values())
+
+
+def needs_rehearsal(model: Model | TracedModel, task: AnyTask) -> bool:
+    """Whether the model takes a value from outcomes that only playing a Python task can show."""
+    is_python = callable(task) and not isinstance(task, Task | type)
+    return is_python and isinstance(model, Model) and _takes_outcomes(model)
+
+
+def not_supplied(
+    traced: TracedModel, trials: Trials, names: Collection[str], task: AnyTask
+) -> DataError:
+    name = traced.outcome if traced.outcome in names else min(names)
+    if task is None and name == traced.outcome and _learns_from_responses(traced):
+        return DataError(
+            f"The model {traced.name} learns from its own choices, and recorded outcomes do not "
+            "belong to simulated choices. Give a `task` (see dm.tasks), or columns outcome_0, "
+            "outcome_1, ... with what each option would give. If the outcomes did not depend on "
+            "the responses, give task=dm.tasks.recorded."
+        )
+    if not trials.has(name) or trials.column(name).isna().all():
+        return DataError(
+            f"The model {traced.name} reads {name!r}, which is empty or not in the design "
+            f"({listing(trials.names, 30)}) and which no task gives. Add the column, or give a "
+            "`task` that returns it."
+        )
+    return DataError(
+        f"The model {traced.name} reads {name!r} after a response, and no task gives it. The "
+        "recorded values may have followed from the real subject's responses. Give a `task` that "
+        f"returns {name!r}, or if it does not depend on them, give keep=[{name!r}]."
+    )
+
+
+def _chosen_task(model: Model | TracedModel, trials: Trials, task: AnyTask) -> AnyTask:
+    if isinstance(task, type):
+        raise ConfigError(f"task is the class {task.__name__}. Make one: {task.__name__}(...).")
+    if task is not None:
+        if not callable(task):
+            raise ConfigError(
+                f"task is {task!r}. Give one of dm.tasks, such as dm.tasks.reversal_bandit(), or "
+                "a function task(row, responses, rng)."
+            )
+        return task
+    responses = model.responses.values() if isinstance(model, Model) else model.responses
+    if all(response.likelihood in ("normal", "beta") for response in responses):
+        return None
+    if trials.has("outcome_1") and not trials.has("outcome_0") and trials.has("outcome_2"):
+        raise DataError("The design has outcome_1 but no outcome_0. Number the options from 0.")
+    options = 0
+    while trials.has(f"outcome_{options}"):
+        options += 1
+    return OutcomeColumns(options) if options > 1 else None
+
+
+def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> TracedModel:
+    """Traces on stand-ins for the columns that are yet to be simulated."""
+    if isinstance(model, TracedModel):
+        absent = [response.name for response in model.responses if not trials.has(response.name)]
+        return trace_likelihood(model, with_columns(trials, dict.fromkeys(absent, np.nan)))
+    first = next(iter(model.responses))
+    if model.options is None and any(isinstance(s, PerOption) for s in model.states.values()):
+        if not isinstance(task, Recorded) and hasattr(task, "options"):
+            model = model.replace(options=task.options)  # type: ignore[union-attr]
+        elif not trials.has(first):
+            raise DataError(
+                f"The model {model.name} takes its number of options from the data, and the design "
+                f"has no {first!r}. Give a ready `task` (see dm.tasks), columns outcome_0, "
+                "outcome_1, ..., or with a task of your own, model.replace(options=N)."
+            )
+    stand_ins = {name: r.lower for name, r in model.responses.items() if not trials.has(name)}
+    unknown = _undeclared(model)
+    if isinstance(task, Task):
+        unknown = set(task.gives(unknown))
+    following = {model.outcome, *(unknown if task is not None else ())} - model.responses.keys()
+    for name in following:
+        if not trials.has(name):
+            stand_ins[name] = max(filter(math.isfinite, model.coding.get(name, [1])), default=1)
+    return trace_likelihood(model, with_columns(trials, stand_ins))
+
+
+def _undeclared(model: Model) -> set[str]:
+    """The arguments of the model's functions that can only be columns."""
+    known = {"t", "prediction", *model.states, *model.parameters, *model.lags}
+    known |= {f"prediction_{name}" for name in model.responses}
+    names: set[str] = set()
+    for function, other, positional in (
+        (model.learning, model.observation, 2),
+        (model.observation, model.learning, int(bool(model.states))),
+    ):
+        if function is not None:
+            declared = inspect.signature(function).parameters
+            arguments = list(model.arguments(function).items())[positional:]
+            required = {n for a, n in arguments if declared[a].default is inspect.Parameter.empty}
+            leading = len(model.states if other is model.learning else model.responses)
+            names |= required - set(result_names(other, leading) if other else ())
+    return names - known
+
+
+def _is_recorded(response: TracedResponse, trials: Trials) -> bool:
+    """Whether the design holds free responses, and not just forced ones or a state's start."""
+    if not trials.has(response.name):
+        return False
+    is_free = ~np.isnan(trials.numbers(response.name))
+    for each in leaves([response.is_predicted], "column"):
+        if each.key[0] in ("scored", "seen"):
+            is_free &= trials.values(each.key, {}) > 0
+    return bool(is_free.any())
+
+
+def _learned_from(traced: TracedModel) -> tuple[bool, bool]:
+    """Whether the predictions depend on past outcomes, and on past responses."""
+    carries, _ = traced.needs([n for r in traced.responses for n in prediction_nodes(r)])
+    read = set(leaves([carry.next for carry in carries], "column"))
+    return data_leaf(traced.outcome) in read, any(r.value in read for r in traced.responses)
+
+
+def _learns_from_responses(traced: TracedModel) -> bool:
+    return all(_learned_from(traced))
+
+
+def _learns_without_responses(traced: TracedModel) -> bool:
+    from_outcomes, from_responses = _learned_from(traced)
+    reads_options = any(name.startswith("outcome_") for name in traced.data_columns)
+    return from_outcomes and not from_responses and not reads_options
+
+
+def _may_be_feedback(name: str, trials: Trials, cues: Collection[str]) -> bool:
+    """Whether a column that only learning reads is not plainly a condition of the task."""
+    if _OPTIONS_OWN.search(name) or not trials.has(name):
+        return False
+    if _FEEDBACK.search(name):
+        return True
+    codes = pd.factorize(trials.column(name))[0][trials.rows]
+    stretch = np.cumsum(trials.changes(run_columns(trials)))
+    shown = [pd.factorize(trials.column(cue))[0][trials.rows] for cue in cues if trials.has(cue)]
+    known = pd.Series(codes).where(codes >= 0)
+    # Also from one showing of a cue to the next, since cues may be interleaved.
+    for keys in ([stretch], [stretch, *shown]):
+        changes = known.groupby(keys).diff().dropna()
+        if len(changes) > len(codes) / 2 and (changes != 0).mean() <= 1 / _SHORTEST_STRETCH:
+            return False
+    return True
+
+
+def _belonging_to_choices(traced: TracedModel, trials: Trials, has_responses: bool) -> set[str]:
+    """The columns whose recorded values may have followed from a real subject's responses."""
+    names = {traced.outcome} if _learns_from_responses(traced) else set()
+    if has_responses:
+        first, *later = (names_read(prediction_nodes(r)) for r in traced.responses)
+        learned = names_read([each.next for each in traced.carries]) - first if names else ()
+        feedback = {name for name in learned if _may_be_feedback(name, trials, first)}
+        names |= feedback.union(*later) - first
+    return names - {response.name for response in traced.responses}

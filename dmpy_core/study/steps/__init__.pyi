@@ -1,0 +1,13 @@
+from .comparison import compare as compare
+from .fitting import Fitter as Fitter
+from .fitting import fit_hierarchy as fit_hierarchy
+from .fitting import fit_subjects as fit_subjects
+from .fitting import save_scored as save_scored
+from .fitting import score as score
+from .page import report as report
+from .simulations import check as check
+from .simulations import recover as recover
+from .simulations import summarise_recovery as summarise_recovery
+from .tables import publish_fit as publish_fit
+from .tables import regressors as regressors
+from .tables import trial_table as trial_table
