@@ -15,8 +15,8 @@ from dmpy_core.checks.settings import RecoveryJob, RecoverySettings
 from dmpy_core.checks.simulated_studies import Population
 from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.comparison.ranking import best_model, compare
-from dmpy_core.comparison.results import Score
-from dmpy_core.comparison.scores import score
+from dmpy_core.comparison.scoring import score
+from dmpy_core.comparison.stored_score import Score
 from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit

@@ -1,7 +1,7 @@
+from .model_frequencies import random_effects as random_effects
 from .ranking import best_model as best_model
 from .ranking import compare as compare
-from .results import Score as Score
-from .scores import score as score
-from .selection import random_effects as random_effects
+from .scoring import score as score
 from .settings import CompareSettings as CompareSettings
+from .stored_score import Score as Score
 from .subjects import compare_subjects as compare_subjects

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from scipy.special import stdtrit
 
-from dmpy_core.comparison.results import Score
+from dmpy_core.comparison.stored_score import Score
 
 # Under this, a standard error of a difference in elpd is not to be trusted, as ArviZ also warns.
 SMALLEST_DIFFERENCE = 4

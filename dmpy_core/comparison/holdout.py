@@ -17,7 +17,7 @@ from dmpy_core.comparison.marginal import (
     log_marginal,
 )
 from dmpy_core.comparison.pointwise import trial_log_lik
-from dmpy_core.comparison.results import Findings
+from dmpy_core.comparison.stored_score import Findings
 from dmpy_core.data.columns import find_column
 from dmpy_core.errors import DataError
 from dmpy_core.inference import fitting

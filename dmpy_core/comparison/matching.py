@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dmpy_core.comparison.results import RESPONSE, Score
-from dmpy_core.comparison.scores import score
+from dmpy_core.comparison.scoring import score
 from dmpy_core.comparison.settings import CompareSettings
+from dmpy_core.comparison.stored_score import RESPONSE, Score
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.inference.results.fit import Fit
 

@@ -9,7 +9,7 @@ import pandas as pd
 from dmpy_core.comparison.chance import ABOVE_CHANCE, over_chance
 from dmpy_core.comparison.differences import FEW_SUBJECTS, is_distinguishable, standard_error
 from dmpy_core.comparison.matching import BIC_LIKE, Candidates, Lineup, line_up
-from dmpy_core.comparison.results import Score
+from dmpy_core.comparison.stored_score import Score
 from dmpy_core.errors import FitError, listing
 
 # A lead in elpd under this goes to the simpler model. benchmarks/selection.py shows why.

@@ -7,7 +7,7 @@ import pandas as pd
 
 from dmpy_core.comparison.chance import ABOVE_CHANCE, over_chance
 from dmpy_core.comparison.matching import Candidates, Lineup, line_up
-from dmpy_core.comparison.results import Score
+from dmpy_core.comparison.stored_score import Score
 
 
 def compare_subjects(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd.DataFrame:

@@ -44,11 +44,11 @@ Name = Annotated[str, BeforeValidator(_as_name, json_schema_input_type=str | int
 Code = Annotated[str, BeforeValidator(_as_code)]
 
 
-class _Section(BaseModel):
+class _DataSection(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
 
-class Join(_Section):
+class Join(_DataSection):
     """How several event rows become one row per trial."""
 
     event: Name = Field(description="The column that says which event a row is.")
@@ -64,7 +64,7 @@ class Join(_Section):
     )
 
 
-class Exclusion(_Section):
+class Exclusion(_DataSection):
     """Data to leave out: whatever matches every key that is given."""
 
     subject: Value = Field(default=None, description="A subject's ID. Quote one such as '007'.")
@@ -89,7 +89,7 @@ ExclusionEntry = Annotated[
 ]
 
 
-class DataSettings(_Section):
+class DataSettings(_DataSection):
     """Where the behaviour is, and how to understand it."""
 
     path: PathText = Field(

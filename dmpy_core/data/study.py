@@ -19,9 +19,9 @@ from dmpy_core.data.cleaning.selection import Excluder, select_rows
 from dmpy_core.data.columns import require_column
 from dmpy_core.data.notes import Notes
 from dmpy_core.data.readers.bids import repetition_times
-from dmpy_core.data.readers.files import find_sources, input_files, prepare_file
-from dmpy_core.data.readers.reading import Reader
+from dmpy_core.data.readers.finding import find_sources, input_files, prepare_file
 from dmpy_core.data.readers.sources import Source, Sources
+from dmpy_core.data.readers.study_reader import Reader
 from dmpy_core.data.roles import LINE, RUN_KEYS, SOURCE, find_roles, require_roles
 from dmpy_core.data.settings import DataSettings
 from dmpy_core.data.summary import Summary, count_by_subject, describe_codings

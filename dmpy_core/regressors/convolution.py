@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError, listing
-from dmpy_core.regressors.design import Condition, Design, RunDesign
+from dmpy_core.regressors.design import Design, RunCondition, RunDesign
 from dmpy_core.regressors.settings import RegressorSettings
 
 _HRF_LENGTH = 32.0  # seconds
@@ -108,7 +108,7 @@ def _hrf(name: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def _convolve(
-    condition: Condition, amplitudes: np.ndarray, times: np.ndarray, hrf: str
+    condition: RunCondition, amplitudes: np.ndarray, times: np.ndarray, hrf: str
 ) -> np.ndarray:
     lags, response, integral = _hrf(hrf)
     tr = times[1] - times[0] if len(times) > 1 else 1.0

@@ -7,15 +7,15 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError
-from dmpy_core.regressors.columns import Columns
-from dmpy_core.regressors.events import EventTrials, Notes, read_events, run_volumes
+from dmpy_core.regressors.events import EventNotes, EventTrials, read_events, run_volumes
 from dmpy_core.regressors.exclusions import with_exclusions, without_excluded
 from dmpy_core.regressors.runs import Run, find_runs
 from dmpy_core.regressors.settings import Level, RegressorSettings
+from dmpy_core.regressors.trial_columns import TrialColumns
 
 
 @dataclass(frozen=True)
-class Condition:
+class RunCondition:
     """The trials of one run that share an unmodulated regressor. There may be none."""
 
     name: str
@@ -40,10 +40,10 @@ class RunDesign:
     """A run with every condition of the study, in the same order in each run."""
 
     run: Run
-    conditions: list[Condition]
+    conditions: list[RunCondition]
     volumes: int | None
 
-    def regressors(self) -> Iterator[tuple[str, Condition, np.ndarray]]:
+    def regressors(self) -> Iterator[tuple[str, RunCondition, np.ndarray]]:
         """Name, condition and amplitudes of each regressor that is not zero throughout."""
         for condition in self.conditions:
             for name, amplitudes in condition.regressors().items():
@@ -100,12 +100,12 @@ def build_design(
         )
     trials, excluded = without_excluded(trials, settings)
     runs = find_runs(trials, settings)
-    columns = Columns(trials, runs)
-    notes = Notes(columns)
+    columns = TrialColumns(trials, runs)
+    notes = EventNotes(columns)
     outcome = pd.to_numeric(trials.reindex(columns=["outcome"])["outcome"], errors="coerce")
     outcomes = outcome.to_numpy(dtype=float, na_value=np.nan)
 
-    conditions: list[list[Condition]] = [[] for _ in runs]
+    conditions: list[list[RunCondition]] = [[] for _ in runs]
     for event in read_events(columns, settings, responses, notes):
         amplitudes = _amplitudes(event, columns, settings, notes)
         for name, mask in event.conditions.items():
@@ -115,7 +115,7 @@ def build_design(
             for run, found in zip(runs, conditions, strict=True):
                 rows = run.rows[mask[run.rows]]
                 found.append(
-                    Condition(
+                    RunCondition(
                         name,
                         event.name,
                         trial_in_run=columns.trial_in_run[rows],
@@ -135,7 +135,7 @@ def build_design(
 
 
 def _amplitudes(
-    event: EventTrials, columns: Columns, settings: RegressorSettings, notes: Notes
+    event: EventTrials, columns: TrialColumns, settings: RegressorSettings, notes: EventNotes
 ) -> dict[str, np.ndarray]:
     """Each modulator centred and scaled, over just the trials that its regressor holds."""
     rows = event.conditions[event.name]

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError, DataError, listing
-from dmpy_core.regressors.columns import Columns
 from dmpy_core.regressors.exclusions import with_exclusions, without_excluded
 from dmpy_core.regressors.runs import find_runs
 from dmpy_core.regressors.settings import (
@@ -18,6 +17,7 @@ from dmpy_core.regressors.settings import (
     Event,
     RegressorSettings,
 )
+from dmpy_core.regressors.trial_columns import TrialColumns
 
 SHORTEST_BLOCK = 0.05  # seconds; for readers to which a duration of 0 means no response
 _SECONDS = {"s": 1.0, "ms": 0.001}
@@ -25,10 +25,10 @@ _LONGEST_USUAL_GAP = 300  # seconds between trials; milliseconds give thousands
 
 
 @dataclass
-class Notes:
+class EventNotes:
     """What was left out or changed, as counts of trials per run and event."""
 
-    columns: Columns
+    columns: TrialColumns
     found: list[tuple[int, str, int, str]] = field(default_factory=list)
 
     def add(self, event: str, rows: np.ndarray, note: str) -> None:
@@ -70,18 +70,18 @@ def check_events(
     table, excluded = without_excluded(table, settings)
     trials = table.rename(columns={name: f"data_{name}" for name in outputs})
     trials = pd.concat([trials, pd.DataFrame(0.0, index=table.index, columns=outputs)], axis=1)
-    columns = Columns(trials, find_runs(trials, settings) if settings.events else [])
-    notes = Notes(columns)
+    columns = TrialColumns(trials, find_runs(trials, settings) if settings.events else [])
+    notes = EventNotes(columns)
     if settings.events:
         read_events(columns, settings, responses, notes, not_yet_known=outputs)
     return with_exclusions(notes.table(), excluded)
 
 
 def read_events(
-    columns: Columns,
+    columns: TrialColumns,
     settings: RegressorSettings,
     responses: Sequence[str],
-    notes: Notes,
+    notes: EventNotes,
     not_yet_known: Sequence[str] = (),
 ) -> list[EventTrials]:
     """Every event of the config, checked. `where` conditions on `not_yet_known` are passed over."""
@@ -131,7 +131,7 @@ def read_events(
     return events
 
 
-def run_volumes(columns: Columns, settings: RegressorSettings) -> np.ndarray:
+def run_volumes(columns: TrialColumns, settings: RegressorSettings) -> np.ndarray:
     """The number of volumes in each run; NaN if the settings do not say."""
     key = "regressors.volumes"
     if isinstance(settings.volumes, str):
@@ -149,7 +149,7 @@ def run_volumes(columns: Columns, settings: RegressorSettings) -> np.ndarray:
     return volumes
 
 
-def _one_per_run(columns: Columns, name: str, key: str) -> np.ndarray:
+def _one_per_run(columns: TrialColumns, name: str, key: str) -> np.ndarray:
     """A value that a file gives on one row of each run, or repeats on all."""
     values = columns.data_numbers(name, key, np.ones(len(columns.trials), dtype=bool))
     by_run = pd.Series(values).groupby(columns.run_of_row)
@@ -163,17 +163,17 @@ def _one_per_run(columns: Columns, name: str, key: str) -> np.ndarray:
     return lowest
 
 
-def _missed(columns: Columns, name: str, event: Event, responses: Sequence[str]) -> np.ndarray:
+def _missed(columns: TrialColumns, name: str, event: Event, responses: Sequence[str]) -> np.ndarray:
     wanted = responses if event.responses is None else event.responses
     found = [columns.data_column(r, f"regressors.events.{name}.responses") for r in wanted]
     return columns.trials[found].isna().any(axis=1).to_numpy()
 
 
 def _select(
-    columns: Columns,
+    columns: TrialColumns,
     settings: RegressorSettings,
     missed: dict[str, np.ndarray],
-    notes: Notes,
+    notes: EventNotes,
     not_yet_known: Sequence[str],
 ) -> dict[str, np.ndarray]:
     """Each event's rows, by `where`.
@@ -211,7 +211,7 @@ def _select(
 
 
 def _onsets(
-    columns: Columns, settings: RegressorSettings, event: Event, key: str, rows: np.ndarray
+    columns: TrialColumns, settings: RegressorSettings, event: Event, key: str, rows: np.ndarray
 ) -> np.ndarray:
     onset = columns.data_numbers(event.onset, f"{key}.onset", rows)
     if np.isnan(onset).all():
@@ -231,7 +231,7 @@ def _onsets(
     return onset * _SECONDS[event.onset_unit]
 
 
-def _refuse_one_clock_for_all_runs(columns: Columns, event: Event, key: str) -> None:
+def _refuse_one_clock_for_all_runs(columns: TrialColumns, event: Event, key: str) -> None:
     """Refuse onsets that, for every subject, carry on from where the last run stopped."""
     times = pd.to_numeric(columns.trials[columns.data_column(event.onset, key)], errors="coerce")
     spans = pd.Series(times.to_numpy(float, na_value=np.nan)).groupby(columns.run_of_row)
@@ -255,7 +255,12 @@ def _refuse_one_clock_for_all_runs(columns: Columns, event: Event, key: str) -> 
 
 
 def _durations(
-    columns: Columns, name: str, event: Event, rows: np.ndarray, missed: np.ndarray, notes: Notes
+    columns: TrialColumns,
+    name: str,
+    event: Event,
+    rows: np.ndarray,
+    missed: np.ndarray,
+    notes: EventNotes,
 ) -> np.ndarray:
     if not isinstance(event.duration, str):
         return np.where(rows, event.duration, np.nan)
@@ -283,7 +288,7 @@ def _durations(
 
 
 def _check_timing(
-    columns: Columns, key: str, event: Event, onset: np.ndarray, duration: np.ndarray
+    columns: TrialColumns, key: str, event: Event, onset: np.ndarray, duration: np.ndarray
 ) -> None:
     """Refuse times that cannot be seconds from the start of a run."""
     rows = np.flatnonzero(~np.isnan(onset))

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from dmpy_core.regressors.convolution import convolve_run
-from dmpy_core.regressors.design import Condition, Design, RunDesign
+from dmpy_core.regressors.design import Design, RunCondition, RunDesign
 from dmpy_core.regressors.events import SHORTEST_BLOCK
 from dmpy_core.regressors.runs import Run
 
@@ -132,13 +132,13 @@ def _marry(onset: str, amplitudes: Sequence[str], duration: str) -> str:
     )
 
 
-def _married(condition: Condition, blocks: bool) -> list[str]:
+def _married(condition: RunCondition, blocks: bool) -> list[str]:
     durations = numerals(condition.duration) if blocks else [""] * len(condition)
     columns = numerals(condition.onset), durations, *map(numerals, condition.amplitudes.values())
     return [_marry(onset, rest, duration) for onset, duration, *rest in zip(*columns, strict=True)]
 
 
-def _afni_option(number: int, file: str, condition: Condition, blocks: bool) -> str:
+def _afni_option(number: int, file: str, condition: RunCondition, blocks: bool) -> str:
     kind = "_AM2" if condition.amplitudes else "_AM1" if blocks else ""
     model = "dmUBLOCK(-1)" if blocks else "SPMG1"
     # Subtracting 0 in place of the mean keeps the amplitudes as the other formats have them.

@@ -79,7 +79,7 @@ class Event(Section):
         default=0.0, description="A column, or a number of seconds; 0 is an impulse."
     )
     modulators: list[str | Modulator] = Field(
-        default=[], description="Columns by name, or with `transform`, `index` and `name`."
+        default=[], description="TrialColumns by name, or with `transform`, `index` and `name`."
     )
     where: dict[str, Value | list[Value] | Comparison] = Field(
         default={},

@@ -11,7 +11,7 @@ from dmpy_core.plots.comparison import CRITERIA
 from dmpy_core.plots.estimates import effect_rows, term_label
 from dmpy_core.plots.recovery import largest
 from dmpy_core.report.blocks import counted, interval, joined, number
-from dmpy_core.report.results import Results, rows_where
+from dmpy_core.report.saved_results import Results, rows_where
 
 _MOST_EFFECTS = 2
 

@@ -11,7 +11,7 @@ from dmpy_core.plots.recovery import largest
 from dmpy_core.plots.regressors import HIGH_VIF
 from dmpy_core.report.answer import commonest, probability
 from dmpy_core.report.blocks import counted, joined, shortened
-from dmpy_core.report.results import Results, rows_where
+from dmpy_core.report.saved_results import Results, rows_where
 
 # Where a finding becomes a warning. docs/report.md lists these.
 MANY_AT_CHANCE, MANY_MISSED, MANY_MISFITS = 0.2, 0.2, 0.2

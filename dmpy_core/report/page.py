@@ -17,7 +17,7 @@ from dmpy_core.report.answer import answer
 from dmpy_core.report.blocks import Block, aside
 from dmpy_core.report.doubts import Doubt, doubts
 from dmpy_core.report.gallery import Gallery
-from dmpy_core.report.results import Results, rows_where
+from dmpy_core.report.saved_results import Results, rows_where
 from dmpy_core.report.sections import (
     behaviour,
     comparison,
@@ -28,24 +28,24 @@ from dmpy_core.report.sections import (
 )
 
 
-class Section(NamedTuple):
+class _PageSection(NamedTuple):
     title: str
     make: Callable[[Results, Gallery], Iterable[Block]]
     needs_data: bool = True
 
 
 _SECTIONS = {
-    "answer": Section("Answer", comparison.opening, False),
-    "data": Section("Data", behaviour.data),
-    "comparison": Section("Comparison", comparison.comparison),
-    "parameters": Section("Parameters", parameters.parameters),
-    "convergence": Section("Convergence", parameters.convergence),
-    "checks": Section("Predictive checks", simulations.checks),
-    "recovery": Section("Recovery", simulations.recovery, False),
-    "regressors": Section("Regressors", regressors.regressors),
-    "subjects": Section("Each subject", behaviour.subjects),
-    "methods": Section("Methods", methods.methods, False),
-    "provenance": Section("Provenance", methods.provenance, False),
+    "answer": _PageSection("Answer", comparison.opening, False),
+    "data": _PageSection("Data", behaviour.data),
+    "comparison": _PageSection("Comparison", comparison.comparison),
+    "parameters": _PageSection("Parameters", parameters.parameters),
+    "convergence": _PageSection("Convergence", parameters.convergence),
+    "checks": _PageSection("Predictive checks", simulations.checks),
+    "recovery": _PageSection("Recovery", simulations.recovery, False),
+    "regressors": _PageSection("Regressors", regressors.regressors),
+    "subjects": _PageSection("Each subject", behaviour.subjects),
+    "methods": _PageSection("Methods", methods.methods, False),
+    "provenance": _PageSection("Provenance", methods.provenance, False),
 }
 
 
@@ -82,7 +82,7 @@ def write_report(results: Path | str | Results, out: Path | str) -> list[str]:
     return headline + [doubt.text for doubt in found]
 
 
-def _made(section: Section, study: Results, gallery: Gallery) -> tuple[list[Block], str]:
+def _made(section: _PageSection, study: Results, gallery: Gallery) -> tuple[list[Block], str]:
     """One figure that cannot be drawn must not cost the reader the rest of the page."""
     blocks: list[Block] = []
     try:

@@ -19,13 +19,13 @@ from dmpy_core.support.manifests import checksum
 _PACKAGE = Path(dmpy_core.__file__).parent
 _NUMERICAL = ("numpy", "scipy", "pandas", "llvmlite", "formulaic", "pymc", "pytensor", "nutpie")
 _LIBRARIES = (*_NUMERICAL, "nilearn", "matplotlib", "seaborn", "jinja2", "arviz")
-_SCORING = ("chance", "holdout", "integrands", "marginal", "pointwise", "results")
+_SCORING = ("chance", "holdout", "integrands", "marginal", "pointwise", "stored_score")
 # The code that each stage runs, as starts of paths. What reading the data and declaring a model do
 # to a result shows in the hashes of its numbers and its traced model.
 _FITS = (
     *("graph/", "language/", "engine/", "inference/", "support/parallel.py"),
     *("support/progress.py", "data/columns.py", "study/steps/fitting.py"),
-    *(f"comparison/{name}.py" for name in (*_SCORING, "scores", "settings")),
+    *(f"comparison/{name}.py" for name in (*_SCORING, "scoring", "settings")),
     *("data/values.py", "support/status.py", "study/stored_fits.py"),
 )
 _TABLES = (*_FITS, "comparison/", "data/", "support/writing.py", "study/steps/tables.py")

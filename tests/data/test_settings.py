@@ -30,7 +30,9 @@ def test_find_column():
 
 
 def test_settings_and_file_search_import_no_array_library():
-    code = "import sys, dmpy_core.data.readers.files; print({'pandas', 'numpy'} & set(sys.modules))"
+    code = (
+        "import sys, dmpy_core.data.readers.finding; print({'pandas', 'numpy'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 

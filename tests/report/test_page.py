@@ -15,7 +15,7 @@ from dmpy_core.report import gallery
 from dmpy_core.report.answer import answer
 from dmpy_core.report.doubts import doubts
 from dmpy_core.report.page import write_report
-from dmpy_core.report.results import Results
+from dmpy_core.report.saved_results import Results
 from dmpy_core.report.sections import behaviour as behaviour_sections
 
 FAULTS = Path(__file__).with_name("faults.js").read_text()

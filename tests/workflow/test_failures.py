@@ -12,7 +12,7 @@ from pathlib import Path
 from unittest import mock
 
 import dmpy_core as dm
-from dmpy_core.comparison import scores
+from dmpy_core.comparison import scoring
 from dmpy_core.inference import fitting
 
 # DMPY_KILLS=20 is the long version.
@@ -96,7 +96,7 @@ def test_a_job_that_dies_on_every_try_loses_no_finished_work(study):
 
 
 def test_a_fit_saved_before_its_job_died_is_not_made_again(study, monkeypatch):
-    with mock.patch.object(scores, "score", side_effect=MemoryError):
+    with mock.patch.object(scoring, "score", side_effect=MemoryError):
         study.work(fails=True)
     with mock.patch.object(fitting, "fit", side_effect=AssertionError("fitted again")):
         study.work()

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import dmpy_core as dm
-from dmpy_core.comparison.scores import score
+from dmpy_core.comparison.scoring import score
 from dmpy_core.inference import fitting
 from dmpy_core.study import steps
 from dmpy_core.study.fingerprints import SOURCES, batches

@@ -11,7 +11,7 @@ import yaml
 
 import dmpy_core as dm
 from dmpy_core.comparison import pointwise
-from dmpy_core.comparison.scores import score
+from dmpy_core.comparison.scoring import score
 from dmpy_core.engine import evaluation
 from dmpy_core.engine.kernel import Kernel
 from dmpy_core.support.user_code import load_object

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 
 import dmpy_core as dm
 from dmpy_core.data.saving import save_table
-from dmpy_core.report.results import read_table
+from dmpy_core.report.saved_results import read_table
 
 ROOT = Path(__file__).parents[2]
 QUICK = {"fit": {"individual": "map", "hierarchical": None}}

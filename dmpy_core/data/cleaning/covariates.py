@@ -7,8 +7,8 @@ import pandas as pd
 from dmpy_core.data.cleaning.recoding import typed_table
 from dmpy_core.data.columns import find_column, fold
 from dmpy_core.data.notes import Notes
-from dmpy_core.data.readers.reading import Reader
 from dmpy_core.data.readers.sources import Sources
+from dmpy_core.data.readers.study_reader import Reader
 from dmpy_core.data.roles import ROLES, SOURCE, column_map, find_roles
 from dmpy_core.data.settings import DataSettings
 from dmpy_core.data.values import as_ids, as_text, loose_id, whole_if_possible

@@ -12,7 +12,7 @@ from dmpy_core.errors import DataError
 from dmpy_core.plots.choices import MOST_LANES, prediction_columns, subjects_per_sheet
 from dmpy_core.report.blocks import Block, Fold, Text, aside, counted, table
 from dmpy_core.report.gallery import Gallery
-from dmpy_core.report.results import Results, read_table
+from dmpy_core.report.saved_results import Results, read_table
 
 _MOST_SHEETS = 6
 _WHO = {"subject": "Subject", "session": "Session", "run": "Run"}

@@ -10,7 +10,7 @@ from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.plots.comparison import CRITERIA
 from dmpy_core.report.blocks import Block, Fold, Heading, Table, Text, aside, joined, table
 from dmpy_core.report.gallery import Gallery
-from dmpy_core.report.results import Results, rows_where
+from dmpy_core.report.saved_results import Results, rows_where
 
 _SHORT_TABLE = 12
 _SCORES = {

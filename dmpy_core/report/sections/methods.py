@@ -13,7 +13,7 @@ from dmpy_core.plots.checks import replicated
 from dmpy_core.plots.comparison import CRITERIA
 from dmpy_core.report.blocks import Block, Code, Fold, Heading, Text, counted, joined, number, table
 from dmpy_core.report.gallery import Gallery
-from dmpy_core.report.results import Results, rows_where
+from dmpy_core.report.saved_results import Results, rows_where
 
 _ALL = 1000
 # A work is listed if the text cites it by this key.

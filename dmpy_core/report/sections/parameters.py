@@ -19,7 +19,7 @@ from dmpy_core.report.blocks import (
     table,
 )
 from dmpy_core.report.gallery import Gallery
-from dmpy_core.report.results import MODELS_DRAWN, Results, rows_where
+from dmpy_core.report.saved_results import MODELS_DRAWN, Results, rows_where
 
 _MOST_QUANTITIES, _MOST_EFFECTS, _FEWEST_TO_CORRELATE = 24, 24, 5
 _ESTIMATE = {"estimate": "Estimate|", "sd": "SD|", "interval": "95% interval|"}

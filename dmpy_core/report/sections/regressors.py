@@ -9,11 +9,11 @@ import pandas as pd
 from dmpy_core import plots
 from dmpy_core.plots.regressors import HIGH_VIF
 from dmpy_core.regressors.convolution import time_courses
-from dmpy_core.regressors.design import Condition, Design, RunDesign
+from dmpy_core.regressors.design import Design, RunCondition, RunDesign
 from dmpy_core.regressors.settings import RegressorSettings
 from dmpy_core.report.blocks import Block, Fold, Text, aside, counted, joined, table
 from dmpy_core.report.gallery import Gallery
-from dmpy_core.report.results import Results, read_table, rows_where
+from dmpy_core.report.saved_results import Results, read_table, rows_where
 
 _RUN = ["subject", "session", "run"]
 _ROWS_AT_FIRST, _MOST_DRAWN = 5000, 20
@@ -107,7 +107,9 @@ def _written_courses(
         timing = [events[key].to_numpy(float) for key in ("trial_in_run", "onset", "duration")]
         outcome = np.full(len(events), np.nan)
         conditions.append(
-            Condition(str(condition), "", timing[0], timing[1], timing[2], outcome, {}, amplitudes)
+            RunCondition(
+                str(condition), "", timing[0], timing[1], timing[2], outcome, {}, amplitudes
+            )
         )
     unnamed: Any = None
     return time_courses(Design(settings, [RunDesign(unnamed, conditions, None)], pd.DataFrame()))

@@ -14,7 +14,7 @@ from dmpy_core.plots.recovery import largest
 from dmpy_core.report.blocks import Block, Fold, Heading, Text, aside, counted, table
 from dmpy_core.report.doubts import POOR_RECOVERY, misfits
 from dmpy_core.report.gallery import Gallery
-from dmpy_core.report.results import Results, rows_where
+from dmpy_core.report.saved_results import Results, rows_where
 from dmpy_core.report.sections.parameters import problems
 
 _MODELS_IN_BANDS, _MOST_PANELS, _MOST_CELLS, _TRADE_OFF = 4, 12, 6, 0.5

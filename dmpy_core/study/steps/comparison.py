@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
+from dmpy_core.comparison.model_frequencies import random_effects
 from dmpy_core.comparison.ranking import best_model
 from dmpy_core.comparison.ranking import compare as rank_models
-from dmpy_core.comparison.results import Score
-from dmpy_core.comparison.selection import random_effects
+from dmpy_core.comparison.stored_score import Score
 from dmpy_core.comparison.subjects import compare_subjects
 from dmpy_core.data.saving import save_table
 from dmpy_core.errors import DmpyError

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from dmpy_core.comparison import scores
+from dmpy_core.comparison import scoring
 from dmpy_core.errors import FitError
 from dmpy_core.inference import fitting
 from dmpy_core.inference.results.fit import Fit
@@ -80,7 +80,7 @@ def save_scored(
             problems.note(status, message, subject)
     # Here, since the usual scores take less time than starting a process for them would.
     try:
-        scores.score(fit, fitter.cores).save(output.score)
+        scoring.score(fit, fitter.cores).save(output.score)
     except Exception as error:
         problems.note("failed", problems.explain(error))
     try:
@@ -92,4 +92,4 @@ def save_scored(
 def score(fit: str, out: Path, options: dict[str, Any], cores: int) -> None:
     """Score a finished fit with the config's own `compare` settings."""
     for each in load_all([fit]):
-        scores.score(each, cores, **options).save(out)
+        scoring.score(each, cores, **options).save(out)

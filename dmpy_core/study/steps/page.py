@@ -8,7 +8,7 @@ import pandas as pd
 from dmpy_core.data.saving import save_table
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.report.page import write_report
-from dmpy_core.report.results import Results, read_table
+from dmpy_core.report.saved_results import Results, read_table
 from dmpy_core.study.job import Problems
 from dmpy_core.study.outcome import best_model, fitted_results, problems_of
 from dmpy_core.study.outline import Outline

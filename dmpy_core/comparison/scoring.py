@@ -13,8 +13,8 @@ from dmpy_core.comparison.chance import chance_log_lik
 from dmpy_core.comparison.integrands import UnderGroup, UnderOwnPrior
 from dmpy_core.comparison.marginal import GOOD_ERROR, UNKNOWN, Estimate, leave_trials_out
 from dmpy_core.comparison.pointwise import scored_responses, subject_loo_and_waic, trial_log_lik
-from dmpy_core.comparison.results import RESPONSE, Findings, Score, trial_frame
 from dmpy_core.comparison.settings import CompareSettings
+from dmpy_core.comparison.stored_score import RESPONSE, Findings, Score, trial_frame
 from dmpy_core.errors import ConfigError
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.statistics.convergence import plain_ess

@@ -26,7 +26,7 @@ _LIMITS = {
 }
 
 
-class Columns:
+class TrialColumns:
     """A trial table's columns by the config's names, with errors that say which trial is wrong."""
 
     def __init__(self, trials: pd.DataFrame, runs: Sequence[Run]) -> None:
