@@ -110,9 +110,9 @@ def schema() -> None:
     """Print the config's JSON schema, with which an editor can complete and check keys."""
     import json
 
-    from dmpy_core.study import config_file
+    from dmpy_core.study import validation
 
-    print(json.dumps(config_file.schema(), indent=2))
+    print(json.dumps(validation.schema(), indent=2))
 
 
 @app.command()

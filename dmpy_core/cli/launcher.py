@@ -12,7 +12,7 @@ from snakemake.utils import available_cpu_count, update_config
 from dmpy_core.cli.bundle import WORKFLOW
 from dmpy_core.errors import ConfigError
 from dmpy_core.study.config import Config
-from dmpy_core.study.config_file import DEFAULT_FILE, read_settings, stands_alone, validate
+from dmpy_core.study.validation import DEFAULT_FILE, read_settings, stands_alone, validate
 
 
 def snakemake_arguments(given: Sequence[str]) -> list[str]:

@@ -17,7 +17,7 @@ from dmpy_core.inference.effects import parse_effects
 from dmpy_core.language.inputs import Trials
 from dmpy_core.regressors import RegressorSettings, check_events, write_regressors
 from dmpy_core.study.checking import check_study
-from dmpy_core.study.config_file import read_settings, validate
+from dmpy_core.study.validation import read_settings, validate
 
 VALUES = {"alpha": 0.4, "beta": 2}
 RATES = {"alpha": dm.Parameter(0, 1), "beta": dm.Parameter(0)}

@@ -11,11 +11,11 @@ import yaml
 from quick_workflow import run_workflow
 
 from dmpy_core.study.checking import check_study
-from dmpy_core.study.config_file import validate
 from dmpy_core.study.freshness import survey
 from dmpy_core.study.keys import outline_study
 from dmpy_core.study.outline import folders_for
 from dmpy_core.study.record import description
+from dmpy_core.study.validation import validate
 
 ROOT = Path(__file__).parents[2]
 MODELS = """

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import dmpy_core as dm
 from dmpy_core.cli import app
 from dmpy_core.study.checking import check_study
-from dmpy_core.study.config_file import read_settings, schema, validate
+from dmpy_core.study.validation import read_settings, schema, validate
 
 ROOT = Path(__file__).parents[2]
 

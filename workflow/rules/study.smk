@@ -25,7 +25,7 @@ def prefixed(folders):
 
 def open_study():
     from dmpy_core.cli.launcher import read_config
-    from dmpy_core.study.config_file import validate
+    from dmpy_core.study.validation import validate
 
     if workflow.modifier.skip_configfile:
         settings = validate(config)
