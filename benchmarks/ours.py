@@ -21,9 +21,9 @@ from dmpy_core.engine.compiler import Tape
 from dmpy_core.engine.program import aligned
 from dmpy_core.graph.derivatives import gradient as slopes
 from dmpy_core.inference.algebra import lane, shared, stage, total, vector
-from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.hierarchy import Hierarchy
 from dmpy_core.inference.optimize.point_fits import individual_objective
+from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
 
 

@@ -21,7 +21,7 @@ from .inference.fitting import fit as fit
 from .inference.mcmc.nuts import pymc_model as pymc_model
 from .inference.preparation.tracing import trace as trace
 from .inference.results.fit import Fit as Fit
-from .inference.results.storage import load as load
+from .inference.results.fit import load as load
 from .language.debugger import model_check as model_check
 from .language.model import Lag as Lag
 from .language.model import Model as Model

@@ -14,9 +14,9 @@ from dmpy_core.checks.replicates import Replicates, closed_loop, one_step, score
 from dmpy_core.checks.settings import CheckSettings
 from dmpy_core.checks.statistics import Key, Statistic, Statistics, Values
 from dmpy_core.errors import ConfigError, DataError
-from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.hierarchy import Hierarchy
 from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.model import Model

@@ -1,13 +1,21 @@
-"""How a fit is made."""
+"""How a fit is made. Each option's default, limits and meaning are declared here alone."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from numbers import Integral
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field
 
 from dmpy_core.errors import ConfigError, did_you_mean
 
+IndividualMethod = Literal["mcmc", "mle", "map", "vi"]
+HierarchicalMethod = Literal["mcmc", "vi", "em"]
+Sampler = Literal["auto", "nuts", "sweeps"]
+
 POINT_METHODS = ("mle", "map", "em")
-METHODS = {False: ("mcmc", "mle", "map", "vi"), True: ("mcmc", "vi", "em")}
+# By whether the fit is hierarchical.
+METHODS = {False: get_args(IndividualMethod), True: get_args(HierarchicalMethod)}
 _LIMITS = {
     "chains": (1, 64),
     "draws": (20, 100_000),
@@ -18,20 +26,34 @@ _LIMITS = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """The options that `dm.fit` and the config's `fit:` section have in common."""
+
+    chains: Annotated[int, Field(description="Chains of a sampler.")] = 4
+    draws: Annotated[int, Field(description="Draws kept of each chain.")] = 1000
+    tune: Annotated[int | None, Field(description="Warm-up steps; automatic if unset.")] = None
+    starts: Annotated[
+        int | None, Field(description="Starting points of the search; automatic if unset.")
+    ] = None
+    max_sweeps: Annotated[int, Field(description="A chain's budget for reaching convergence.")] = (
+        64_000
+    )
+    sampler: Annotated[
+        Sampler, Field(description="`auto` sweeps over subjects, and turns to NUTS if need be.")
+    ] = "auto"
+    correlated: Annotated[
+        bool, Field(description="Estimate correlations between parameters across subjects.")
+    ] = False
+
+
 @dataclass(frozen=True)
-class Settings:
-    """The arguments of `fit` that decide its numbers. A `tune` or `starts` of None is automatic."""
+class Settings(FitOptions):
+    """All the arguments of `dm.fit` that decide its numbers. A wrong one raises `ConfigError`."""
 
     method: str = "mcmc"
     hierarchical: bool = False
     seed: int = 0
-    chains: int = 4
-    draws: int = 1000
-    tune: int | None = None
-    starts: int | None = None
-    max_sweeps: int = 64_000
-    sampler: str = "auto"
-    correlated: bool = False
     effects: dict[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -46,7 +68,7 @@ class Settings:
                 f"Individual fits take {', '.join(METHODS[False])}; hierarchical fits take "
                 f"{', '.join(METHODS[True])}."
             )
-        if self.sampler not in ("auto", "nuts", "sweeps"):
+        if self.sampler not in get_args(Sampler):
             raise ConfigError(f"sampler is {self.sampler!r}. Use 'auto', 'nuts' or 'sweeps'.")
         if self.correlated and not self.hierarchical:
             raise ConfigError("Correlations across subjects need hierarchical=True.")
@@ -70,4 +92,5 @@ class Settings:
 
     @property
     def level(self) -> str:
+        """The `level` of the tables: "hierarchical" or "individual"."""
         return "hierarchical" if self.hierarchical else "individual"

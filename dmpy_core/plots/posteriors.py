@@ -116,7 +116,7 @@ def plot_chains(fit: Fit, count: int = 3) -> Plot:
         for each, r_hat in zip(fit.group_quantities, fit.group_checks[0], strict=True)
         if each.scale != "natural"
     ]
-    r_hats = np.nan_to_num(fit.extras["checks"][..., 0], nan=-1, posinf=np.inf)
+    r_hats = np.nan_to_num(fit.extras["convergence"][..., 0], nan=-1, posinf=np.inf)
     for place in np.argsort(-r_hats, axis=None)[:count]:
         subject, row = divmod(int(place), r_hats.shape[1])
         name = ", ".join(filter(None, [*space.quantities[row][:2], str(space.subjects[subject])]))

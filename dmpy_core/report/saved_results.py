@@ -11,8 +11,7 @@ import yaml
 
 from dmpy_core.comparison.ranking import deciding_level
 from dmpy_core.data.saving import unguarded
-from dmpy_core.inference.results.fit import Fit
-from dmpy_core.inference.results.storage import load
+from dmpy_core.inference.results.fit import Fit, load
 from dmpy_core.plots.canvas import model_colours
 
 MODELS_DRAWN = 6

@@ -11,9 +11,9 @@ import numpy as np
 from dmpy_core import models as built_in
 from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
 from dmpy_core.graph.nodes import ordered
-from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.formulas import variables_in
 from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.inference.parameter_space import ParameterSpace
-from dmpy_core.inference.results.fit import Fit
-from dmpy_core.inference.results.storage import load
+from dmpy_core.inference.results.fit import Fit, load
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.study.job import NoFitError
@@ -62,21 +61,4 @@ def current_fit(paths: Sequence[str], model: str, data: str) -> Fit | None:
     space = whole if len(places) == len(trials.subjects) else whole.select(np.sort(places))
     if first.settings.hierarchical:
         return replace(first, space=space)
-    order = places.argsort()
-    offsets = np.cumsum([0, *(len(part.space.subjects) for part in parts)])
-    moved = order.argsort()
-    return replace(
-        first,
-        space=space,
-        positions=np.concatenate([part.positions for part in parts], axis=1).take(order, axis=1),
-        problems={
-            int(moved[offset + subject]): problem
-            for part, offset in zip(parts, offsets, strict=False)
-            for subject, problem in part.problems.items()
-        },
-        extras={
-            name: np.concatenate([part.extras[name] for part in parts])[order]
-            for name in first.extras
-            if all(name in part.extras for part in parts)
-        },
-    )
+    return Fit.join(parts, space)

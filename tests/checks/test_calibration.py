@@ -9,8 +9,8 @@ from scipy import stats
 import dmpy_core as dm
 from dmpy_core.checks import Calibration, true_values
 from dmpy_core.checks.calibration import uniformity
-from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.hierarchy import Hierarchy
+from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.parameters import truncated
 from dmpy_core.language.priors import FAMILIES

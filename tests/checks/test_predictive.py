@@ -11,7 +11,7 @@ import dmpy_core as dm
 from dmpy_core.checks import CheckSettings, check_definitions
 from dmpy_core.checks.replicates import scored_rows
 from dmpy_core.checks.statistics import Statistics
-from dmpy_core.inference.fitting import prepare
+from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
 
 pytestmark = pytest.mark.filterwarnings("ignore::dmpy_core.inference.fitting.FitWarning")

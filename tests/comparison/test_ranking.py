@@ -14,6 +14,7 @@ from dmpy_core.comparison import best_model, compare_subjects, random_effects, s
 from dmpy_core.comparison.differences import is_distinguishable
 from dmpy_core.comparison.model_frequencies import select
 from dmpy_core.comparison.ranking import stacking_weights
+from dmpy_core.support.status import Status, Verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -115,7 +116,7 @@ def test_a_real_asymmetry_is_named_best(fit):
 
 def test_the_hierarchical_level_decides_unless_it_failed(scores, hierarchical):
     group = score(hierarchical, 1)
-    failed = score(replace(hierarchical, problems={-1: ("failed", "Stuck.")}), 1)
+    failed = score(replace(hierarchical, group_verdict=Verdict(Status.FAILED, "Stuck.")), 1)
 
     def compared(first, second):
         return dm.compare({"a": [scores["learner"], first], "b": [scores["coin"], second]})
@@ -130,7 +131,7 @@ def test_the_hierarchical_level_decides_unless_it_failed(scores, hierarchical):
 
 
 def test_one_failed_subject_leaves_every_model(scores, individual):
-    both = scores | {"learner": replace(individual, problems={2: ("failed", "Stuck.")})}
+    both = scores | {"learner": replace(individual, verdicts={2: Verdict(Status.FAILED, "Stuck.")})}
     table = dm.compare(both, cores=1).set_index("model")
     assert table.elpd_loo["coin"] == pytest.approx(417 * np.log(0.5))
     assert (table.n_subjects == 7).all()

@@ -12,6 +12,7 @@ from scipy import stats
 
 import dmpy_core as dm
 from dmpy_core.comparison import Score, compare_subjects, score
+from dmpy_core.support.status import Status, Verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -142,5 +143,7 @@ def test_chance_for_ratings_is_the_subjects_own_distribution(fit):
 
 
 def test_a_failed_fit_gives_a_failed_score(hierarchical):
-    failed = score(replace(hierarchical, problems={-1: ("failed", "Did not converge.")}), 1)
+    failed = score(
+        replace(hierarchical, group_verdict=Verdict(Status.FAILED, "Did not converge.")), 1
+    )
     assert (failed.status, failed.message, len(failed.trials)) == ("failed", "Did not converge.", 0)

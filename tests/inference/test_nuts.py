@@ -12,6 +12,7 @@ from scipy import stats
 from scipy.special import expit
 
 import dmpy_core as dm
+from dmpy_core.support.status import Status, Verdict
 
 
 def assert_agree(first, second):
@@ -29,8 +30,8 @@ def test_nuts_agrees_on_a_hierarchy_and_takes_over(fit, normal, ratings, monkeyp
     assert_agree(default.group, nuts.group)
     assert_agree(default.parameters, nuts.parameters)
 
-    notes, problems = {**default.notes, "r_hat": 1.2}, {-1: ("failed", "Did not converge.")}
-    stuck = replace(default, notes=notes, problems=problems)
+    failed = Verdict(Status.FAILED, "Did not converge.")
+    stuck = replace(default, summary=replace(default.summary, r_hat=1.2), group_verdict=failed)
     monkeypatch.setattr("dmpy_core.inference.mcmc.chains.sample_hierarchy", lambda *_: stuck)
     monkeypatch.setattr("dmpy_core.inference.mcmc.nuts.sample_nuts", lambda *_: nuts)
     assert fit(model, ratings, "mcmc", True, sampler="auto", **options).notes == nuts.notes
@@ -48,8 +49,7 @@ def test_nuts_agrees_on_individuals_and_takes_over_from_failed_sweeps(
     assert_agree(default.parameters, nuts.parameters)
 
     def with_a_failure(*arguments):
-        default.problems[1] = "failed", "Did not converge."
-        return dm.Fit(*arguments[:2], default.positions, None, default.problems, default.extras)
+        return replace(default, verdicts={1: Verdict(Status.FAILED, "Did not converge.")})
 
     monkeypatch.setattr("dmpy_core.inference.fitting.sample_individuals", with_a_failure)
     rescued = fit(learner, data, sampler="auto")

@@ -17,8 +17,14 @@ from dmpy_core.inference.approximate.structured import Family, Marginal, Probe
 from dmpy_core.inference.approximate.variational import HIGH_K, pareto_k
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.record import (
+    FitSummary,
+    GroupDetails,
+    SubjectDetails,
+)
 from dmpy_core.inference.settings import Settings
 from dmpy_core.support.parallel import Work
+from dmpy_core.support.status import Status, Verdict
 
 _STEP_DRAWS, _FINAL_DRAWS = 512, 2048
 _ROUNDS = 6
@@ -34,29 +40,29 @@ def fit_em(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
     group, trouble = _maximise(family)
     parts = zip(*family.each(partial(_expectations, family, group), _FINAL_DRAWS), strict=True)
     means, covariance, log_marginal, ess, k, gap = map(np.concatenate, parts)
-    problems = {
-        subject: ("flagged", f"{why} {_ADVICE}")
+    verdicts = {
+        subject: Verdict(Status.FLAGGED, f"{why} {_ADVICE}")
         for subject, why in enumerate(map(_doubt, ess, k, gap))
         if why
     }
     if not trouble and (is_unsure := ess < _FEW_DRAWS).mean() > 0.1:
         trouble = f"Importance sampling is unreliable for {is_unsure.sum()} subjects."
-    if trouble:
-        problems[-1] = "flagged", f"{trouble} {_ADVICE}"
     total, unknowns = float(log_marginal.sum()), group.centre.size
-    notes = {
-        "log_marginal": total,
-        "log_marginal_se": math.sqrt((1 / ess - 1 / _FINAL_DRAWS).clip(0).sum()),
-        "ibic": unknowns * math.log(max(space.scored_counts.sum(), 1)) - 2 * total,
-    }
-    extras = {
-        "covariance": covariance,
-        "log_marginal": log_marginal,
-        "pareto_k": k,
-        "group_covariance": group.covariance[0],
-    }
-    hypers = group.centre.T[..., None]
-    return Fit(space, settings, means.T[..., None, None].copy(), hypers, problems, extras, notes)
+    return Fit(
+        space,
+        settings,
+        means.T[..., None, None].copy(),
+        group.centre.T[..., None],
+        verdicts,
+        Verdict(Status.FLAGGED, f"{trouble} {_ADVICE}") if trouble else Verdict(),
+        SubjectDetails(covariance=covariance, log_marginal=log_marginal, pareto_k=k),
+        GroupDetails(covariance=group.covariance[0]),
+        FitSummary(
+            log_marginal=total,
+            log_marginal_se=math.sqrt((1 / ess - 1 / _FINAL_DRAWS).clip(0).sum()),
+            ibic=unknowns * math.log(max(space.scored_counts.sum(), 1)) - 2 * total,
+        ),
+    )
 
 
 def _downhill(scores: np.ndarray, marginal: Marginal, around: Normals) -> tuple[float, np.ndarray]:

@@ -27,9 +27,14 @@ from dmpy_core.inference.optimize.point_fits import (
 )
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.record import (
+    FitSummary,
+    SubjectDetails,
+)
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.statistics.psis import psis
 from dmpy_core.support.parallel import Work, generator
+from dmpy_core.support.status import Status, Verdict
 
 HIGH_K, LARGE_SHIFT, LARGE_RATIO = 0.7, 0.5, 1.5
 _SMALL_SHIFT, _SMALL_RATIO = 0.2, 1.2
@@ -66,9 +71,9 @@ def _doubt(shift: float, ratio: float, k: float = 0, lost: float = 0, ess: float
     return "" if k <= HIGH_K or is_confirmed else f"Pareto k is {k:.2f}, above {HIGH_K}"
 
 
-def _flags(checks: np.ndarray) -> dict[int, tuple[str, str]]:
+def _flags(checks: np.ndarray) -> dict[int, Verdict]:
     return {
-        subject: ("flagged", f"The normal approximation is poor: {why}. {_ADVICE}")
+        subject: Verdict(Status.FLAGGED, f"The normal approximation is poor: {why}. {_ADVICE}")
         for subject, row in enumerate(checks)
         if (why := _doubt(*row))
     }
@@ -137,10 +142,13 @@ def _fit_individuals(space: ParameterSpace, settings: Settings, work: Work) -> F
     pieces = min(len(possible), max(work.cores, math.ceil(len(possible) / _SUBJECTS_AT_ONCE)))
     work.expect(len(possible))
     work.map(one, np.array_split(possible, pieces) if pieces else [])
-    failures = impossible(space, optima, starts[0, :, 0])
-    problems = _flags(checks) | {subject: ("failed", why) for subject, why in failures.items()}
-    extras = {"pareto_k": checks[:, 2]}
-    return Fit(space, settings, _by_chain(draws, settings), problems=problems, extras=extras)
+    return Fit(
+        space,
+        settings,
+        _by_chain(draws, settings),
+        verdicts=_flags(checks) | impossible(space, optima, starts[0, :, 0]),
+        subject_details=SubjectDetails(pareto_k=checks[:, 2]),
+    )
 
 
 def _fit_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
@@ -164,18 +172,18 @@ def _fit_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> Fit
         return checks
 
     checks = np.concatenate(family.each(one, kept))
-    problems = _flags(checks)
     shift, ratio = _group_distortion(family)
-    if why := _doubt(shift, ratio) if is_settled else "its optimisation did not settle":
-        problems[-1] = "flagged", f"The approximation of the group is poor: {why}. {_ADVICE}"
+    why = _doubt(shift, ratio) if is_settled else "its optimisation did not settle"
+    poor = Verdict(Status.FLAGGED, f"The approximation of the group is poor: {why}. {_ADVICE}")
     return Fit(
         space,
         settings,
         _by_chain(draws, settings),
         _by_chain(hypers, settings),
-        problems,
-        {"pareto_k": checks[:, 2]},
-        {"group_shift": shift, "group_ratio": ratio},
+        _flags(checks),
+        poor if why else Verdict(),
+        SubjectDetails(pareto_k=checks[:, 2]),
+        summary=FitSummary(group_shift=shift, group_ratio=ratio),
     )
 
 

@@ -10,9 +10,13 @@ from dmpy_core.inference.mcmc.hierarchical import Chain
 from dmpy_core.inference.optimize.pilot import pilot_search
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.record import (
+    FitSummary,
+)
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.statistics.convergence import GOOD_ESS, diagnose, is_enough, verdict
 from dmpy_core.support.parallel import Work
+from dmpy_core.support.status import Status, Verdict
 
 _SUBJECTS_AT_ONCE = 32
 
@@ -35,9 +39,9 @@ def judged(fit: Fit, work: Work, divergent: float = 0) -> Fit:
     r_hat, ess = np.hstack([checks.reshape(2, -1), fit.group_checks])
     return replace(
         fit,
-        problems={-1: verdict(r_hat.max(), ess.min(), fit.draws.shape[2], divergent)},
-        extras={**fit.extras, "checks": checks.T},
-        notes={**fit.notes, "r_hat": float(r_hat.max()), "ess_bulk": float(ess.min())},
+        group_verdict=verdict(r_hat.max(), ess.min(), fit.draws.shape[2], divergent),
+        subject_details=replace(fit.subject_details, convergence=checks.T),
+        summary=replace(fit.summary, r_hat=float(r_hat.max()), ess_bulk=float(ess.min())),
     )
 
 
@@ -56,15 +60,16 @@ def _pooled(space: ParameterSpace, settings: Settings, chains: list[Chain]) -> F
     for i, chain in enumerate(chains):
         positions[:, :, i] = chain.positions.transpose(1, 2, 0)
     hypers = np.stack([chain.hypers.T for chain in chains], axis=1)
-    notes = {"sampler": "sweeps", "sweeps": [c.thinning * settings.draws for c in chains]}
-    return Fit(space, settings, positions, hypers, notes=notes)
+    summary = FitSummary("sweeps", [c.thinning * settings.draws for c in chains])
+    return Fit(space, settings, positions, hypers, summary=summary)
 
 
 def sample_one_chain(space: ParameterSpace, settings: Settings, number: int, work: Work) -> Fit:
     chains = new_chains(space, settings, [number], work)
     chains[0].sample()
-    problems = {-1: ("flagged", f"This is chain {number} alone. Pass every chain to `fit`.")}
-    return replace(_pooled(space, settings, chains), problems=problems)
+    alone = Verdict(Status.FLAGGED, f"This is chain {number} alone. Pass every chain to `fit`.")
+    fit = _pooled(space, settings, chains)
+    return replace(fit, group_verdict=alone, summary=replace(fit.summary, chain=number))
 
 
 def sample_hierarchy(
@@ -74,8 +79,8 @@ def sample_hierarchy(
     if finished:
         positions = np.concatenate([each.positions for each in finished], axis=2)
         hypers = np.concatenate([np.asarray(each.hypers) for each in finished], axis=1)
-        notes = {"sampler": "sweeps", "sweeps": [each.notes["sweeps"][0] for each in finished]}
-        fit = judged(Fit(space, settings, positions, hypers, notes=notes), work)
+        summary = FitSummary("sweeps", [each.notes["sweeps"][0] for each in finished])
+        fit = judged(Fit(space, settings, positions, hypers, summary=summary), work)
         if is_finished(fit):
             return fit
     chains = new_chains(space, settings, range(settings.chains), work)

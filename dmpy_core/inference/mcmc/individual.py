@@ -18,9 +18,13 @@ from dmpy_core.inference.optimize.point_fits import (
 )
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.record import (
+    SubjectDetails,
+)
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.statistics.convergence import diagnose, is_enough, verdict
 from dmpy_core.support.parallel import Work, generator
+from dmpy_core.support.status import Verdict
 
 _TUNE = 200
 _SUBJECTS_AT_ONCE = 24
@@ -93,7 +97,7 @@ class Batch:
 
 def warmed_batches(
     space: ParameterSpace, settings: Settings, work: Work
-) -> tuple[list[Batch], dict[int, str]]:
+) -> tuple[list[Batch], dict[int, Verdict]]:
     """Chains ready to sample, and why any subject has none."""
     objective = individual_objective(space, "mcmc")
     starts = individual_starts(space, objective, settings.starts or STARTS, settings.seed)
@@ -136,6 +140,6 @@ def sample_individuals(space: ParameterSpace, settings: Settings, work: Work) ->
 
     work.map(sample, batches)
     worst = zip(checks[0].max(axis=0), checks[1].min(axis=0), strict=True)
-    problems = {subject: verdict(r_hat, ess, kept) for subject, (r_hat, ess) in enumerate(worst)}
-    problems |= {subject: ("failed", why) for subject, why in failures.items()}
-    return Fit(space, settings, positions, problems=problems, extras={"checks": checks.T})
+    verdicts = {subject: verdict(r_hat, ess, kept) for subject, (r_hat, ess) in enumerate(worst)}
+    details = SubjectDetails(convergence=checks.T)
+    return Fit(space, settings, positions, verdicts=verdicts | failures, subject_details=details)

@@ -17,20 +17,26 @@ from dmpy_core.engine.scan import tensors
 from dmpy_core.errors import ConfigError
 from dmpy_core.graph.nodes import ZERO, leaf, substitute
 from dmpy_core.inference.algebra import lane, shared
-from dmpy_core.inference.fitting import prepare
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
 from dmpy_core.inference.mcmc import chains as hierarchical_fit
 from dmpy_core.inference.mcmc.hierarchical import Chain
 from dmpy_core.inference.mcmc.individual import warmed_batches
 from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.record import (
+    FitSummary,
+    GroupDetails,
+    SubjectDetails,
+    present,
+)
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.statistics.convergence import diagnose, is_enough, verdict
 from dmpy_core.language.model import Model
 from dmpy_core.language.parameters import Distribution
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.support.parallel import Work, generator
-from dmpy_core.support.status import severity
+from dmpy_core.support.status import Status, severity
 
 _TUNE = 600
 _SWEEPS_PER_DRAW = 8  # what a NUTS draw is charged against `max_sweeps`
@@ -216,8 +222,10 @@ def _sample_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> 
     for thinning in sampler.thinnings:
         work.expect(1)
         positions, hypers, diverging = sampler.draws(starts, settings.seed, thinning)
-        extras = {"group_diverging": diverging[:, ::thinning] * 1.0}
-        fit = Fit(space, settings, positions, hypers, extras=extras, notes={"sampler": "nuts"})
+        details = GroupDetails(diverging=diverging[:, ::thinning].astype(float))
+        fit = Fit(
+            space, settings, positions, hypers, group_details=details, summary=FitSummary("nuts")
+        )
         fit = hierarchical_fit.judged(fit, work, diverging.mean())
         if hierarchical_fit.is_finished(fit) and fit.status != "failed":
             break
@@ -230,7 +238,7 @@ def _sample_individuals(space: ParameterSpace, settings: Settings, work: Work) -
     sampler, count = _Sampler(model, ["positions"], settings, work), len(space.subjects)
     positions = np.full((space.size, count, settings.chains, settings.draws), np.nan)
     checks = np.full((count, len(space.quantities), 2), np.nan)
-    problems = {subject: ("failed", why) for subject, why in failures.items()}
+    verdicts = dict(failures)
     for batch in batches:
         for i, subject in enumerate(batch.subjects.tolist()):
             blocks = space.kernel.blocks(np.array([subject]))
@@ -243,13 +251,20 @@ def _sample_individuals(space: ParameterSpace, settings: Settings, work: Work) -
                 draws, diverging = sampler.draws(starts, seed, thinning)
                 positions[:, subject] = draws[:, 0]
                 r_hat, ess = checks[subject].T[...] = diagnose(space.natural(draws[:, 0]))
-                problems[subject] = verdict(r_hat.max(), ess.min(), draws[0].size, diverging.mean())
+                verdicts[subject] = verdict(r_hat.max(), ess.min(), draws[0].size, diverging.mean())
                 if (
                     is_enough(r_hat.max(), ess.min(), draws[0].size)
-                    and problems[subject][0] != "failed"
+                    and verdicts[subject].status != Status.FAILED
                 ):
                     break
-    return Fit(space, settings, positions, None, problems, {"checks": checks}, {"sampler": "nuts"})
+    return Fit(
+        space,
+        settings,
+        positions,
+        verdicts=verdicts,
+        subject_details=SubjectDetails(checks),
+        summary=FitSummary("nuts"),
+    )
 
 
 def sample_nuts(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
@@ -272,13 +287,13 @@ def better_of(first: Fit, second: Fit, subjects: np.ndarray) -> Fit:
     is_better = is_covered & (ranks[1] < ranks[0][subjects])
     if first.settings.hierarchical:
         return second if is_better.all() else first
-    positions, checks, problems = (
-        first.positions.copy(),
-        first.extras["checks"].copy(),
-        dict(first.problems),
-    )
+    positions, verdicts = first.positions.copy(), dict(first.verdicts)
+    details = {name: array.copy() for name, array in present(first.subject_details).items()}
     for i in np.flatnonzero(is_better).tolist():
         subject = int(subjects[i])
-        positions[:, subject], checks[subject] = second.positions[:, i], second.extras["checks"][i]
-        problems[subject] = second.problems[i]
-    return replace(first, positions=positions, problems=problems, extras={"checks": checks})
+        positions[:, subject], verdicts[subject] = second.positions[:, i], second.verdicts[i]
+        for name, array in present(second.subject_details).items():
+            details[name][subject] = array[i]
+    return replace(
+        first, positions=positions, verdicts=verdicts, subject_details=SubjectDetails(**details)
+    )

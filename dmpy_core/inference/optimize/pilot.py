@@ -54,7 +54,7 @@ def pilot_search(
     near = centres[:, None] + 0.6 * widths[:, None] * np.log(levels / (1 - levels))
     starts = widened(near, levels, centres[:, None], widths[:, None])
     optima = search(objective, starts, work, tolerance=1e-2, most_steps=48)
-    for why in impossible(space, optima, starts[0, :, 0]).values():
+    for _, why in impossible(space, optima, starts[0, :, 0]).values():
         raise FitError(why)
     best = optima.points[:, :, 0]
     curvature = Objective(space.kernel, ZERO, widths).curvature(np.arange(best.shape[1]), best)

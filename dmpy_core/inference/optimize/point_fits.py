@@ -14,9 +14,13 @@ from dmpy_core.inference.optimize.bfgs import Objective, Optima, climb, stratifi
 from dmpy_core.inference.optimize.discontinuities import explore, has_steps
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.record import (
+    SubjectDetails,
+)
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.parameters import Distribution
 from dmpy_core.support.parallel import Work, generator
+from dmpy_core.support.status import Status, Verdict
 
 # On ds002543 one start in ten reaches one subject's main mode. In a hierarchy, which searches more
 # widely and lets subjects jump to where others are, half as many serve.
@@ -102,10 +106,10 @@ def search(
     return Optima(np.hstack([p.points for p in parts]), np.vstack([p.values for p in parts]))
 
 
-def impossible(space: ParameterSpace, optima: Optima, start: np.ndarray) -> dict[int, str]:
+def impossible(space: ParameterSpace, optima: Optima, start: np.ndarray) -> dict[int, Verdict]:
     """Why, for each subject that has no finite likelihood from any start."""
     return {
-        subject: str(explain(space.kernel, subject, start))
+        subject: Verdict(Status.FAILED, str(explain(space.kernel, subject, start)))
         for subject in np.flatnonzero(~np.isfinite(optima.values[:, 0])).tolist()
     }
 
@@ -122,17 +126,15 @@ def fit_points(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
         best[:, subject], square = explore(objective, subject, best[:, subject].copy())
         is_lost = at_bound[:, subject]
         covariance[subject] = np.where(is_lost[:, None] | is_lost, np.nan, square)
-    problems = {}
+    verdicts = {}
     for subject in np.flatnonzero(np.isnan(covariance).any(axis=(1, 2))).tolist():
         is_lost = np.isnan(covariance[subject].diagonal())
         names = ", ".join(c.parameter for c, x in zip(space.coordinates, is_lost, strict=True) if x)
-        problems[subject] = "flagged", f"At a bound, or not identified: {names}."
-    problems |= {
-        s: ("failed", why) for s, why in impossible(space, optima, starts[0, :, 0]).items()
-    }
+        verdicts[subject] = Verdict(Status.FLAGGED, f"At a bound, or not identified: {names}.")
+    verdicts |= impossible(space, optima, starts[0, :, 0])
     best = np.where(np.isfinite(optima.values[:, 0]), best, np.nan)
-    extras = {"covariance": covariance, "at_bound": at_bound.T * 1.0}
-    return Fit(space, settings, best[:, :, None, None], problems=problems, extras=extras)
+    details = SubjectDetails(covariance=covariance, at_bound=at_bound.T.astype(float))
+    return Fit(space, settings, best[:, :, None, None], verdicts=verdicts, subject_details=details)
 
 
 def _at_bound(objective: Objective, subjects: np.ndarray, best: np.ndarray) -> np.ndarray:

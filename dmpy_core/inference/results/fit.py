@@ -1,7 +1,7 @@
 """The result of a fit."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -13,16 +13,17 @@ import pandas as pd
 from dmpy_core.data.columns import find_column
 from dmpy_core.engine.evaluation import trial_table
 from dmpy_core.errors import ConfigError, FitError, listing
-from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
+from dmpy_core.inference.hierarchy import covariate_matrix
 from dmpy_core.inference.parameter_space import ParameterSpace
-from dmpy_core.inference.results import summaries
-from dmpy_core.inference.results.summaries import ESTIMATES, GroupQuantity
-from dmpy_core.inference.settings import POINT_METHODS, Settings
+from dmpy_core.inference.results import storage, summaries
+from dmpy_core.inference.results.record import FitRecord, SubjectDetails, present
+from dmpy_core.inference.results.summaries import ESTIMATES
 from dmpy_core.inference.statistics.convergence import describe_troubled, diagnose
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.parameters import PRIOR_KINDS
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.support.status import severity
+from dmpy_core.simulation.simulate import simulate
+from dmpy_core.support.status import Status, Verdict, worst
 
 if TYPE_CHECKING:
     import xarray
@@ -32,29 +33,17 @@ _CHECKS = ("r_hat", "ess_bulk")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
-    """Estimates or draws of a model's parameters, with the model and the data.
-
-    `positions` is (coordinates, subjects, chains, draws) and `hypers` is (hypers, chains, draws),
-    both on unbounded scales; a point fit has one chain of one draw. `problems` gives a status and
-    its reason by subject position, and under -1 for a hierarchy as a whole.
-    """
-
-    space: ParameterSpace
-    settings: Settings
-    positions: np.ndarray
-    hypers: np.ndarray | None = None
-    problems: Mapping[int, tuple[str, str]] = field(default_factory=dict)
-    # Arrays that the method adds. Their first axis is the subjects, unless named "group_...".
-    extras: Mapping[str, np.ndarray] = field(default_factory=dict)
-    notes: Mapping[str, Any] = field(default_factory=dict)
+class Fit(FitRecord):
+    """The result of `dm.fit`: tables of estimates, the trial table, simulation and storage."""
 
     @property
     def traced(self) -> TracedModel:
+        """The model as it was fitted, with its default priors filled in."""
         return self.space.traced
 
     @property
     def data(self) -> pd.DataFrame:
+        """The fitted rows, a trial each."""
         return self.space.trials.frame
 
     @property
@@ -70,25 +59,19 @@ class Fit:
 
     @property
     def method(self) -> str:
+        """One of "mcmc", "vi", "mle", "map" and "em"."""
         return self.settings.method
 
     @property
     def level(self) -> str:
+        """Either "individual" or "hierarchical"."""
         return self.settings.level
-
-    @property
-    def is_point(self) -> bool:
-        return self.positions.shape[2:] == (1, 1) and self.method in POINT_METHODS
 
     @cached_property
     def kind(self) -> tuple:
         """Equal for fits of one model, with the same settings and the same coding of effects."""
         codings = [effects.coding for effects in self.space.effects.values()]
         return self.settings, self.traced.fingerprint(), codings
-
-    @cached_property
-    def hierarchy(self) -> Hierarchy:
-        return Hierarchy.of(self.space, self.settings.correlated)
 
     @property
     def draws(self) -> np.ndarray:
@@ -99,31 +82,27 @@ class Fit:
     @cached_property
     def subjects(self) -> pd.DataFrame:
         """A row per subject: `status` ("ok", "flagged" or "failed") and `message`."""
-        whole = self.problems.get(-1, ("ok", ""))
-        rows = [
-            max(self.problems.get(i, whole), whole, key=lambda each: severity(each[0]))
-            for i in range(len(self.space.subjects))
-        ]
+        own = [self.verdicts.get(i, self.group_verdict) for i in range(len(self.space.subjects))]
+        rows = [(str(status), why) for status, why in (worst(v, self.group_verdict) for v in own)]
         return pd.DataFrame(rows, self.space.subjects, ["status", "message"]).reset_index()
 
     @property
     def usable(self) -> np.ndarray:
         """The positions of the subjects whose fit has not failed."""
-        return np.flatnonzero(self.subjects.status != "failed")
+        return np.flatnonzero(self.subjects.status != Status.FAILED)
 
     @property
-    def status(self) -> str:
-        """ "failed" if no subject is usable, "ok" if all are beyond doubt, else "flagged"."""
+    def status(self) -> Status:
+        """The whole fit's: "failed" if no subject is usable, "ok" if all are, else "flagged"."""
         if not len(self.usable):
-            return "failed"
-        return "ok" if (self.subjects.status == "ok").all() else "flagged"
+            return Status.FAILED
+        return Status.OK if (self.subjects.status == Status.OK).all() else Status.FLAGGED
 
     @property
     def message(self) -> str:
         """What is wrong, or nothing."""
-        status, message = self.problems.get(-1, ("ok", ""))
-        if status != "ok" or (self.subjects.status == "ok").all():
-            return message
+        if self.group_verdict.status != Status.OK or self.status == Status.OK:
+            return self.group_verdict.message
         return describe_troubled(self.subjects)
 
     @cached_property
@@ -131,15 +110,15 @@ class Fit:
         """A row per subject, parameter and condition, on the natural scale, with 95% intervals."""
         space, count = self.space, len(self.space.quantities)
         numbers = np.full((len(ESTIMATES + _CHECKS), count, len(space.subjects)), np.nan)
-        if self.is_point:
-            covariance = self.extras["covariance"]
-            numbers[:-2] = summaries.summarise_points(space, self.draws[..., 0], covariance)
-        else:
+        details = self.subject_details
+        if details.covariance is not None:
+            numbers[:-2] = summaries.summarise_points(space, self.draws[..., 0], details.covariance)
+        elif space.size:
             for first in range(0, len(space.subjects), 64):
                 part = np.s_[:, first : first + 64]
                 numbers[:-2, *part] = summaries.summarise(space.natural(self.draws[part]))
-        if "checks" in self.extras:
-            numbers[-2:] = self.extras["checks"].T
+        if details.convergence is not None:
+            numbers[-2:] = details.convergence.T
         table = pd.DataFrame(
             {
                 "model": self.traced.name,
@@ -152,20 +131,10 @@ class Fit:
             }
         )
         table["median"] = table.pop("median")  # last, for those who read columns by position
-        if "at_bound" in self.extras:
+        if details.at_bound is not None:
             rows = [next(iter(quantity.weights)) for quantity in space.quantities]
-            table["at_bound"] = self.extras["at_bound"][:, rows].ravel() > 0
+            table["at_bound"] = details.at_bound[:, rows].ravel() > 0
         return table
-
-    @cached_property
-    def group_quantities(self) -> list[GroupQuantity]:
-        """For a point fit, the first draw is the estimate and the rest show its error."""
-        if self.hypers is None or not len(self.hypers):
-            return []
-        flat = self.hypers.reshape(len(self.hypers), -1)
-        if self.is_point:
-            flat = summaries.around(flat[:, 0], self.extras["group_covariance"])
-        return list(summaries.group_quantities(self.space, self.hierarchy, flat))
 
     @cached_property
     def group_checks(self) -> np.ndarray:
@@ -180,7 +149,7 @@ class Fit:
         """Group means, spreads, effects and correlations. Empty for individual fits."""
         summarise = summaries.summarise_around if self.is_point else summaries.summarise
         # A doubt about one subject's own approximation is not one about the group.
-        status = self.problems.get(-1, ("ok",))[0]
+        status = str(self.group_verdict.status)
         rows = [
             (self.traced.name, *quantity[:3], *summarise(quantity.draws), *checks, status)
             for quantity, checks in zip(self.group_quantities, self.group_checks.T, strict=True)
@@ -193,9 +162,7 @@ class Fit:
     @cached_property
     def idata(self) -> "xarray.DataTree":
         """ArviZ's DataTree, with a variable per parameter and subjects as coordinates."""
-        from dmpy_core.inference.results.storage import to_datatree
-
-        return to_datatree(self)
+        return storage.to_datatree(self)
 
     def spaced_draws(self, count: int) -> np.ndarray:
         """The positions of at most `count` draws, evenly spaced through the chains."""
@@ -203,7 +170,8 @@ class Fit:
         return np.linspace(0, total, min(count, total), endpoint=False).astype(int)
 
     def require_usable(self) -> None:
-        if self.status == "failed":
+        """Raise `FitError` if the fit failed for every subject."""
+        if self.status == Status.FAILED:
             raise FitError(f"The fit of {self.traced.name} failed. {self.message}")
 
     def trials(self, parameters: str = "subject") -> pd.DataFrame:
@@ -257,7 +225,7 @@ class Fit:
         return summaries.central_points(self.space, self.draws, self.spaced_draws(_CENTRAL_DRAWS))
 
     def _refuse_failed(self, design: pd.DataFrame) -> None:
-        failed = self.subjects.subject[self.subjects.status == "failed"]
+        failed = self.subjects.subject[self.subjects.status == Status.FAILED]
         if len(failed) and (column := find_column(map(str, design.columns), "subject")):
             failed = failed[failed.isin(design[column])]
         if len(failed):
@@ -277,8 +245,6 @@ class Fit:
 
         The design is the fitted data unless given. `options` are `dm.simulate`'s, such as `draw`.
         """
-        from dmpy_core.simulation.simulate import simulate
-
         self.require_usable()
         usable, fit = self.usable, self
         if len(usable) < len(self.subjects):
@@ -287,51 +253,51 @@ class Fit:
         return simulate(self.traced, design, fit, task, seed, **options)
 
     @classmethod
-    def join(cls, fits: Sequence["Fit"]) -> "Fit":
-        """Individual fits of one model to different subjects, as one."""
+    def join(cls, fits: Sequence["Fit"], space: ParameterSpace | None = None) -> "Fit":
+        """Individual fits of one model to different subjects, as one.
+
+        A `space` of the same subjects, in any order, replaces the fits' own model and data.
+        """
         if not fits:
             raise FitError("There are no fits to join.")
         first = fits[0]
-        if len(fits) == 1:
+        if len(fits) == 1 and space is None:
             return first
-        is_mixed = any(each.kind != first.kind for each in fits[1:])
+        is_mixed = space is None and any(each.kind != first.kind for each in fits[1:])
         subjects = pd.Index([subject for each in fits for subject in each.space.subjects])
         if is_mixed or first.settings.hierarchical or subjects.has_duplicates:
             raise FitError(
                 "Only individual fits of one model, with the same settings and different "
                 "subjects, can be joined. Fit each batch with fit(model, data, subjects=[...])."
             )
-        offsets = np.cumsum([0, *(len(each.space.subjects) for each in fits)]).tolist()
-        return cls(
-            ParameterSpace.join([each.space for each in fits]),
-            first.settings,
-            np.concatenate([each.positions for each in fits], axis=1),
-            problems={
-                offset + subject: problem
-                for each, offset in zip(fits, offsets, strict=False)
-                for subject, problem in each.problems.items()
-            },
-            extras={
-                name: np.concatenate([each.extras[name] for each in fits]) for name in first.extras
-            },
-            notes=first.notes,
+        space = space or ParameterSpace.join([each.space for each in fits])
+        order = subjects.get_indexer(space.subjects)
+        verdicts = [f.verdicts.get(i, Verdict()) for f in fits for i in range(len(f.subjects))]
+        details = [present(each.subject_details) for each in fits]
+        common = set(details[0]).intersection(*details)
+        return replace(
+            first,
+            space=space,
+            positions=np.concatenate([each.positions for each in fits], axis=1).take(order, axis=1),
+            verdicts={i: verdicts[source] for i, source in enumerate(order)},
+            subject_details=SubjectDetails(
+                **{name: np.concatenate([own[name] for own in details])[order] for name in common}
+            ),
         )
 
     def save(self, path: str | Path) -> None:
         """Write a netCDF file that ArviZ opens and `dm.load` reads back whole."""
-        from dmpy_core.inference.results.storage import save
-
-        save(self, Path(path))
+        storage.save(self, Path(path))
 
     def __repr__(self) -> str:
         count, trials = len(self.subjects), int(self.space.scored_counts.sum())
         lines = [
             f"Fit of {self.traced.name}: {self.level} {self.method}, "
-            f"{count} subject{'s' * (count != 1)}, {trials:,} scored trials",
+            f"{count} {'subject' if count == 1 else 'subjects'}, {trials:,} scored trials",
             f"Status: {self.status}. {self.message}".strip(),
         ]
-        if "ibic" in self.notes:
-            lines.append(f"Integrated BIC: {self.notes['ibic']:.1f}")
+        if self.summary.ibic is not None:
+            lines.append(f"Integrated BIC: {self.summary.ibic:.1f}")
         if not self.space.size:
             lines.append("No free parameters.")
         elif self.hypers is not None or len(self.usable):
@@ -347,8 +313,14 @@ class Fit:
         """The group level, one subject's estimates, or the spread of several subjects'."""
         if self.hypers is not None:
             return self.group.drop(columns=["model", "status"])
-        usable = self.parameters[self.parameters.status != "failed"]
+        usable = self.parameters[self.parameters.status != Status.FAILED]
         if len(self.usable) == 1:
             return usable[["parameter", "condition", *ESTIMATES, *_CHECKS]]
         spread = usable.groupby(["parameter", "condition"], sort=False).estimate.describe()
         return spread.rename(columns={"50%": "median"}).loc[:, "min":"max"].reset_index()
+
+
+def load(path: str | Path) -> Fit:
+    """Read a stored fit, with its model and data. No code is run, and none is needed."""
+    record = storage.read(path)
+    return Fit(**{each.name: getattr(record, each.name) for each in fields(record)})

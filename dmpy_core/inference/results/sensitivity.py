@@ -14,6 +14,7 @@ import numpy as np
 from dmpy_core.graph.nodes import compute, leaf
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.language.parameters import Distribution
+from dmpy_core.support.status import Status, Verdict
 
 # In posterior SDs. Data that only set a limit, like a perfect performer's, give about 1.
 LARGE_SHIFT = 1.5
@@ -31,8 +32,7 @@ class _Unknown(NamedTuple):
 def with_prior_sensitivity(fit: Fit) -> Fit:
     """The fit, flagged for the group or for each subject whose estimates a default prior decided.
 
-    `extras["prior_shift"]` has the shifts as (subjects, coordinates), and in a hierarchy
-    `extras["group_prior_shift"]` has one for each of the group's unknowns.
+    The shifts are kept as `prior_shift`, in the details of the subjects or else of the group.
     """
     if fit.method == "mle" or not fit.space.size:
         return fit
@@ -41,30 +41,36 @@ def with_prior_sensitivity(fit: Fit) -> Fit:
             _Unknown(each.parameter, "effect" if each.slope else "prior", prior)
             for each, prior in zip(fit.space.coordinates, fit.space.priors, strict=True)
         ]
-        draws, covariance, units = fit.draws, fit.extras.get("covariance"), fit.usable.tolist()
+        draws, covariance = fit.draws, fit.subject_details.covariance
     else:
         unknowns = _group_unknowns(fit)
-        draws, units = fit.hypers.reshape(len(fit.hypers), 1, -1), [-1]
-        covariance = fit.extras["group_covariance"][None] if fit.is_point else None
+        draws, covariance = fit.hypers.reshape(len(fit.hypers), 1, -1), fit.group_details.covariance
     reach = 1.0
-    if fit.is_point and covariance is not None:
+    if covariance is not None:
         # Only the slope at the estimate counts: far from it the normal approximation is no guide.
         reach = _NEAR
-        draws = _one_sd_around(draws, covariance * reach**2)
+        draws = _one_sd_around(draws, covariance.reshape(-1, len(draws), len(draws)) * reach**2)
     is_default = [u.kind in fit.traced.default_priors.get(u.parameter, ()) for u in unknowns]
     pieces = np.array_split(draws, 1 + draws.shape[1] // _SUBJECTS_AT_ONCE, axis=1)
     # By unit, the shift of each unknown (rows) that each prior (columns) makes.
     shifts = np.concatenate([_shifts(unknowns, piece) for piece in pieces]) * is_default / reach
-    problems, totals = dict(fit.problems), shifts.sum(axis=2)
+    totals = shifts.sum(axis=2)
     is_negligible = _is_mean_at_bound(fit) if fit.hypers is not None else np.False_
-    for unit in units:
+
+    def judged(unit: int, before: Verdict) -> Verdict:
         sizes = np.where(is_negligible, 0, np.abs(totals[unit]))
         moved = sizes.argmax()
-        if sizes[moved] > LARGE_SHIFT and problems.get(unit, ("ok",))[0] == "ok":
-            cause = unknowns[(shifts[unit, moved] * totals[unit, moved]).argmax()]
-            problems[unit] = "flagged", _message(fit, cause, unknowns[moved], totals[unit, moved])
-    extra = {"prior_shift": totals} if fit.hypers is None else {"group_prior_shift": totals[0]}
-    return replace(fit, problems=problems, extras={**fit.extras, **extra})
+        if sizes[moved] <= LARGE_SHIFT or before.status != Status.OK:
+            return before
+        cause = unknowns[(shifts[unit, moved] * totals[unit, moved]).argmax()]
+        return Verdict(Status.FLAGGED, _message(fit, cause, unknowns[moved], totals[unit, moved]))
+
+    if fit.hypers is not None:
+        group = replace(fit.group_details, prior_shift=totals[0])
+        return replace(fit, group_verdict=judged(0, fit.group_verdict), group_details=group)
+    verdicts = {i: judged(i, fit.verdicts.get(i, Verdict())) for i in range(len(totals))}
+    details = replace(fit.subject_details, prior_shift=totals)
+    return replace(fit, verdicts=verdicts, subject_details=details)
 
 
 def _group_unknowns(fit: Fit) -> list[_Unknown]:

@@ -1,12 +1,12 @@
 """Fits as ArviZ's DataTree, and as netCDF files.
 
-A file has the groups `posterior`, for ArviZ, and `dmpy`, from which `load` rebuilds the fit: the
+A file has the groups `posterior`, for ArviZ, and `dmpy`, from which `read` rebuilds the fit: the
 draws on their unbounded scales, the traced model and the settings as JSON, and the data as Parquet.
 """
 
 import io
 import json
-from dataclasses import asdict, replace
+from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,21 +17,28 @@ import dmpy_core
 from dmpy_core.errors import FitError
 from dmpy_core.inference.effects import Contrast, Effects, Predictor
 from dmpy_core.inference.parameter_space import ParameterSpace
-from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.results.record import (
+    FitRecord,
+    FitSummary,
+    GroupDetails,
+    SubjectDetails,
+)
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
+from dmpy_core.support.status import Status, Verdict
 from dmpy_core.support.writing import appearing_whole
 
 if TYPE_CHECKING:
     import xarray
 
 FORMAT_VERSION = 2
+_GROUP = -1  # where a file has a subject's position, this stands for the group
 
 type Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
 
-def _arviz_groups(fit: Fit) -> dict[str, Variables]:
+def _arviz_groups(fit: FitRecord) -> dict[str, Variables]:
     """Each group's variables with their dimensions, coordinates among them."""
     space, (chains, draws) = fit.space, fit.positions.shape[2:]
     subjects = np.array(space.subjects.tolist())
@@ -45,7 +52,7 @@ def _arviz_groups(fit: Fit) -> dict[str, Variables]:
     values = space.natural(fit.positions).transpose(2, 3, 1, 0)
     for parameter in space.traced.parameters:
         rows = [i for i, each in enumerate(space.quantities) if each.parameter == parameter]
-        name = parameter + "_parameter" * (parameter in posterior)
+        name = f"{parameter}_parameter" if parameter in posterior else parameter
         if len(rows) == 1:
             posterior[name] = ("chain", "draw", "subject"), values[..., rows[0]]
         else:
@@ -53,17 +60,19 @@ def _arviz_groups(fit: Fit) -> dict[str, Variables]:
             posterior[dimension] = (dimension,), np.array(labels)
             posterior[name] = ("chain", "draw", "subject", dimension), values[..., rows]
     for parameter, term, scale, numbers in fit.group_quantities:
-        name = f"{parameter}_{term}" + "_natural" * (scale == "natural")
-        name = name.replace("/", "|") + "_of_group" * (name in posterior)
+        name = f"{parameter}_{term}".replace("/", "|")
+        name += "_natural" if scale == "natural" else ""
+        name += "_of_group" if name in posterior else ""
         posterior[name] = ("chain", "draw"), numbers[: chains * draws].reshape(chains, draws)
     groups = {"posterior": posterior}
-    if "group_diverging" in fit.extras:
-        diverging = ("chain", "draw"), fit.extras["group_diverging"].astype(np.int8)
+    if fit.group_details.diverging is not None:
+        diverging = ("chain", "draw"), fit.group_details.diverging.astype(np.int8)
         groups["sample_stats"] = samples | {"diverging": diverging}
     return groups
 
 
-def to_datatree(fit: Fit) -> "xarray.DataTree":
+def to_datatree(fit: FitRecord) -> "xarray.DataTree":
+    """The draws on their natural scales, as ArviZ takes them."""
     import xarray
 
     groups = _arviz_groups(fit)
@@ -81,7 +90,8 @@ def _parquet(frame: pd.DataFrame) -> bytes:
     return frame.to_parquet()
 
 
-def save(fit: Fit, path: Path) -> None:
+def save(fit: FitRecord, path: Path) -> None:
+    """Write the file whole or not at all."""
     import h5netcdf
     import h5py
 
@@ -89,13 +99,13 @@ def save(fit: Fit, path: Path) -> None:
         "settings": asdict(fit.settings),
         "effects": {name: asdict(effects) for name, effects in fit.space.effects.items()},
         "uses_priors": fit.space.uses_priors,
-        "problems": list(fit.problems.items()),
+        "problems": [*fit.verdicts.items(), (_GROUP, fit.group_verdict)],
         "notes": fit.notes,
     }
     blobs = {
         "record": json.dumps(record, default=lambda array: array.tolist()).encode(),
-        "model": fit.traced.to_json().encode(),
-        "data": _parquet(fit.data),
+        "model": fit.space.traced.to_json().encode(),
+        "data": _parquet(fit.space.trials.frame),
     }
     arrays = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
     arrays |= {"positions": fit.positions} | ({} if fit.hypers is None else {"hypers": fit.hypers})
@@ -123,8 +133,8 @@ def save(fit: Fit, path: Path) -> None:
         partial.write_bytes(buffer.getbuffer())
 
 
-def load(path: str | Path) -> Fit:
-    """Read a stored fit, with its model and data. No code is run, and none is needed."""
+def read(path: str | Path) -> FitRecord:
+    """The contents of a file of any format up to today's."""
     import h5py
 
     try:
@@ -154,14 +164,24 @@ def load(path: str | Path) -> Fit:
         {name: _effects(**each) for name, each in record["effects"].items()},
         record["uses_priors"],
     )
-    return Fit(
+    verdicts = {unit: Verdict(Status(status), why) for unit, (status, why) in record["problems"]}
+    group_verdict = verdicts.pop(_GROUP, Verdict())
+    if "extra_checks" in stored:  # its name in format 1
+        stored["extra_convergence"] = stored.pop("extra_checks")
+
+    def fields_of(kind: type, source: dict[str, Any], prefix: str = "") -> Any:
+        return kind(**{each.name: source.get(prefix + each.name) for each in fields(kind)})
+
+    return FitRecord(
         space,
         Settings(**record["settings"]),
         stored["positions"],
         stored.get("hypers"),
-        {subject: tuple(problem) for subject, problem in record["problems"]},
-        {name.removeprefix("extra_"): a for name, a in stored.items() if name.startswith("extra_")},
-        record["notes"],
+        verdicts,
+        group_verdict,
+        fields_of(SubjectDetails, stored, "extra_"),
+        fields_of(GroupDetails, stored, "extra_group_"),
+        fields_of(FitSummary, record["notes"]),
     )
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import listing
+from dmpy_core.support.status import Status, Verdict
 
 GOOD_R_HAT, FAILED_R_HAT, GOOD_ESS = 1.01, 1.05, 400
 MANY_DIVERGENCES = 0.02
@@ -102,23 +103,25 @@ def is_enough(r_hat: np.ndarray, ess: np.ndarray, kept: int) -> np.ndarray:
     return is_converged | ((kept < _FEWEST_KEPT) & (ess >= kept / 2) & (r_hat <= FAILED_R_HAT))
 
 
-def verdict(r_hat: float, ess: float, kept: int, divergent: float = 0) -> tuple[str, str]:
+def verdict(r_hat: float, ess: float, kept: int, divergent: float = 0) -> Verdict:
     """A status and its reason, from the worst R-hat and ESS of `kept` draws, and the share of
     them that diverged."""
     found = f"R-hat {r_hat:.3f}, bulk ESS {ess:.0f}"
     found += f", {divergent:.1%} of draws divergent" if divergent else ""
     if not r_hat <= FAILED_R_HAT or divergent > MANY_DIVERGENCES:
-        return "failed", f"Did not converge ({found}). Fix or bound weakly identified parameters."
+        advice = "Fix or bound weakly identified parameters."
+        return Verdict(Status.FAILED, f"Did not converge ({found}). {advice}")
     if r_hat > GOOD_R_HAT or ess < GOOD_ESS or divergent > MANY_DIVERGENCES / 10:
         # Once the kept draws are nearly independent, longer chains cannot add to them.
         if ess >= kept / 2 and not divergent:
-            return "flagged", f"{kept} draws are too few to be sure of ({found}). Raise `draws`."
-        return "flagged", f"Short of convergence ({found}). Raise `max_sweeps`."
-    return "ok", ""
+            why = f"{kept} draws are too few to be sure of ({found}). Raise `draws`."
+            return Verdict(Status.FLAGGED, why)
+        return Verdict(Status.FLAGGED, f"Short of convergence ({found}). Raise `max_sweeps`.")
+    return Verdict()
 
 
 def describe_troubled(subjects: pd.DataFrame) -> str:
     """Which subjects failed or are flagged, and the reason for the first of the worse kind."""
-    troubled = subjects[subjects.status != "ok"].sort_values("status", kind="stable")
+    troubled = subjects[subjects.status != Status.OK].sort_values("status", kind="stable")
     kinds = [f"{status}: {listing(rows.subject, 6)}" for status, rows in troubled.groupby("status")]
     return f"Subjects {'; '.join(kinds)}. {troubled.subject.iloc[0]}: {troubled.message.iloc[0]}"

@@ -13,8 +13,7 @@ import pandas as pd
 from dmpy_core.comparison import scoring
 from dmpy_core.errors import FitError
 from dmpy_core.inference import fitting
-from dmpy_core.inference.results.fit import Fit
-from dmpy_core.inference.results.storage import load
+from dmpy_core.inference.results.fit import Fit, load
 from dmpy_core.study.job import Problems
 from dmpy_core.study.stored_fits import at_level, load_all, load_model
 
@@ -36,7 +35,7 @@ class Fitter:
         table = pd.read_parquet(self.data, columns=self.columns)
         with warnings.catch_warnings(action="ignore", category=fitting.FitWarning):
             fit = fitting.fit(traced, table, cores=self.cores, **self.settings, **part)
-        return replace(fit, notes={**fit.notes, "key": self.key})
+        return replace(fit, summary=replace(fit.summary, key=self.key))
 
 
 def fit_subjects(fitter: Fitter, subjects: list[str], problems: Problems) -> Fit | None:
@@ -68,11 +67,13 @@ def save_scored(
     fit = None
     with suppress(FitError):
         fit = load(draft)
-    if fit is None or fit.notes["key"] != fitter.key or not fit.notes["is_whole"]:
+    if fit is None or fit.summary.key != fitter.key:
         if (fit := make()) is None:
             return
-        replace(fit, notes={**fit.notes, "is_whole": not problems.rows}).save(draft)
-    whole = fit.problems.get(-1, ("ok", ""))
+        # A fit that lacks subjects has no key, so that the next try makes it again.
+        key = None if problems.rows else fitter.key
+        replace(fit, summary=replace(fit.summary, key=key)).save(draft)
+    whole = fit.group_verdict
     if whole[0] != "ok":
         problems.note(*whole)
     for subject, status, message in fit.subjects.itertuples(index=False):

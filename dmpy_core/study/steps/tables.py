@@ -24,7 +24,7 @@ def publish_fit(parts: Sequence[str], model: str, data: str, out: Path, key: str
     """Write one level's fit, with today's data and model."""
     if (fit := current_fit(parts, model, data)) is None:
         raise NoFitError("The fit ended with an error, so there is none to write.")
-    replace(fit, notes={**fit.notes, "key": key}).save(out)
+    replace(fit, summary=replace(fit.summary, key=key)).save(out)
 
 
 def trial_table(
