@@ -8,7 +8,8 @@ import pandas as pd
 
 from dmpy_core.checks.settings import CheckSettings
 from dmpy_core.errors import ConfigError
-from dmpy_core.language.inputs import Trials, check_choices
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.options import check_choices
 from dmpy_core.language.responses import TracedResponse
 
 RECENT = 10  # showings of a stimulus that decide which option has lately won most

@@ -13,7 +13,7 @@ from dmpy_core.inference.preparation.tracing import trace
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.simulation.scenario import names_read, prediction_nodes
+from dmpy_core.simulation.scenario import names_read
 
 _MOST_FACTOR_LEVELS = 6
 _FEWEST_SHOWINGS = 4  # of a stimulus in a run, on average
@@ -90,7 +90,7 @@ def _cues(
         learned |= names_read([carry.next for carry in model.carries])
         for each in model.responses:
             if each.name == response and model.carries:
-                read |= names_read(prediction_nodes(each)) - {model.outcome}
+                read |= names_read(each.family.inputs) - {model.outcome}
     columns = {name: trials.numbers(name, trials.labels(name)) for name in sorted(read)}
     run = np.cumsum(trials.changes(runs))
 
@@ -110,7 +110,7 @@ def _cues(
 def _outcome_role(models: Sequence[TracedModel], trials: Trials) -> str:
     is_answer = []
     for model in models:
-        carries, _ = model.needs([n for r in model.responses for n in prediction_nodes(r)])
+        carries, _ = model.needs(each for x in model.likelihoods for each in x.inputs)
         read = names_read([carry.next for carry in carries])
         if model.outcome in read:
             values = trials.numbers(model.outcome, model.labels.get(model.outcome))

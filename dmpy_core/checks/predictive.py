@@ -194,7 +194,7 @@ class _Checker:
         """Each replicate's statistics, if there can be any, and what went wrong."""
         space, draws = self.space, self.settings.draws
         for response in space.traced.responses:
-            if response.likelihood == "custom":
+            if not response.family.is_drawable:
                 return [], f"{response.name!r} has a log-density function, which cannot be drawn."
         found, broken, reason, is_closed = [], 0, "", mode == CLOSED_LOOP
         pieces = min(draws, -(-draws * len(space.trials.rows) // _ROWS_AT_ONCE))

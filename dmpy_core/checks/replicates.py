@@ -1,17 +1,18 @@
 """Replicated data for given parameter values: one step ahead, and in closed loop."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import NamedTuple, override
 
 import numpy as np
 import pandas as pd
 
 from dmpy_core.data.columns import find_column
-from dmpy_core.engine.evaluation import by_subject, explain
-from dmpy_core.graph.nodes import Node
+from dmpy_core.engine.evaluation import by_subject, explain, in_pieces
+from dmpy_core.graph.nodes import Node, compute, leaf
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.responses import TracedResponse
+from dmpy_core.language.likelihoods.base import Likelihood, NumpyDraw
 from dmpy_core.simulation.running import Simulator
 from dmpy_core.simulation.scenario import AnyTask, Scenario, settle
 
@@ -31,45 +32,64 @@ class Replicates(NamedTuple):
 def scored_rows(space: ParameterSpace) -> dict[str, np.ndarray]:
     """For each response, whether it is scored on each row, in grouped order."""
     responses, anywhere = space.traced.responses, np.zeros((space.size, len(space.subjects), 1))
-    parts = by_subject(space.kernel, [response.is_scored for response in responses], anywhere)
+    parts = by_subject(
+        space.kernel, [response.family.is_scored for response in responses], anywhere
+    )
     flags = np.concatenate([values[..., 0] > 0 for _, values in parts], axis=1)
     return {response.name: row for response, row in zip(responses, flags, strict=True)}
 
 
-def _ingredients(response: TracedResponse) -> list[Node]:
-    if response.likelihood == "beta":
-        return list(response.beta_shapes())
-    first = response.prediction[0]
-    special = {"bernoulli": [1 - first, first], "normal": [first, response.noise]}
-    return special.get(response.likelihood, list(response.prediction))
+class _ArrayNoise:
+    """Random numbers for a draw, as leaves whose `values` are arrays from a NumPy generator."""
+
+    def __init__(self, rng: np.random.Generator, shape: tuple[int, ...]) -> None:
+        self._rng, self._shape = rng, shape
+        self.values: dict[Node, np.ndarray] = {}
+
+    def leaf_of(self, values: np.ndarray) -> Node:
+        new = leaf("array", len(self.values))
+        self.values[new] = values
+        return new
+
+    def uniform(self) -> Node:
+        return self.leaf_of(self._rng.random(self._shape))
+
+    def normal(self) -> Node:
+        return self.leaf_of(self._rng.standard_normal(self._shape))
 
 
-def _drawn(response: TracedResponse, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    if response.options:
-        edges = np.cumsum(values, axis=0)
-        return (rng.random(values.shape[1:]) * edges[-1] >= edges[:-1]).sum(axis=0)
-    if response.likelihood == "normal":
-        return values[0] + values[1] * rng.standard_normal(values.shape[1:])
-    return response.lower + (response.upper - response.lower) * rng.beta(*values.clip(1e-300))
+def _drawn(likelihood: Likelihood, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """(columns, trials, draws) from `inputs` (inputs, trials, draws); NaN where there is none."""
+    noise = _ArrayNoise(rng, inputs.shape[1:])
+    given, count = [noise.leaf_of(each) for each in inputs], len(likelihood.prediction)
+    quantities = dict(zip(likelihood.quantities, given[count:], strict=True))
+    likelihood = replace(likelihood, prediction=given[:count], quantities=quantities)
+    draw = likelihood.draw(noise)
+    if isinstance(draw, NumpyDraw):
+        drawn = draw.run(compute(draw.arguments, noise.values))
+    else:
+        drawn = compute(draw, noise.values)
+    return np.where(compute([likelihood.can_draw()], noise.values)[0], drawn, np.nan)
 
 
 def one_step(space: ParameterSpace, positions: np.ndarray, rng: np.random.Generator) -> Replicates:
-    """Each response drawn from its prediction after the recorded history."""
+    """Each response drawn after the recorded history, at (coordinates, subjects, draws)."""
     trials, columns = space.trials, {}
     is_broken, reason = np.zeros(positions.shape[1:], dtype=bool), ""
-    for response in space.traced.responses:
-        drawn = np.tile(trials.numbers(response.name), (positions.shape[2], 1))
-        roots = [response.is_scored, *_ingredients(response)]
-        for subject, values in by_subject(space.kernel, roots, positions):
-            rows = np.flatnonzero(values[0, :, 0])
-            ingredients = values[1:, rows]
-            is_broken[subject] |= ~np.isfinite(ingredients).all(axis=(0, 1))
+    for likelihood in space.traced.likelihoods:
+        recorded = np.array([trials.numbers(name) for name in likelihood.columns])
+        replicated = np.repeat(recorded[:, None], positions.shape[2], axis=1)
+        roots = [likelihood.is_scored, *likelihood.inputs]
+        for subject, first, values in in_pieces(space.kernel, roots, positions):
+            rows, draws = np.flatnonzero(values[0, :, 0]), slice(first, first + values.shape[2])
+            drawn = _drawn(likelihood, values[1:, rows], rng)
+            replicated[:, draws, trials.starts[subject] + rows] = drawn.mT
+            is_broken[subject, draws] |= ~np.isfinite(drawn).all(axis=(0, 1))
             if is_broken[subject].any() and not reason:
                 point = positions[:, subject, is_broken[subject].argmax()]
                 reason = str(explain(space.kernel, subject, point))
-            ingredients[..., is_broken[subject]] = 1
-            drawn[:, trials.starts[subject] + rows] = _drawn(response, ingredients, rng).T
-        columns[str(trials.column(response.name).name)] = drawn
+        for name, values in zip(likelihood.columns, replicated, strict=True):
+            columns[str(trials.column(name).name)] = values
     return Replicates(columns, is_broken, reason)
 
 

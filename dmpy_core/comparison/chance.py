@@ -1,16 +1,14 @@
 """The log-likelihood of a subject who ignores the task."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from dmpy_core.comparison.pointwise import trial_values
 from dmpy_core.inference.parameter_space import ParameterSpace
-from dmpy_core.language.responses import END_POINT_SHIFT, TracedResponse
-
-# What fitting a mean and a spread gains by luck alone, on average.
-_OPTIMISM = 2
+from dmpy_core.language.likelihoods.base import Likelihood
 
 # A guesser's data are 20 times likelier under some other forecast at most 1 time in 20.
 ABOVE_CHANCE = math.log(20)
@@ -34,52 +32,20 @@ def chance_log_lik(
 ) -> float:
     """Summed over `responses` (responses, trials). NaN where there is no telling what chance is.
 
-    A choice is a guess among the options on offer. A continuous response is drawn around the
-    subject's own average, since any model beats a guess over the whole scale.
+    `trials` are the positions of those responses among the subject's trials, and `point` is any
+    plausible value of the subject's coordinates. Each likelihood family says what chance is.
     """
-    total = 0.0
-    for response, values in zip(space.traced.responses, responses, strict=True):
-        is_scored = ~np.isnan(values)
-        if response.likelihood == "categorical":
-            offered = _offered(space, response, subject, point)[trials[is_scored]]
-            total -= np.log(offered.clip(1)).sum()
-        elif response.likelihood == "bernoulli":
-            total -= math.log(2) * is_scored.sum()
-        elif is_scored.any():
-            total += _around_own_average(response, values[is_scored])
+    # One point could round a poor option's probability to 0, so predictions are made at several.
+    points = np.column_stack([point, *(np.full(space.size, x) for x in (0.0, -3.0, -10.0))])
+
+    def predictions(likelihood: Likelihood, scored: np.ndarray) -> np.ndarray:
+        return trial_values(space, list(likelihood.prediction), subject, points)[:, scored]
+
+    total, by_column = 0.0, dict(zip(space.traced.response_columns, responses, strict=True))
+    for likelihood in space.traced.likelihoods:
+        values = np.array([by_column[name] for name in likelihood.columns])
+        is_scored = ~np.isnan(values).all(axis=0)
+        if is_scored.any():
+            predict = partial(predictions, likelihood, trials[is_scored])
+            total += likelihood.chance_log_lik(values[:, is_scored], predict)
     return total
-
-
-def _offered(
-    space: ParameterSpace, response: TracedResponse, subject: int, point: np.ndarray
-) -> np.ndarray:
-    """How many options the model allows on each trial."""
-    # One set of values could round a poor option's probability to 0, so ask at several.
-    others = [np.full(space.size, free) for free in (0.0, -3.0, -10.0)]
-    points = np.column_stack([point, *others])
-    probabilities = trial_values(space, list(response.prediction), subject, points)
-    return (probabilities > 0).any(axis=2).sum(axis=0)
-
-
-def _around_own_average(response: TracedResponse, values: np.ndarray) -> float:
-    if response.likelihood == "custom" or np.ptp(values) == 0:
-        return math.nan
-    if response.likelihood == "normal":
-        return -len(values) / 2 * (math.log(math.tau * values.var()) + 1) - _OPTIMISM
-    width = response.upper - response.lower
-    shares = (values - response.lower) / width
-    shares = np.select([shares == 0, shares == 1], [END_POINT_SHIFT, 1 - END_POINT_SHIFT], shares)
-    return max(_best_beta(shares) - _OPTIMISM, 0) - len(values) * math.log(width)
-
-
-def _best_beta(shares: np.ndarray) -> float:
-    """The beta distribution's highest log-likelihood, by Newton's method from the moments."""
-    from scipy.special import betaln, digamma, polygamma
-
-    mean, logs = shares.mean(), np.array([np.log(shares).mean(), np.log1p(-shares).mean()])
-    shapes = np.array([mean, 1 - mean]) * (mean * (1 - mean) / shares.var() - 1)
-    for _ in range(20):
-        slope = logs - digamma(shapes) + digamma(shapes.sum())
-        curvature = np.diag(polygamma(1, shapes)) - polygamma(1, shapes.sum())
-        shapes = np.maximum(shapes + np.linalg.lstsq(curvature, slope)[0], shapes / 4)
-    return len(shares) * ((shapes - 1) @ logs - betaln(*shapes))

@@ -13,12 +13,12 @@ from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.comparison.stored_score import RESPONSE, Score
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.inference.results.fit import Fit
+from dmpy_core.language.likelihoods import family_named
 
 type Candidates = Mapping[str, Fit | Score | Sequence[Fit | Score]]
 
 LEVELS = ("hierarchical", "individual")
 BIC_LIKE = ("bic", "ibic")
-_KINDS = {"bernoulli": "choice", "categorical": "choice", "normal": "density", "beta": "density"}
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,10 @@ def _check_alike(name: str, one: Score, other_name: str, other: Score) -> None:
             f"of {other_name} ({other.method}) by {other.criterion}. These cannot be ranked "
             "together: fit and score both in the same way."
         )
-    own, others = ({n.lower(): _KINDS.get(k) for n, k in s.responses.items()} for s in (one, other))
+    own, others = (
+        {column.lower(): family_named(family).is_discrete for column, family in x.responses.items()}
+        for x in (one, other)
+    )
     if own.keys() != others.keys():
         raise DataError(
             f"{name} predicts {listing(one.responses)}, but {other_name} predicts "
@@ -119,7 +122,7 @@ def _check_alike(name: str, one: Score, other_name: str, other: Score) -> None:
             "both the same `responses`, or compare them separately."
         )
     for response in own:
-        if {own[response], others[response]} == {"choice", "density"}:
+        if {own[response], others[response]} == {True, False}:
             raise DataError(
                 f"One of {name} and {other_name} gives {response!r} a probability and the other a "
                 "density, and these cannot be compared. Give both the same kind of likelihood."

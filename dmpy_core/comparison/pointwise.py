@@ -30,7 +30,7 @@ def scored_responses(
     space: ParameterSpace, subject: int, point: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The positions of the scored trials, and on them (responses, trials), NaN if not scored."""
-    roots = [where(each.is_scored, each.value, NAN) for each in space.traced.responses]
+    roots = [where(each.family.is_scored, each.value, NAN) for each in space.traced.responses]
     values = trial_values(space, roots, subject, point[:, None])[..., 0]
     scored = np.flatnonzero(~np.isnan(values).all(axis=0))
     return scored, values[:, scored]

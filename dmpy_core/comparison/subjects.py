@@ -8,6 +8,7 @@ import pandas as pd
 from dmpy_core.comparison.chance import ABOVE_CHANCE, over_chance
 from dmpy_core.comparison.matching import Candidates, Lineup, line_up
 from dmpy_core.comparison.stored_score import Score
+from dmpy_core.language.likelihoods import family_named
 
 
 def compare_subjects(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd.DataFrame:
@@ -58,9 +59,9 @@ def _tables(lineup: Lineup) -> list[pd.DataFrame]:
 
 def _against_chance(table: pd.DataFrame, each: Score) -> dict[str, pd.Series]:
     gain = over_chance(table, table.chance)
-    is_choice = set(each.responses.values()) <= {"bernoulli", "categorical"}
+    is_discrete = all(family_named(name).is_discrete for name in each.responses.values())
     return {
         "over_chance": gain,
-        "pseudo_r2": (-gain / table.chance).where(is_choice & (table.chance < 0)),
+        "pseudo_r2": (-gain / table.chance).where(is_discrete & (table.chance < 0)),
         "above_chance": (gain > ABOVE_CHANCE).astype("boolean").mask(gain.isna()),
     }

@@ -34,7 +34,7 @@ def evaluate(
     the response column, nothing is scored. `engine` may be "kernel" or "scan".
     """
     trials = Trials.of(data)
-    names = [r if isinstance(r, str) else r.name for r in getattr(model, "responses", ())]
+    names = getattr(model, "response_columns", ())
     if absent := [name for name in names if not trials.has(name) and not _reads(model, name)]:
         trials = Trials.of(data.assign(**dict.fromkeys(absent, np.nan)))
     traced = trace_likelihood(model, trials)

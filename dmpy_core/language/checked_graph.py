@@ -22,7 +22,7 @@ def trace_likelihood(model: Model | TracedModel, data: pd.DataFrame | Trials) ->
         return model
     if not isinstance(model, Model):
         raise ModelError(f"Expected a dm.Model, found {model!r}. Wrap functions in dm.Model(...).")
-    for name in model.responses:
+    for name in model.response_columns:
         trials.column(name)
     for name in model.coding:
         trials.numbers(name)

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import ModelError, did_you_mean, listing
+from dmpy_core.language.likelihoods.base import Quantity
+from dmpy_core.language.options import MAX_OPTIONS
 from dmpy_core.language.parameters import FromOutcomes, Parameter
 from dmpy_core.language.responses import Response
+from dmpy_core.language.tracer.calls import result_names
 from dmpy_core.language.tracer.inspection import function_name, return_statements
 from dmpy_core.language.tracer.loops import explaining_loops
 
-MAX_OPTIONS = 100
 MAX_STATE_SIZE = 1000
 MAX_PARAMETERS = 50
 MAX_LAG = 200
@@ -64,7 +66,8 @@ class Model:
     parameters
         A `Parameter` for each free one; a plain number or `FromOutcomes` fixes it.
     responses
-        The predicted columns in time order, each with its likelihood or a `Response`.
+        The predicted columns in time order, each with its likelihood or a `Response`. A likelihood
+        that spans several columns has a tuple of them as its key.
     reset_on
         The columns whose change resets the states, for all states or by state.
     bind
@@ -161,6 +164,30 @@ class Model:
         return self.bound(self.learning).get(first, "outcome")
 
     @property
+    def declared_responses(self) -> dict[tuple[str, ...], Response]:
+        """`responses`, with every key as a tuple of columns."""
+        return {_names(columns): response for columns, response in self.responses.items()}
+
+    @property
+    def response_columns(self) -> list[str]:
+        """The columns that the model predicts, in time order."""
+        return [column for columns in self.declared_responses for column in columns]
+
+    @property
+    def prediction_names(self) -> list[str]:
+        """What trial tables and the learning function call each response's prediction."""
+        names = ["_".join(["prediction", *columns]) for columns in self.declared_responses]
+        return names if len(names) > 1 else ["prediction"]
+
+    @property
+    def likelihood_defaults(self) -> dict[str, Parameter | float]:
+        """The parameters that the likelihoods add, such as an SD, for want of one of that name."""
+        observed = result_names(self.observation, len(self.responses)) if self.observation else []
+        given = {*self.parameters, *self.states, *self.lags}
+        given |= set(filter(None, observed)) - set(self.arguments(self.observation).values())
+        return {n: x for n, x in _quantities(self) if n not in given and x is not None}
+
+    @property
     def state_order(self) -> list[str]:
         """The states, in the order in which the learning function takes and returns them."""
         return [n for n in list(self.arguments(self.learning).values())[2:] if n in self.states]
@@ -202,6 +229,11 @@ def _signature(function: Callable[..., Any] | None) -> list[str]:
     return [] if function is None else list(inspect.signature(function).parameters)
 
 
+def _quantities(model: Model) -> list[Quantity]:
+    declared = model.declared_responses.items()
+    return [each for columns, one in declared for each in one.quantities(columns).values()]
+
+
 def _without_replaced_facts(model: Model) -> dict[str, Any]:
     """A variant that gives a state another start has no use for the one from the outcomes."""
     starts = {name: list(start_elements(start).flat) for name, start in model.states.items()}
@@ -218,7 +250,14 @@ def _without_replaced_facts(model: Model) -> dict[str, Any]:
 
 def _check_declarations(model: Model) -> None:
     groups = {"state": model.states, "parameter": model.parameters, "lag": model.lags}
-    groups["response"] = model.responses
+    groups["response"] = dict.fromkeys(model.response_columns)
+    for columns, response in model.declared_responses.items():
+        family = response.family()
+        if len(columns) != len(family.roles) or max(map(model.response_columns.count, columns)) > 1:
+            raise ModelError(
+                f"`responses` gives the {family.name} likelihood the columns {list(columns)}. It "
+                f"takes {len(family.roles)} ({listing(family.roles)}), each named only once."
+            )
     for name in {name for group in groups.values() for name in group}:
         kinds = [kind for kind, group in groups.items() if name in group]
         if len(kinds) > 1:
@@ -293,7 +332,7 @@ def _check_arguments(model: Model) -> None:
             f"{did_you_mean(name, learning[2:])} Add it there, or remove it from `states`."
         )
     used |= {e for s in model.states.values() for e in start_elements(s).flat if isinstance(e, str)}
-    noise = [name for c, r in model.responses.items() if (name := r.noise_name(c))]
+    noise = [each.name for each in _quantities(model)]
     for name in sorted(declared - used - set(noise)):
         raise ModelError(
             f"{name!r} is declared, but neither function takes it."
@@ -312,7 +351,7 @@ def _check_first_arguments(model: Model) -> None:
     if model.learning is None:
         return
     first, second = _signature(model.learning)[:2]
-    bound, responses = model.bound(model.learning), {name.lower() for name in model.responses}
+    bound, responses = model.bound(model.learning), set(map(str.lower, model.response_columns))
     misplaced = {"t", "trial", *responses} - {"outcome"}
     is_first_wrong = first not in bound and first.lower() in misplaced
     is_second_wrong = second.lower() in {"o", "outcome", "reward", *responses}

@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dmpy_core.data.cleaning.stray_codes import looks_like_code, stray_codes
+from dmpy_core.data.cleaning.stray_codes import looks_like_code, split_levels, stray_codes
 from dmpy_core.data.columns import fold
 from dmpy_core.data.values import MISSING_AMONG_NUMBERS
+from dmpy_core.errors import DataError, listing
+from dmpy_core.language.inputs import Trials
 
+MAX_OPTIONS = 100
 _MISS_WORDS = MISSING_AMONG_NUMBERS | {
     *("miss", "missed", "timeout", "timedout", "late", "toolate", "slow", "tooslow"),
     *("noresponse", "noresp", "noanswer", "nr", "omission", "omitted", "invalid"),
@@ -20,7 +23,7 @@ _MOST_SUBJECTS, _MOST_TRIALS = 60, 150
 _DECISIVE = 4.0  # log odds
 
 
-class Choices(NamedTuple):
+class _Choices(NamedTuple):
     """A column of choices in grouped order, with what helps to judge it."""
 
     values: pd.Series
@@ -28,7 +31,7 @@ class Choices(NamedTuple):
     outcomes: np.ndarray | None
 
 
-def doubtful_options(choices: Choices) -> dict[object, str]:
+def _doubtful_options(choices: _Choices) -> dict[object, str]:
     """The codes that do not behave like an option, each with the reason."""
     counts = choices.values.value_counts()
     counts = counts[counts > 0]
@@ -51,7 +54,7 @@ def doubtful_options(choices: Choices) -> dict[object, str]:
     return doubts
 
 
-def _has_no_outcome(choices: Choices, is_code: np.ndarray, is_other: np.ndarray) -> bool:
+def _has_no_outcome(choices: _Choices, is_code: np.ndarray, is_other: np.ndarray) -> bool:
     if choices.outcomes is None or is_code.sum() < 2:
         return False
     own = np.unique(choices.outcomes[is_code])
@@ -82,7 +85,7 @@ def _is_rare(counts: np.ndarray, code: int) -> bool:
     return bool(is_apart and share < 0.03)
 
 
-def _odds_of_accident(choices: Choices, codes: np.ndarray, code: int) -> float:
+def _odds_of_accident(choices: _Choices, codes: np.ndarray, code: int) -> float:
     """The log odds that a code is an accident, equally likely on any trial, and not an option.
 
     A real option is tried at first, and taken again when it pays. Both readings are scored on a
@@ -139,7 +142,7 @@ def _pooled(log_liks: np.ndarray) -> float:
     return float((np.log(shares @ liks) + best).sum())
 
 
-def likely_options(choices: Choices, most: int) -> list[object]:
+def _likely_options(choices: _Choices, most: int) -> list[object]:
     """The codes that are probably the options, in order: at most `most`, and no code for a miss."""
     counts = choices.values.value_counts()
     codes = list(counts.index[counts > 0])
@@ -157,14 +160,14 @@ def likely_options(choices: Choices, most: int) -> list[object]:
 
     without(is_spelt_as_miss)
     rest = choices._replace(values=choices.values.where(choices.values.isin(codes)))
-    without(doubtful_options(rest).__contains__)
+    without(_doubtful_options(rest).__contains__)
     # Last, since -1 and 1 are often the options, with 0 for a miss.
     without(lambda code: code in numbers and code < 0 and counts[code] < 0.25 * counts.sum())
     kept = codes[:most]
     return sorted(kept, key=lambda code: (isinstance(code, str), code))
 
 
-def recode_lines(name: str, values: pd.Series, options: list[object]) -> str:
+def _recode_lines(name: str, values: pd.Series, options: list[object]) -> str:
     """The config's and Python's lines that number `options` from 0, and make the rest missed."""
     rest = [code for code in values.dropna().unique() if code not in options]
     pairs = [(code, str(number)) for number, code in enumerate(options)]
@@ -175,3 +178,106 @@ def recode_lines(name: str, values: pd.Series, options: list[object]) -> str:
         f"or in Python:\n    data[{name!r}] = data[{name!r}].map("
         f"{{{entries.replace(': null', ': np.nan')}}})\n"
     )
+
+
+def count_options(trials: Trials, name: str, outcome: str = "outcome") -> int:
+    """The number of options, for a model that takes it from the data."""
+    check_choices(trials, name, MAX_OPTIONS)
+    chosen = trials.numbers(name)
+    seen = np.unique(chosen[~np.isnan(chosen)]).astype(int)
+    offered = 0
+    while trials.has(f"outcome_{offered}"):
+        offered += 1
+    if offered > max(seen.max(initial=0), 1):
+        return offered
+    say = "model.replace(options={0}), or `options: {0}` in the config."
+    if len(seen) < 2 or seen[-1] >= len(seen):
+        found = f"holds only {listing(seen)}" if len(seen) else "is empty"
+        recode = f"If those are all the codes, {_recode(trials, name)}" if len(seen) > 1 else ""
+        raise DataError(
+            f"{name!r} {found}, but options are numbered from 0 and the model counts them in the "
+            f"data. {recode}If some were never chosen, say how many there are: {say.format('N')}"
+        )
+    if len(seen) == 2 or all(trials.has(f"probability_{option}") for option in seen):
+        return len(seen)
+    meant = f"If the task does have {len(seen)} options, say so with {say.format(len(seen))}"
+    choices = _choices(trials, name, outcome)
+    if mixed := _mixed_codings(trials, choices):
+        raise DataError(f"{name!r} would give the model {len(seen)} options, but {mixed} {meant}")
+    doubts = _doubtful_options(choices)
+    if not doubts and (offered > 1 or (trials.has("outcome_1") and trials.has("outcome_2"))):
+        bare = (option for option in seen if not trials.has(f"outcome_{option}"))
+        doubts = {option: f"has no column outcome_{option}, as others do" for option in bare}
+    if doubts:
+        lines = _recode_lines(name, choices.values, [c for c in seen if c not in doubts])
+        raise DataError(
+            f"{name!r} would give the model {len(seen)} options, but "
+            f"{' and '.join(f'{code:g} {why}' for code, why in doubts.items())}. If that is a "
+            f"missed trial or a stray key, put this under `data` in the config:{lines}{meant}"
+        )
+    return len(seen)
+
+
+def check_choices(trials: Trials, name: str, options: int) -> None:
+    rule = "Options are numbered from 0" + (f" to {options - 1}" if options < MAX_OPTIONS else "")
+    if trials.labels(name) is not None:
+        is_wrong = trials.column(name).notna().to_numpy()[trials.rows]
+    else:
+        values = trials.numbers(name)
+        is_wrong = (values < 0) | (values >= options) | (np.floor(values) < values)
+    if is_wrong.any():
+        trials.refuse(name, is_wrong, f"{rule}: {_recode(trials, name, options)}")
+
+
+def _choices(trials: Trials, name: str, outcome: str = "outcome") -> _Choices:
+    values = trials.column(name).iloc[trials.rows].reset_index(drop=True)
+    if trials.labels(name) is None:
+        values = pd.Series(trials.numbers(name))
+    trial = np.arange(len(values)) - np.repeat(trials.starts, trials.counts)
+    has_outcomes = trials.has(outcome) and trials.labels(outcome) is None
+    return _Choices(values, trial, trials.numbers(outcome) if has_outcomes else None)
+
+
+def _mixed_codings(trials: Trials, choices: _Choices) -> str | None:
+    # Whole sessions, since a subject may well keep to two of three options for one run.
+    sessions = trials.run_starts("session").cumsum() - 1
+    values = choices.values
+    values = values.to_numpy() if values.dtype == float else values.map(str, "ignore").to_numpy()
+    split = split_levels(values, sessions, trials.subject_of_rows)
+    if split is None or min(rows.sum() for rows in split.rows) < 20:
+        return None
+    return (
+        f"it is {split.describe(trials.subject_of_rows)}. If their files code the options "
+        "differently, no one mapping suits both: bring them to one coding, from 0, in the "
+        "DataFrame or with `prepare` under `data` in the config."
+    )
+
+
+def _recode(trials: Trials, name: str, options: int = MAX_OPTIONS) -> str:
+    """Advice with a mapping to paste, in which codes for a miss become missing."""
+    choices = _choices(trials, name)
+    counts = choices.values.value_counts()
+    has_fractions = choices.values.dtype == float and (counts.index % 1 != 0).any()
+    is_mostly_lost = counts.iloc[options:].sum() > 0.25 * counts.sum() and len(counts) > 2 * options
+    if len(counts) > MAX_OPTIONS or is_mostly_lost or (has_fractions and len(counts) > 4):
+        return (
+            f"it has {len(counts)} different values, so it is not a choice among these options. "
+            "If it is a rating or an estimate, give the model a continuous response: "
+            f"responses={{{name!r}: 'beta'}} for one from 0 to 1, as DMpy assumes, or "
+            f"responses={{{name!r}: 'normal'}}. Otherwise, name the right column under `data` in "
+            f"the config, with `columns: {{{name}: THE_FILES_NAME}}`. "
+        )
+    if mixed := _mixed_codings(trials, choices):
+        return mixed + " "
+    if choices.values.dtype != float and len(set(map(fold, counts.index))) < len(counts):
+        return (
+            f"it holds {listing(map(repr, counts.index))}. Number them from 0, giving all "
+            f"spellings of an option one number and a miss null, with `recode: {{{name}: {{old: "
+            "new}}` under `data` in the config, or Series.map in Python. "
+        )
+    kept = _likely_options(choices, options)
+    advice = "check this mapping (null is a missed trial) and put it under `data` in the config:"
+    advice += _recode_lines(name, choices.values, kept)
+    if len(kept) < len(counts) and options == MAX_OPTIONS:
+        advice += "If a null there is an option too, give it a number, and the model `options`. "
+    return advice

@@ -20,10 +20,12 @@ def with_outcome_facts(model: Model, trials: Trials) -> Model:
     if not any(isinstance(each, FromOutcomes) for each in model.parameters.values()):
         return model
     outcomes = trials.numbers(model.outcome)
-    keys = [name for name in (*BLOCK_KEYS, *model.responses) if trials.has(name)]
+    keys = [name for name in (*BLOCK_KEYS, *model.response_columns) if trials.has(name)]
     table = pd.DataFrame({name: pd.factorize(trials.column(name))[0][trials.rows] for name in keys})
     # What a file holds for the outcome of a missed trial was never received.
-    is_answered = ~np.isnan(outcomes) & (table[list(model.responses)] >= 0).all(axis=1).to_numpy()
+    is_answered = (
+        ~np.isnan(outcomes) & (table[list(model.response_columns)] >= 0).all(axis=1).to_numpy()
+    )
     if not is_answered.any():
         return given_outcomes(model, outcomes)
     # Subjects go back to what pays. Their first tries of each option are a fair sample.

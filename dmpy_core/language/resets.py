@@ -72,7 +72,7 @@ def _dividers(model: Model, trials: Trials) -> list[Divider]:
     """A column that the model reads is one that its author has thought about."""
     functions = (model.learning, model.observation)
     read = [name for function in functions for name in model.arguments(function).values()]
-    return find_dividers(trials.grouped, trials.changes([]), [*read, *model.responses])
+    return find_dividers(trials.grouped, trials.changes([]), [*read, *model.response_columns])
 
 
 def check_resets(model: Model, trials: Trials, resets: list[tuple[str, ...]]) -> None:

@@ -7,8 +7,9 @@ import numpy as np
 from dmpy_core.errors import ModelError
 from dmpy_core.graph.functions import is_present
 from dmpy_core.graph.nodes import NAN, Node, leaf, node, where
-from dmpy_core.language.inputs import Trials, count_options
+from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import MAX_STATE_SIZE, Model, PerOption, start_elements
+from dmpy_core.language.options import count_options
 from dmpy_core.language.parameters import Parameter
 from dmpy_core.language.resets import require_word_on_resets, reset_columns
 from dmpy_core.language.traced_model import Carry
@@ -54,7 +55,7 @@ class Memory:
         declared = self._model.states[name]
         elements = start_elements(declared)
         if isinstance(declared, PerOption):
-            first_response = next(iter(self._model.responses))
+            first_response = self._model.response_columns[0]
             count = self._model.options or count_options(
                 self._trials, first_response, self._model.outcome
             )

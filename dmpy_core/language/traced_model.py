@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from dmpy_core.errors import listing
 from dmpy_core.graph.functions import add_up, any_of, exp
 from dmpy_core.graph.nodes import (
     ONE,
@@ -24,7 +25,10 @@ from dmpy_core.graph.nodes import (
     substitute,
     where,
 )
-from dmpy_core.language.inputs import Trials, check_choices
+from dmpy_core.language.inputs import Trials
+from dmpy_core.language.likelihoods import family_named
+from dmpy_core.language.likelihoods.base import Likelihood
+from dmpy_core.language.options import check_choices
 from dmpy_core.language.parameters import PRIOR_KINDS, Parameter
 from dmpy_core.language.responses import TracedResponse
 from dmpy_core.language.tracer.branching import Faults
@@ -82,7 +86,7 @@ class TracedModel:
     parameters: Mapping[str, Parameter]  # the free ones, with every prior filled in
     fixed: Mapping[str, float]
     carries: Sequence[Carry]
-    responses: Sequence[TracedResponse]
+    likelihoods: Sequence[Likelihood]  # in time order
     log_lik: Node  # 0 where nothing is scored
     table: Mapping[str, Node]  # the trial table, but for log_lik
     labels: Mapping[str, Sequence[str]]  # of the text columns
@@ -103,8 +107,23 @@ class TracedModel:
         return [*self.table, "log_lik"]
 
     @cached_property
+    def responses(self) -> list[TracedResponse]:
+        """Each predicted column, in time order."""
+        return [
+            TracedResponse(name, role, each)
+            for each in self.likelihoods
+            for name, role in zip(each.columns, each.roles, strict=True)
+        ]
+
+    @property
+    def response_columns(self) -> list[str]:
+        """The names of `responses`."""
+        return [response.name for response in self.responses]
+
+    @cached_property
     def is_scored(self) -> Node:
-        return any_of(response.is_scored for response in self.responses)
+        """True on a trial where any response counts towards the likelihood."""
+        return any_of(each.is_scored for each in self.likelihoods)
 
     @property
     def parameter_leaves(self) -> list[Node]:
@@ -178,17 +197,19 @@ class TracedModel:
         return list(dict.fromkeys(name for c in leaves(roots, "column") for name in c.key[1:]))
 
     def check_responses(self, trials: Trials) -> None:
+        """Raise a DataError for the first response that its likelihood cannot score."""
         for response in self.responses:
             if response.options is not None:
                 check_choices(trials, response.name, response.options)
-            elif response.likelihood == "beta":
-                values = trials.numbers(response.name)
-                trials.refuse(
-                    response.name,
-                    (values < response.lower) | (values > response.upper),
-                    f"Its scale is declared as {response.lower:g} to {response.upper:g}. Give the "
-                    "true ends with dm.Response('beta', lower, upper).",
-                )
+        for likelihood in self.likelihoods:
+            likelihood.check_data(trials)
+            if len(likelihood.columns) > 1:
+                is_empty = np.isnan([trials.numbers(name) for name in likelihood.columns])
+                # A column with no value at all is yet to be simulated.
+                is_partial = is_empty[~is_empty.all(axis=1)].any(axis=0)
+                for name, empty in zip(likelihood.columns, is_empty, strict=True):
+                    advice = f"{listing(likelihood.columns)} are one response: give all or none."
+                    trials.refuse(name, is_partial & ~empty, advice)
 
     def to_json(self) -> str:
         return _dumps({each.name: getattr(self, each.name) for each in fields(self)[:-1]})
@@ -205,7 +226,8 @@ class TracedModel:
         powers = parts.get("powers", {})
         parts["powers"] = {name: [Power(*each) for each in powers[name]] for name in powers}
         parts["carries"] = [Carry(*carry) for carry in parts["carries"]]
-        parts["responses"] = [TracedResponse(**response) for response in parts["responses"]]
+        stored = parts.pop("likelihoods", None) or map(_from_one_column, parts.pop("responses"))
+        parts["likelihoods"] = [family_named(each.pop("family"))(**each) for each in stored]
         return cls(**parts)
 
     def fingerprint(self) -> str:
@@ -231,7 +253,9 @@ def _dumps(parts: Any) -> str:
             return {"#": numbers[part]}
         if isinstance(part, np.generic):
             return part.item()
-        return asdict(part) if isinstance(part, Parameter) else vars(part)
+        if isinstance(part, Likelihood):
+            return {"family": part.name} | {f.name: getattr(part, f.name) for f in fields(part)}
+        return asdict(part)
 
     encoded = json.loads(json.dumps(parts, default=encode))
     nodes = [
@@ -251,3 +275,14 @@ def _with_nodes(part: Any, nodes: list[Node]) -> Any:
     if not isinstance(part, dict):
         return part
     return nodes[part["#"]] if "#" in part else {k: _with_nodes(v, nodes) for k, v in part.items()}
+
+
+def _from_one_column(stored: dict[str, Any]) -> dict[str, Any]:
+    """A response as format 1 stored it, in today's form."""
+    family = family_named(stored["likelihood"])
+    return {
+        "family": family.name,
+        "columns": [stored["name"]],
+        "quantities": {key: stored[key] for key in family.default_quantities},
+        "settings": {key: stored[key] for key in family.default_settings},
+    } | {key: stored[key] for key in ("prediction", "is_predicted")}

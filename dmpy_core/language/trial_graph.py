@@ -11,9 +11,11 @@ from dmpy_core.errors import ModelError, did_you_mean, listing
 from dmpy_core.graph.functions import add_up, all_of, is_present
 from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, leaf, leaves, where
 from dmpy_core.language.inputs import Trials, data_leaf
-from dmpy_core.language.model import MAX_OPTIONS, MAX_PARAMETERS, Model
+from dmpy_core.language.likelihoods.base import Likelihood
+from dmpy_core.language.model import MAX_PARAMETERS, Model
+from dmpy_core.language.options import MAX_OPTIONS
 from dmpy_core.language.parameters import Parameter
-from dmpy_core.language.responses import TracedResponse
+from dmpy_core.language.responses import Response
 from dmpy_core.language.states import Memory, element_name, map_nodes, parameter_node
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.calls import (
@@ -37,10 +39,7 @@ def _scalar(value: Node) -> np.ndarray:
 class TrialTracer:
     def __init__(self, model: Model, trials: Trials) -> None:
         self.model, self.trials = model, trials
-        self.parameters: dict[str, Any] = dict(model.parameters)
-        for column, response in model.responses.items():
-            for name, default in response.default_noise(column).items():
-                self.parameters.setdefault(name, default)
+        self.parameters: dict[str, Any] = {**model.parameters, **model.likelihood_defaults}
         self.memory = Memory(model, trials, self.parameters)
         self.trial = _scalar(leaf("column", ("trial", *self.memory.any_reset)))
         self.declared: dict[str, np.ndarray] = {"t": self.trial, **self.memory.lags}
@@ -79,8 +78,9 @@ class TrialTracer:
         steps = [self._trace_observation, self._trace_learning]
         for step in reversed(steps) if reads_learning else steps:
             step()
-        responses, terms = zip(*map(self._response, enumerate(model.responses)), strict=True)
-        table = self._table(responses)
+        declared = zip(model.declared_responses.items(), self.predictions, strict=True)
+        likelihoods = [self._likelihood(*each, prediction) for each, prediction in declared]
+        table = self._table(likelihoods)
         for name, lag in model.lags.items():
             is_output = lag.source in table and lag.source not in model.states
             source = (
@@ -91,9 +91,7 @@ class TrialTracer:
             if isinstance(source, Label):
                 raise ModelError(f"The lag {name!r} is of a column of text. Recode it to numbers.")
             self.memory.close_lag(name, source)
-        log_lik = add_up(
-            where(r.is_scored, term, 0) for r, term in zip(responses, terms, strict=True)
-        )
+        log_lik = add_up(where(x.is_scored, x.log_density(x.values), 0) for x in likelihoods)
         if self.memory.carries or self.trial.item() in leaves([log_lik]):
             self.memory.require_word_on_resets()
         free = {n: p for n, p in self.parameters.items() if isinstance(p, Parameter)}
@@ -111,12 +109,14 @@ class TrialTracer:
             parameters=free,
             fixed={n: float(p) for n, p in self.parameters.items() if not isinstance(p, Parameter)},
             carries=self.memory.carries,
-            responses=responses,
+            likelihoods=likelihoods,
             log_lik=log_lik,
             table=table,
             labels=self.labels,
             faults={message: fault for message, fault in faults.items() if fault is not ZERO},
-            checks={m: c for r in responses for m, c in r.impossible_prediction().items()},
+            checks={
+                m: c & x.is_scored for x in likelihoods for m, c in x.prediction_faults().items()
+            },
             source=_source(call.function for call, _ in self.calls.values()),
             description=model.description,
             outcome=self.outcome,
@@ -140,11 +140,11 @@ class TrialTracer:
         return self._column(name)
 
     def _column(self, name: str) -> Argument:
-        if name not in self.model.responses and (labels := self.trials.labels(name)):
+        if name not in self.model.response_columns and (labels := self.trials.labels(name)):
             self.labels[name] = labels
             return Label(data_leaf(name), name, labels)
         is_flag = self.trials.column(name).dtype == bool
-        if is_flag and name != self.outcome and name not in self.model.responses:
+        if is_flag and name != self.outcome and name not in self.model.response_columns:
             return _scalar(data_leaf(name) > 0)
         return _scalar(data_leaf(name))
 
@@ -201,11 +201,7 @@ class TrialTracer:
             self.calls["observation"] = call, ONE
             self.predictions = call.results[:count]
             self._note_results(call, 0)
-        self.returned |= dict(zip(self._prediction_names(), self.predictions, strict=True))
-
-    def _prediction_names(self) -> list[str]:
-        names = list(self.model.responses)
-        return ["prediction"] if len(names) == 1 else [f"prediction_{name}" for name in names]
+        self.returned |= dict(zip(self.model.prediction_names, self.predictions, strict=True))
 
     def _note_results(self, call: Call, start: int) -> None:
         for name, result in list(zip(call.names, call.results, strict=False))[start:]:
@@ -236,62 +232,53 @@ class TrialTracer:
             self.memory.close(state, self.following[-1])
         self._note_results(call, len(states))
 
-    def _response(self, numbered: tuple[int, str]) -> tuple[TracedResponse, Node]:
-        position, name = numbered
-        declared, prediction = self.model.responses[name], self.predictions[position]
-        likelihood = declared.likelihood or ("categorical" if prediction.ndim else "bernoulli")
-        is_wrong = prediction.ndim != (likelihood == "categorical") or prediction.size > MAX_OPTIONS
-        if is_wrong and not callable(likelihood):
-            wanted = (
-                f"a vector of at most {MAX_OPTIONS}" if likelihood == "categorical" else "a number"
-            )
-            raise ModelError(
-                f"The prediction of {name!r} has shape {prediction.shape}, but a {likelihood} "
-                f"response needs {wanted}. Change the observation function or `responses`."
-            )
-        noise, value, density = NAN, data_leaf(name), None
-        if noise_name := declared.noise_name(name):
-            noise = np.asarray(self._find(noise_name, f"The response {name!r}")).item()
-        reads = [*prediction.flat, noise]
-        if callable(likelihood):
-            arguments = self._arguments(likelihood, {0: _scalar(value), 1: prediction})
-            density = trace_call(likelihood, arguments, 1, is_vector=False)
+    def _likelihood(
+        self, columns: tuple[str, ...], declared: Response, prediction: np.ndarray
+    ) -> Likelihood:
+        family, density = declared.family(prediction.ndim > 0), None
+        quantities = {}
+        for key, (name, _) in declared.quantities(columns).items():
+            found = self._find(name, f"The response {columns[0]!r}")
+            if isinstance(found, Label) or found.size != 1:
+                raise ModelError(f"{name!r} must be one number, to score {columns[0]!r} with.")
+            quantities[key] = found.item()
+        reads = [*prediction.flat, *quantities.values()]
+        if callable(declared.likelihood):
+            value = data_leaf(columns[0])
+            arguments = self._arguments(declared.likelihood, {0: _scalar(value), 1: prediction})
+            density = trace_call(declared.likelihood, arguments, 1, is_vector=False)
+            quantities["log_density"] = density.results[0].item()
             reads += [each for each in leaves(density.results[0].flat) if each is not value]
-        self._check_time_order(position, reads)
-        response = TracedResponse(
-            name=name,
-            likelihood="custom" if callable(likelihood) else likelihood,
-            value=value,
-            prediction=list(prediction.flat),
-            noise=noise,
-            lower=declared.lower,
-            upper=declared.upper,
-            is_predicted=self._inputs_present(reads) & self._may_be_scored(position),
-        )
-        if density is None:
-            return response, response.log_density()
-        self.calls[f"likelihood of {name}"] = density, response.is_scored
-        return response, density.results[0].item()
+        elif prediction.ndim != int(family.predicts_vector) or prediction.size > MAX_OPTIONS:
+            wanted = f"a vector of at most {MAX_OPTIONS}" if family.predicts_vector else "a number"
+            raise ModelError(
+                f"The prediction of {columns[0]!r} has shape {prediction.shape}, but a "
+                f"{family.name} response needs {wanted}. Change the observation function or "
+                "`responses`."
+            )
+        is_predicted = self._inputs_present(reads) & self._may_be_scored(columns[0], reads)
+        scored = family(columns, list(prediction.flat), quantities, declared.settings, is_predicted)
+        if density is not None:
+            self.calls[f"likelihood of {columns[0]}"] = density, scored.is_scored
+        return scored
 
-    def _not_yet_known(self, position: int) -> list[str]:
-        return [*list(self.model.responses)[position:], self.outcome]
-
-    def _may_be_scored(self, position: int) -> Node:
-        # The row that gives a state its start would otherwise predict itself.
-        seen = [s for name in self._not_yet_known(position) for s in self.memory.seen.get(name, [])]
-        return all_of([leaf("column", ("scored",)) > 0, *seen])
-
-    def _check_time_order(self, position: int, reads: list[Node]) -> None:
+    def _may_be_scored(self, response: str, reads: list[Node]) -> Node:
+        """Where a response may count. Raises if its prediction reads what only comes after it."""
+        columns = self.model.response_columns
+        not_yet_known = [*columns[columns.index(response) :], self.outcome]
         read = [each.key[1].lower() for each in leaves(reads, "column") if each.key[0] == "data"]
-        for name in self._not_yet_known(position):
+        for name in not_yet_known:
             if name.lower() in read:
                 raise ModelError(
-                    f"The prediction of {list(self.model.responses)[position]!r} depends on this "
-                    f"trial's {name!r}, which the subject did not know yet. Return the probability "
-                    "of every option, and reach earlier trials through a state or a dm.Lag."
+                    f"The prediction of {response!r} depends on this trial's {name!r}, which the "
+                    "subject did not know yet. Return the probability of every option, and reach "
+                    "earlier trials through a state or a dm.Lag."
                 )
+        # The row that gives a state its start would otherwise predict itself.
+        seen = [each for name in not_yet_known for each in self.memory.seen.get(name, [])]
+        return all_of([leaf("column", ("scored",)) > 0, *seen])
 
-    def _table(self, responses: Iterable[TracedResponse]) -> dict[str, Node]:
+    def _table(self, likelihoods: Iterable[Likelihood]) -> dict[str, Node]:
         table: dict[str, Node] = {}
         unmasked: dict[str, Node] = {"log_lik": NAN}
 
@@ -303,8 +290,11 @@ class TrialTracer:
                 known = self._inputs_present(values.flat) if is_known is None else is_known
                 table.setdefault(column, where(known, value, NAN))
 
-        for name, prediction in zip(self._prediction_names(), self.predictions, strict=True):
+        for name, prediction in zip(self.model.prediction_names, self.predictions, strict=True):
             add(name, "observation", prediction)
+        for likelihood in likelihoods:
+            for column, nodes in likelihood.expected().items():
+                add(f"prediction_{column}", "likelihood", np.array(nodes, dtype=object).squeeze())
         predictions = list(table)
         states = self.memory.states
         for name, state in states.items():

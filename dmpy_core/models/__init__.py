@@ -105,5 +105,5 @@ def describe(model: Model) -> Entry:
     outcome = [model.outcome] if learning else []
     named = [name for _, name in learning[2:]] + list(model.arguments(model.observation).values())
     declared = {"t", *model.states, *model.parameters, *model.lags}
-    columns = [*model.responses, *outcome, *(name for name in named if name not in declared)]
+    columns = [*model.response_columns, *outcome, *(name for name in named if name not in declared)]
     return Entry(lines[0] if lines else "", tuple(dict.fromkeys(columns)), " ".join(sources))

@@ -1,6 +1,7 @@
 """Runs a step with NumPy, trial by trial and all lanes at once, so that Python can take part."""
 
 import copy
+import math
 import random
 from collections.abc import Callable, Mapping
 from types import CellType, FunctionType, ModuleType
@@ -13,8 +14,8 @@ from dmpy_core.data.columns import find_column
 from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
 from dmpy_core.graph.nodes import Node, compute, leaves
 from dmpy_core.language.inputs import data_leaf
-from dmpy_core.simulation.scenario import Scenario, names_read, prediction_nodes
-from dmpy_core.simulation.step import PROBLEM, Step, read_too_early
+from dmpy_core.simulation.scenario import Scenario, names_read
+from dmpy_core.simulation.step import PROBLEM, Step, drawn_leaf, read_too_early
 
 
 class StaleColumn(Exception):
@@ -81,7 +82,7 @@ class PythonTask:
         hidden = [name for name in [*self._responses, self.traced.outcome] if self.trials.has(name)]
         names = {self.trials.column(name).name: f"recorded_{name}" for name in hidden}
         self._design = self.trials.frame.rename(columns=names)
-        self._read = {r.name: names_read(prediction_nodes(r)) for r in self.traced.responses}
+        self._read = {each.columns[-1]: names_read(each.inputs) for each in self.traced.likelihoods}
         self._inputs = {name: data_leaf(name) for name in self.traced.data_columns}
         self.given: dict[str, np.ndarray] = {}
 
@@ -94,14 +95,18 @@ class PythonTask:
         self._already_read: set[str] = set()
 
     def answer(self, name: str, values: dict[Node, Any]) -> None:
-        """Call the task for each lane that gave the response, and enter what it returns."""
-        self._already_read |= {name, *self._read[name]}
-        given = values[data_leaf(name)].tolist()
-        kind = int if self._responses[name].options else float
+        """Once `name` completes a response, call each lane's task and enter what it returns."""
+        if name not in self._read:
+            return
+        columns = self._responses[name].family.columns
+        self._already_read |= {*columns, *self._read[name]}
+        given = {each: values[data_leaf(each)].tolist() for each in columns}
         for lane, (row, responses) in self._turns.items():
-            if given[lane] != given[lane]:
+            if math.isnan(given[columns[0]][lane]):
                 continue
-            responses[name] = kind(given[lane])
+            for each in columns:
+                value = given[each][lane]
+                responses[each] = int(value) if self._responses[each].is_whole else value
             try:
                 returned = _as_columns(self._tasks[lane](row, dict(responses), self._rngs[lane]))
                 row.update(returned)
@@ -176,7 +181,7 @@ def run_stepwise(
     names = [carry.leaf for carry in step.carries]
     carried = compute([carry.start for carry in step.carries], dict(fixed))
     results = {name: np.zeros((length, lanes)) for name in [*step.simulated, *step.results]}
-    later = step.roots[len(step.simulated) :]
+    later = [*step.results.values(), *(carry.next for carry in step.carries)]
     for trial in range(length):
         is_running = trial < counts
         positions = starts + np.minimum(trial, counts - 1)
@@ -186,6 +191,10 @@ def run_stepwise(
         if task:
             task.begin(trial, np.flatnonzero(is_running), positions)
         for name, graph in step.simulated.items():
+            for together, draw in step.in_numpy.items():
+                if name == together[0]:
+                    drawn = draw.run(compute(draw.arguments, values))
+                    values |= zip(map(drawn_leaf, together), drawn, strict=True)
             results[name][trial] = compute([graph], values)[0]
             values[data_leaf(name)] = results[name][trial]
             if task:

@@ -26,9 +26,7 @@ class Simulator:
         self.scenario, self.trials, self.by_row = scenario, scenario.trials, by_row
         self.step = build_step(scenario, list(by_row), trajectories)
         self.has_python_task = not (scenario.task is None or isinstance(scenario.task, Task))
-        self.is_compiled = not self.has_python_task and all(
-            response.likelihood != "beta" for response in scenario.traced.responses
-        )
+        self.is_compiled = not (self.has_python_task or self.step.in_numpy)
         self.results, carries = self.step.closed()
         extra = {leaf("column", ("parameter", name)): x for name, x in by_row.items()}
         for each in leaves(self.step.roots, "column"):

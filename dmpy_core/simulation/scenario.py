@@ -17,7 +17,8 @@ from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.model import Model, PerOption
 from dmpy_core.language.outcomes import given_outcomes
 from dmpy_core.language.parameters import FromOutcomes
-from dmpy_core.language.traced_model import TracedModel, TracedResponse
+from dmpy_core.language.responses import TracedResponse
+from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.calls import result_names
 from dmpy_core.simulation.task import OutcomeColumns, Recorded, Task, run_columns
 
@@ -65,10 +66,6 @@ def names_read(roots: Collection[Node], kind: str = "data") -> set[str]:
     return {each.key[1] for each in leaves(roots, "column") if each.key[0] == kind}
 
 
-def prediction_nodes(response: TracedResponse) -> list[Node]:
-    return [*response.prediction, response.noise]
-
-
 def settle(
     model: Model | TracedModel, trials: Trials, task: AnyTask, seed: int, keep: Collection[str]
 ) -> Scenario:
@@ -81,13 +78,6 @@ def settle(
     if isinstance(task, Task) and not isinstance(task, Recorded) and _takes_outcomes(model):
         model = given_outcomes(model, task.possible_outcomes(trials))  # type: ignore[arg-type]
     traced = _traced(model, trials, task)
-    for response in traced.responses:
-        if response.likelihood == "custom":
-            raise ModelError(
-                f"{response.name!r} has a log-density function, which says how to score a response "
-                "but not how to draw one. To simulate, use a 'bernoulli', 'categorical', 'normal' "
-                "or 'beta' response."
-            )
     if isinstance(task, Task) and task.gives_reward and _learns_without_responses(traced):
         raise ModelError(
             f"This task's outcome is the reward for the option chosen, but {traced.name} learns "
@@ -152,8 +142,11 @@ def _chosen_task(model: Model | TracedModel, trials: Trials, task: AnyTask) -> A
                 "a function task(row, responses, rng)."
             )
         return task
-    responses = model.responses.values() if isinstance(model, Model) else model.responses
-    if all(response.likelihood in ("normal", "beta") for response in responses):
+    if isinstance(model, Model):
+        roles = [role for each in model.responses.values() for role in each.family().roles]
+    else:
+        roles = [response.role for response in model.responses]
+    if "choice" not in roles:
         return None
     if trials.has("outcome_1") and not trials.has("outcome_0") and trials.has("outcome_2"):
         raise DataError("The design has outcome_1 but no outcome_0. Number the options from 0.")
@@ -166,9 +159,9 @@ def _chosen_task(model: Model | TracedModel, trials: Trials, task: AnyTask) -> A
 def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> TracedModel:
     """Traces on stand-ins for the columns that are yet to be simulated."""
     if isinstance(model, TracedModel):
-        absent = [response.name for response in model.responses if not trials.has(response.name)]
+        absent = [name for name in model.response_columns if not trials.has(name)]
         return trace_likelihood(model, with_columns(trials, dict.fromkeys(absent, np.nan)))
-    first = next(iter(model.responses))
+    first = model.response_columns[0]
     if model.options is None and any(isinstance(s, PerOption) for s in model.states.values()):
         if not isinstance(task, Recorded) and hasattr(task, "options"):
             model = model.replace(options=task.options)  # type: ignore[union-attr]
@@ -178,11 +171,17 @@ def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> Traced
                 f"has no {first!r}. Give a ready `task` (see dm.tasks), columns outcome_0, "
                 "outcome_1, ..., or with a task of your own, model.replace(options=N)."
             )
-    stand_ins = {name: r.lower for name, r in model.responses.items() if not trials.has(name)}
+    stand_ins = {}
+    for columns, response in model.declared_responses.items():
+        for name, value in zip(columns, response.family().example(response.settings), strict=True):
+            if not trials.has(name):
+                stand_ins[name] = np.nan if any(map(trials.has, columns)) else value
     unknown = _undeclared(model)
     if isinstance(task, Task):
         unknown = set(task.gives(unknown))
-    following = {model.outcome, *(unknown if task is not None else ())} - model.responses.keys()
+    following = {model.outcome, *(unknown if task is not None else ())} - set(
+        model.response_columns
+    )
     for name in following:
         if not trials.has(name):
             stand_ins[name] = max(filter(math.isfinite, model.coding.get(name, [1])), default=1)
@@ -192,7 +191,7 @@ def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> Traced
 def _undeclared(model: Model) -> set[str]:
     """The arguments of the model's functions that can only be columns."""
     known = {"t", "prediction", *model.states, *model.parameters, *model.lags}
-    known |= {f"prediction_{name}" for name in model.responses}
+    known |= set(model.prediction_names)
     names: set[str] = set()
     for function, other, positional in (
         (model.learning, model.observation, 2),
@@ -212,7 +211,7 @@ def _is_recorded(response: TracedResponse, trials: Trials) -> bool:
     if not trials.has(response.name):
         return False
     is_free = ~np.isnan(trials.numbers(response.name))
-    for each in leaves([response.is_predicted], "column"):
+    for each in leaves([response.family.is_predicted], "column"):
         if each.key[0] in ("scored", "seen"):
             is_free &= trials.values(each.key, {}) > 0
     return bool(is_free.any())
@@ -220,7 +219,7 @@ def _is_recorded(response: TracedResponse, trials: Trials) -> bool:
 
 def _learned_from(traced: TracedModel) -> tuple[bool, bool]:
     """Whether the predictions depend on past outcomes, and on past responses."""
-    carries, _ = traced.needs([n for r in traced.responses for n in prediction_nodes(r)])
+    carries, _ = traced.needs(each for x in traced.likelihoods for each in x.inputs)
     read = set(leaves([carry.next for carry in carries], "column"))
     return data_leaf(traced.outcome) in read, any(r.value in read for r in traced.responses)
 
@@ -257,7 +256,7 @@ def _belonging_to_choices(traced: TracedModel, trials: Trials, has_responses: bo
     """The columns whose recorded values may have followed from a real subject's responses."""
     names = {traced.outcome} if _learns_from_responses(traced) else set()
     if has_responses:
-        first, *later = (names_read(prediction_nodes(r)) for r in traced.responses)
+        first, *later = (names_read(each.inputs) for each in traced.likelihoods)
         learned = names_read([each.next for each in traced.carries]) - first if names else ()
         feedback = {name for name in learned if _may_be_feedback(name, trials, first)}
         names |= feedback.union(*later) - first

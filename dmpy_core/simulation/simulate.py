@@ -181,7 +181,7 @@ def _table(
     names = trajectory_names(traced)
     outputs = {name: columns.pop(name) for name in names if trajectories}
     for response in traced.responses:
-        if response.options and not np.isnan(columns[response.name]).any():
+        if response.is_whole and not np.isnan(columns[response.name]).any():
             columns[response.name] = columns[response.name].astype(int)
     table = _with_simulated(scenario, columns)
     if all(name in trials.frame for name in names):

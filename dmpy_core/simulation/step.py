@@ -2,17 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 
 from dmpy_core.engine.kernel import point_leaves
 from dmpy_core.errors import ConfigError, DataError, listing
-from dmpy_core.graph.functions import add_up, all_of, is_finite, is_present
-from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, apply, leaf, leaves, substitute, where
+from dmpy_core.graph.functions import all_of, is_finite, is_present
+from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, leaf, leaves, substitute, where
 from dmpy_core.language.inputs import data_leaf
-from dmpy_core.language.responses import TracedResponse
+from dmpy_core.language.likelihoods.base import Likelihood, NumpyDraw
 from dmpy_core.language.traced_model import Carry, TracedModel, with_parameters
 from dmpy_core.simulation.noise import WORDS, Noise
-from dmpy_core.simulation.scenario import Scenario, names_read, not_supplied, prediction_nodes
+from dmpy_core.simulation.scenario import Scenario, names_read, not_supplied
 from dmpy_core.simulation.task import Task
 
 # The key of the result that numbers a trial's first problem from 1, or is 0.
@@ -32,11 +31,15 @@ class Step:
     carries: Sequence[Carry]
     results: Mapping[str, Node]  # PROBLEM, and any of the trial table
     problems: Sequence[str]
+    # The draws that NumPy makes, by their columns. `simulated` reads each as its `drawn_leaf`.
+    in_numpy: Mapping[tuple[str, ...], NumpyDraw]
 
     @property
     def roots(self) -> list[Node]:
+        """Every graph that a trial computes."""
+        arguments = [each for draw in self.in_numpy.values() for each in draw.arguments]
         following = [carry.next for carry in self.carries]
-        return [*self.simulated.values(), *self.results.values(), *following]
+        return [*self.simulated.values(), *self.results.values(), *following, *arguments]
 
     def closed(self) -> tuple[dict[str, Node], list[Carry]]:
         """Every result and carry, with the simulated columns written into what reads them."""
@@ -47,6 +50,11 @@ class Step:
         closed = iter(substitute(roots, known))
         results = {name: next(closed) for name in [*self.simulated, *self.results]}
         return results, [carry._replace(next=next(closed)) for carry in self.carries]
+
+
+def drawn_leaf(name: str) -> Node:
+    """Stands for a column's value in a draw that NumPy makes."""
+    return leaf("drawn", name)
 
 
 def trajectory_names(traced: TracedModel) -> list[str]:
@@ -60,15 +68,22 @@ def build_step(scenario: Scenario, by_row: Sequence[str], trajectories: bool) ->
     answered = _answered(traced, task) if isinstance(task, Task) else []
     simulated: dict[str, Node] = {}
     problems = {**traced.faults, **traced.checks}
-    for response in traced.responses:
-        simulated[response.name], impossible = _respond(response, scenario, noise)
+    in_numpy: dict[tuple[str, ...], NumpyDraw] = {}
+    for likelihood in traced.likelihoods:
+        drawn = likelihood.draw(noise)
+        if isinstance(drawn, NumpyDraw):
+            in_numpy[tuple(likelihood.columns)] = drawn
+            drawn = [drawn_leaf(name) for name in likelihood.columns]
+        responses, impossible = _respond(likelihood, drawn, scenario)
+        simulated |= responses
         problems |= impossible
-        if isinstance(task, Task) and response.name in answered:
-            choices = [data_leaf(name) for name in answered[: answered.index(response.name) + 1]]
+        given = [name for name in answered if name in simulated]
+        if isinstance(task, Task) and given and given[-1] in responses:
+            choices = [data_leaf(name) for name in given]
             is_answered = all_of(map(is_present, choices))
             for name, value in task.after(choices, noise, scenario.wanted).items():
                 name = traced.outcome if name == "outcome" else name
-                is_shown = is_answered & _is_shown(name, answered[: len(choices)], scenario)
+                is_shown = is_answered & _is_shown(name, given, scenario)
                 simulated[name] = where(is_shown, value, NAN)
             problems |= {text: x & is_answered for text, x in task.faults(choices).items()}
     if isinstance(task, Task) and (lacking := scenario.awaited - simulated.keys()):
@@ -86,12 +101,15 @@ def build_step(scenario: Scenario, by_row: Sequence[str], trajectories: bool) ->
         each: leaf("column", ("parameter", each.key)) if each.key in by_row else point
         for each, point in zip(traced.parameter_leaves, points[WORDS:], strict=True)
     }
-    roots, carries = with_parameters(
-        [*simulated.values(), *results.values()], [*traced.carries, *noise.carries(points)], meaning
-    )
+    roots = [*simulated.values(), *results.values()]
+    roots += [each for draw in in_numpy.values() for each in draw.arguments]
+    roots, carries = with_parameters(roots, [*traced.carries, *noise.carries(points)], meaning)
     following = iter(roots)
-    simulated, results = ({name: next(following) for name in x} for x in (simulated, results))
-    return Step(simulated, carries, results, list(problems))
+    simulated = {name: next(following) for name in simulated}
+    results = {name: next(following) for name in results}
+    for columns, (function, arguments) in in_numpy.items():
+        in_numpy[columns] = NumpyDraw(function, [next(following) for _ in arguments])
+    return Step(simulated, carries, results, list(problems), in_numpy)
 
 
 def _answered(traced: TracedModel, task: Task) -> list[str]:
@@ -126,52 +144,38 @@ def _is_shown(name: str, choices: Sequence[str], scenario: Scenario) -> Node:
     return is_present(_recorded(name)) if was_given and not trials.labels(name) else ONE
 
 
-def _respond(response: TracedResponse, scenario: Scenario, noise: Noise) -> tuple[Node, dict]:
-    """The response, and the problem of a prediction from which nothing can be drawn."""
-    name, trials = response.name, scenario.trials
-    recorded = _recorded(name) if trials.has(name) else NAN
-    scored = leaf("column", ("scored",))
-    seen = [each for each in leaves([response.is_predicted], "column") if each.key[0] == "seen"]
+def _respond(
+    likelihood: Likelihood, drawn: Sequence[Node], scenario: Scenario
+) -> tuple[dict[str, Node], dict[str, Node]]:
+    """Each column's value, and by its message the problem of a prediction that allows no draw.
+
+    The design's own value is kept where it starts a state, was forced (`scored` 0) or was missed.
+    """
+    trials, scored = scenario.trials, leaf("column", ("scored",))
+    seen = [each for each in leaves([likelihood.is_predicted], "column") if each.key[0] == "seen"]
     is_kept = ~all_of(each > 0 for each in seen)
-    if trials.has("scored") and trials.has(name):
-        is_kept |= ~(scored > 0) & is_present(recorded)
-    if name in scenario.recorded:
-        is_kept |= ~is_present(recorded)
-    is_drawn = ~is_kept & substitute([response.is_predicted], {scored: ONE})[0]
-    drawn, is_possible, rule = _draw(response, noise)
+    for name in filter(trials.has, likelihood.columns):
+        if trials.has("scored"):
+            is_kept |= ~(scored > 0) & is_present(_recorded(name))
+        if name in scenario.recorded:
+            is_kept |= ~is_present(_recorded(name))
+    is_drawn = ~is_kept & substitute([likelihood.is_predicted], {scored: ONE})[0]
+    is_possible = likelihood.can_draw() & all_of(map(is_finite, drawn))
+    values = {}
+    for name, value in zip(likelihood.columns, drawn, strict=True):
+        recorded = _recorded(name) if trials.has(name) else NAN
+        values[name] = where(is_drawn & is_possible, value, where(is_kept, recorded, NAN))
     message = (
-        f"No {name!r} can be drawn: {rule}. Change the parameter values or guard the expression; "
-        "dm.model_check shows each step."
+        f"No {likelihood.columns[0]!r} can be drawn: {likelihood.draw_failure}. Change the "
+        "parameter values or guard the expression; dm.model_check shows each step."
     )
-    value = where(is_drawn & is_possible, drawn, where(is_kept, recorded, NAN))
-    return value, {message: is_drawn & ~is_possible}
-
-
-def _draw(response: TracedResponse, noise: Noise) -> tuple[Node, Node, str]:
-    """A draw, whether the prediction allows one, and what it takes."""
-    mean, spread = response.prediction[0], response.noise
-    if response.options:
-        shares = [1 - mean, mean] if response.likelihood == "bernoulli" else response.prediction
-        *edges, total = accumulate(shares)
-        level = noise.uniform() * total
-        is_possible = all_of([abs(total - 1) <= 1e-6, *(share >= -1e-9 for share in shares)])
-        rule = "its prediction is NaN, or is not probabilities from 0 to 1 that sum to 1"
-        return add_up(level >= edge for edge in edges), is_possible, rule
-    if response.likelihood == "normal":
-        drawn = mean + spread * noise.normal()
-        rule = "its prediction or SD is NaN or infinite, or the SD is negative"
-        return drawn, is_finite(drawn) & (spread >= 0), rule
-    a, b = response.beta_shapes()
-    fraction = apply("betaincinv", a, b, noise.uniform())
-    rule = "its prediction is NaN or off the scale, or its precision is not above 0"
-    drawn = response.lower + (response.upper - response.lower) * fraction
-    return drawn, is_finite(drawn) & (a > 0) & (b > 0), rule
+    return values, {message: is_drawn & ~is_possible}
 
 
 def _check_order(traced: TracedModel, simulated: Mapping[str, Node]) -> None:
     names = list(simulated)
     for response in traced.responses:
-        too_early = names_read(prediction_nodes(response)) & {*names[names.index(response.name) :]}
+        too_early = names_read(response.family.inputs) & {*names[names.index(response.name) :]}
         for name in too_early:
             raise read_too_early(name)
     responses = {response.name for response in traced.responses}

@@ -207,9 +207,7 @@ def _load(reference: str) -> Model:
 
 
 def _variant(model: Model, entry: ModelEntry) -> Model:
-    known = dict(model.parameters)
-    for column, response in model.responses.items():
-        known = response.default_noise(column) | known
+    known = {**model.likelihood_defaults, **model.parameters}
     changed = {}
     for name, change in entry.parameters.items():
         # A parameter may be new if `bind` puts it in an argument's place.

@@ -33,8 +33,10 @@ class QuickFit:
 
     def __init__(self, traced: TracedModel, trials: Trials) -> None:
         self._response = traced.responses[0]
-        term = replace(self._response, value=_SCORED).log_density()
-        self._traced = replace(traced, log_lik=where(self._response.is_scored, term, 0), faults={})
+        term = self._response.family.log_density([_SCORED])
+        self._traced = replace(
+            traced, log_lik=where(self._response.family.is_scored, term, 0), faults={}
+        )
         self._trials = trials
         count = int(np.clip(_MOST_ROWS // trials.counts.mean(), 1, _MOST_SUBJECTS))
         spread = np.linspace(0, len(trials.counts) - 1, count)
@@ -88,7 +90,7 @@ class QuickFit:
 
     def _counts(self, columns: Columns, among: np.ndarray | bool) -> np.ndarray:
         """How often each option is scored, as (options, subjects)."""
-        kernel, scored = self._kernel(columns), self._response.is_scored
+        kernel, scored = self._kernel(columns), self._response.family.is_scored
         # A lag that may be missing counts as present; it is so on all but a few trials.
         inputs = {x: kernel.column(x) if x.op == "column" else 0.0 for x in leaves([scored])}
         rows = among & (compute([scored], inputs)[0] > 0)

@@ -38,7 +38,7 @@ class _Reading:
 
 def refuse_misreading(traced: TracedModel, trials: Trials) -> None:
     """Refuse a model of two options if another reading of it fits overwhelmingly better."""
-    if traced.responses[0].options != 2:
+    if not traced.likelihoods[0].predicts_probabilities or traced.responses[0].options != 2:
         return
     fit = QuickFit(traced, trials)
     choice = trials.numbers(traced.responses[0].name)

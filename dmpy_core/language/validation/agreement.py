@@ -46,7 +46,7 @@ def _roots(call: Call, runs: Node) -> list[Node]:
 
 
 def _whole_columns(traced: TracedModel, trials: Trials) -> set[str]:
-    choices = {response.name for response in traced.responses if response.options}
+    choices = {response.name for response in traced.responses if response.is_whole}
     return choices | {n for n in traced.data_columns if trials.column(n).dtype.kind in "iu"}
 
 

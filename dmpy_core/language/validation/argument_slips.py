@@ -49,7 +49,10 @@ def refuse_overridden_default(
 ) -> None:
     """For an argument that is about to be read from a column."""
     default = inspect.signature(function).parameters[argument].default
-    is_settled = argument in model.bound(function) or argument in (*model.responses, model.outcome)
+    is_settled = argument in model.bound(function) or argument in (
+        *model.response_columns,
+        model.outcome,
+    )
     if default is inspect.Parameter.empty or default is None or is_settled:
         return
     column = trials.column(argument)
@@ -222,7 +225,7 @@ def _check_column_for_state(
     taken = {_state_in(call, each, probes) for each in call.arguments}
     remembers = any(each.op == "carry" for each in probes.fitted)
     for position, (argument, given) in enumerate(call.arguments.items()):
-        if argument in model.bound(call.function) or argument in model.responses:
+        if argument in model.bound(call.function) or argument in model.response_columns:
             continue
         state = learned_names.get(argument)
         if state is None and position == 0 and not remembers:

@@ -160,7 +160,7 @@ def _refuse_mixed_codings(reading: Reading, name: str, values: np.ndarray) -> No
     trials, is_outcome = reading.trials, name == reading.traced.outcome
     if not (is_outcome or reading.is_computed_with(name)):
         return  # subjects may well see different stimuli
-    is_response = name in reading.model.responses
+    is_response = name in reading.model.response_columns
     split = None if is_response else split_levels(values, trials.runs, trials.subject_of_rows)
     # Subjects' own responses can differ in size far more than what a task gives them.
     ratio = 30 if is_response else 7

@@ -152,7 +152,9 @@ def _refuse_empty_inputs(traced: TracedModel, trials: Trials) -> None:
     starts = leaves([part for carry in traced.carries for part in carry[1:]], "column")
     for response in traced.responses:
         inputs = [each for each in starts if each.key[0] == "first"]
-        inputs += [c for c in leaves([response.is_predicted], "column") if c.key[0] == "data"]
+        inputs += [
+            c for c in leaves([response.family.is_predicted], "column") if c.key[0] == "data"
+        ]
         is_due = ~np.isnan(trials.numbers(response.name)) & (trials.values(("scored",), {}) > 0)
         for each in inputs:
             is_empty, name = np.isnan(trials.values(each.key, traced.labels)), each.key[1]

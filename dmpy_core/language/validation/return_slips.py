@@ -40,8 +40,8 @@ def _check_tuple_of_probabilities(call: Call, probes: Probes) -> None:
         each: np.where(is_real, probes.values(np.array(each))[0], rng.uniform(0.1, 0.9, COUNT))
         for each in leaves([n for result in call.results for n in result.flat], "column")
     }
-    for first, response in enumerate(probes.traced.responses):
-        if response.likelihood != "bernoulli":
+    for first, likelihood in enumerate(probes.traced.likelihoods):
+        if likelihood.predicts_vector or not likelihood.predicts_probabilities:
             continue
         own = total = probes.values(call.results[first], small)[0]
         spare = len(call.results) - call.leading
@@ -65,7 +65,7 @@ def _check_tuple_of_probabilities(call: Call, probes: Probes) -> None:
 
 def _check_prediction_first(call: Call, probes: Probes) -> None:
     """In `return value, p`, the parameters of `p` would have no effect on the fit."""
-    if call.leading != 1 or not probes.traced.responses[0].options:
+    if call.leading != 1 or not probes.traced.likelihoods[0].predicts_probabilities:
         return
     for position, result in list(enumerate(call.results))[1:]:
         idle = probes.idle_parameters(result)

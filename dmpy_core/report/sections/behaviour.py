@@ -9,6 +9,7 @@ from dmpy_core import plots
 from dmpy_core.checks.behaviour import RECENT
 from dmpy_core.checks.settings import CheckSettings
 from dmpy_core.errors import DataError
+from dmpy_core.language.likelihoods import family_named
 from dmpy_core.plots.choices import MOST_LANES, prediction_columns, subjects_per_sheet
 from dmpy_core.report.blocks import Block, Fold, Text, aside, counted, table
 from dmpy_core.report.gallery import Gallery
@@ -89,7 +90,14 @@ def subjects(results: Results, gallery: Gallery) -> Iterator[Block]:
     yield Text(f"Responses against the predictions of {model}, from its {level} fit.")
     if lost := len(results.table("data/subjects.tsv")) - len(names):
         yield aside(f"Not shown: {counted(lost, 'subject')} whose fit failed.")
-    for number, (response, likelihood) in enumerate(results.models[model]["responses"].items(), 1):
+    responses = results.models[model]["responses"]
+    for number, (response, likelihood) in enumerate(responses.items(), 1):
+        roles = family_named(likelihood).roles
+        if len(roles) > 1 and trials.filter(regex=rf"^prediction_{response}(_\d+)?$").empty:
+            yield aside(f"The {likelihood} likelihood gives no prediction of {response} alone.")
+            continue
+        alike = [name for name in responses if responses[name] == likelihood]
+        is_choice = roles[alike.index(response) % len(roles)] == "choice"
         stem, size = f"response{number}", subjects_per_sheet(trials, response)
         sheets = {
             f"subjects {i * size + 1} to {i * size + len(some)}": list(some)
@@ -109,7 +117,7 @@ def subjects(results: Results, gallery: Gallery) -> Iterator[Block]:
                 f"{size} subjects, evenly spaced from best to worst fit": list(order[spaced[::-1]]),
                 f"the {size} subjects with the worst fit": list(order[:size]),
             }
-        caption = _how_to_read(likelihood, len(prediction_columns(trials, response)))
+        caption = _how_to_read(is_choice, len(prediction_columns(trials, response)))
         pictures = [
             gallery.add(
                 f"{stem}_sheet{i}",
@@ -124,8 +132,8 @@ def subjects(results: Results, gallery: Gallery) -> Iterator[Block]:
             yield Fold(f"The other {counted(len(names) - size, 'subject')}", pictures[1:])
 
 
-def _how_to_read(likelihood: str, options: int) -> str:
-    if likelihood == "bernoulli" or options == 2:
+def _how_to_read(is_choice: bool, options: int) -> str:
+    if options == 2 or (is_choice and options == 1):
         text = (
             "The line is the probability of option 1, given the trials before. Ticks at the top "
             "are choices of option 1, and at the bottom of option 0."
