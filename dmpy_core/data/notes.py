@@ -9,7 +9,12 @@ from natsort import natsorted
 from dmpy_core.data.roles import BLOCK_KEYS, LINE, RUN_KEYS, SOURCE
 from dmpy_core.data.values import show
 
-NOTE_COLUMNS = [*RUN_KEYS, "kind", "message"]
+# Notes that repeat what the config asked for, or that cannot change a result, since a model that
+# they would affect is refused. The report lists them, but does not warn of them.
+HARMLESS_KINDS = (
+    *("no_trials", "renamed_covariate", "formula_like", "other_events", "recoded_missing"),
+    *("unknown_order", "mixed_coding"),
+)
 
 
 def present(table: pd.DataFrame, names: tuple[str, ...]) -> list[str]:
@@ -62,4 +67,4 @@ class Notes:
     def table(self) -> pd.DataFrame:
         """The notes, those on the whole study first and then by subject."""
         rows = natsorted(self._rows, key=lambda row: [row[key] for key in RUN_KEYS])
-        return pd.DataFrame(rows, columns=NOTE_COLUMNS, dtype="str")
+        return pd.DataFrame(rows, columns=[*RUN_KEYS, "kind", "message"], dtype="str")

@@ -24,7 +24,7 @@ def save_table(table: pd.DataFrame, path: Path) -> None:
 
 
 def unguarded(table: pd.DataFrame) -> pd.DataFrame:
-    """A table that was read from such a file, with its text as it was."""
+    """A table read from a file of `save_table`, without the apostrophes that it added."""
     table = table.rename(columns=lambda name: _GUARD.sub("", name))
     for name, column in table.select_dtypes("str").items():
         if column.str.startswith("'").any():
@@ -33,7 +33,7 @@ def unguarded(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def looks_like_formula(value: object) -> bool:
-    """Numbers and lone signs, such as feedback of `+`, do not."""
+    """Whether a spreadsheet would calculate `value`. Numbers and lone signs, as `+`, are safe."""
     is_text = isinstance(value, str) and len(value) > 1
     return is_text and _FORMULA.match(str(value)) is not None and not is_number(str(value))
 

@@ -39,7 +39,7 @@ def _as_exclusion(entry: Any) -> Any:
 Values = Annotated[
     list[Value], BeforeValidator(_as_list, json_schema_input_type=list[Value] | Value)
 ]
-PathText = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
+_PathText = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 Name = Annotated[str, BeforeValidator(_as_name, json_schema_input_type=str | int)]
 Code = Annotated[str, BeforeValidator(_as_code)]
 
@@ -70,7 +70,7 @@ class Exclusion(_DataSection):
     subject: Value = Field(default=None, description="A subject's ID. Quote one such as '007'.")
     session: Value = Field(default=None, description="A session's label or number.")
     run: Value = Field(default=None, description="A run's label or number.")
-    file: PathText | None = Field(default=None, description="A file's name; * matches any text.")
+    file: _PathText | None = Field(default=None, description="A file's name; * matches any text.")
     reason: str = Field(default="", description="Why, for the report.")
 
     def conditions(self) -> dict[str, Value]:
@@ -92,7 +92,7 @@ ExclusionEntry = Annotated[
 class DataSettings(_DataSection):
     """Where the behaviour is, and how to understand it."""
 
-    path: PathText = Field(
+    path: _PathText = Field(
         description="A table, a glob of tables, or a BIDS folder. In a glob, {subject}, {session}, "
         "{run} or any other {name} takes that column from the file's path."
     )
@@ -139,7 +139,7 @@ class DataSettings(_DataSection):
         description="Drop rows where any of these columns has a listed value; null means empty.",
     )
     join: Join | None = Field(default=None, description="Join several event rows into one trial.")
-    participants: PathText | None = Field(
+    participants: _PathText | None = Field(
         default=None,
         description="A table of covariates, a row per subject. A BIDS folder's participants.tsv "
         "is found by itself.",

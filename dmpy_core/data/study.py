@@ -75,9 +75,19 @@ class Study:
 
 
 def read_data(path: Path | str, **settings: Any) -> pd.DataFrame:
-    """The trials in a table, a glob of tables or a BIDS folder.
+    """Read the trials in a table, a glob of tables or a BIDS folder.
 
-    Keywords are the keys of the config's `data:` section. `read_study` gives the notes too.
+    Parameters
+    ----------
+    path
+        The file, pattern or folder. In a pattern, `{subject}` or any `{name}` becomes a column.
+    settings
+        The keys of the config's `data:` section, such as `columns` and `recode`; see docs/data.md.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row per trial, in trial order, with `subject` as text. `read_study` gives the notes too.
     """
     for key in settings.keys() - DataSettings.model_fields.keys():
         hint = did_you_mean(key, DataSettings.model_fields)
@@ -147,6 +157,7 @@ def read_study(settings: DataSettings, folder: Path | str = Path()) -> Study:
 
 
 def _tables_to_open(sources: Sources, settings: DataSettings, excluder: Excluder) -> list[Source]:
+    """The files that are left after the exclusions which their paths alone decide."""
     listed = pd.DataFrame([{**each.labels, SOURCE: each.name} for each in sources.tables])
     kept = excluder.apply(listed, find_roles(listed, settings, sources.is_bids))
     return [sources.tables[position] for position in kept.index]

@@ -1,6 +1,7 @@
 """How a study was understood, as `dmpy check` shows it."""
 
 from dataclasses import dataclass
+from math import nan
 
 import pandas as pd
 from natsort import natsorted, realsorted
@@ -26,9 +27,7 @@ class Summary:
 
     def __repr__(self) -> str:
         subjects, trials = self.subjects, self.subjects["trials"]
-        missed = (
-            f", {subjects['missed'].sum():,} missed" if subjects["missed"].notna().all() else ""
-        )
+        missed = f", {subjects.missed.sum():,} missed" if subjects.missed.notna().all() else ""
         lines = [
             f"Subjects: {len(subjects):,} ({listing(subjects['subject'], 6)})",
             f"Runs: {subjects['runs'].sum():,} ({_span(subjects['runs'])} per subject)",
@@ -55,15 +54,10 @@ def count_by_subject(table: pd.DataFrame) -> pd.DataFrame:
     def distinct(keys: tuple[str, ...]) -> pd.Series:
         return table[present(table, keys)].drop_duplicates().groupby("subject", sort=False).size()
 
-    counts = {
-        "sessions": distinct(RUN_KEYS[:2]),
-        "runs": distinct(RUN_KEYS),
-        "trials": table.groupby("subject", sort=False).size(),
-        "missed": table["choice"].isna().groupby(table["subject"], sort=False).sum()
-        if "choice" in table
-        else float("nan"),
-    }
-    return pd.DataFrame(counts).reset_index()
+    trials = table.groupby("subject", sort=False).size()
+    answered = table.groupby("subject", sort=False)["choice"].count() if "choice" in table else nan
+    counts = {"sessions": distinct(RUN_KEYS[:2]), "runs": distinct(RUN_KEYS), "trials": trials}
+    return pd.DataFrame(counts).assign(missed=trials - answered).reset_index()
 
 
 def describe_codings(

@@ -19,8 +19,8 @@ MISSING = frozenset(
 # These can be real labels (a drug dose of "none", feedback of "-"), but not among numbers.
 MISSING_AMONG_NUMBERS = MISSING | {"none", "missing", ".", "-", "--", "?", "[]"}
 
-NUMBER = r"[+\-−]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"  # noqa: RUF001
-_NUMBER = re.compile(NUMBER)
+_NUMERAL = r"[+\-−]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"  # noqa: RUF001
+_NUMBER = re.compile(_NUMERAL)
 _TWO_PARTS = re.compile(r"(0|[1-9][0-9]*)\.[1-9][0-9]{0,2}")
 _MINUS_SIGN = "\N{MINUS SIGN}"
 # YAML reads all of these words as booleans, and a column of true and false is read as 1 and 0.
@@ -81,7 +81,7 @@ def typed(column: pd.Series, labels: Collection[str] = ()) -> pd.Series:
     filled = lower[present]
     if filled.isin(["true", "false"]).all():
         numbers = (filled == "true").to_numpy(float)
-    elif filled.str.fullmatch(f"{NUMBER}|[+-]?inf(inity)?").all():
+    elif filled.str.fullmatch(f"{_NUMERAL}|[+-]?inf(inity)?").all():
         numbers = pc.cast(pa.array(filled.str.replace(_MINUS_SIGN, "-")), pa.float64()).to_numpy()
     else:
         return column.mask(lower.isin(MISSING.difference(labels)))
@@ -122,6 +122,6 @@ def stray_text(column: pd.Series) -> np.ndarray:
     if column.dtype != "str":
         return np.zeros(len(column), dtype=bool)
     present = column.notna() & ~column.str.lower().isin(MISSING_AMONG_NUMBERS)
-    numeric_looking = column.str.fullmatch(r"[+-]?[0-9][0-9.,]*|" + NUMBER)
+    numeric_looking = column.str.fullmatch(r"[+-]?[0-9][0-9.,]*|" + _NUMERAL)
     mostly_numbers = 2 * numeric_looking.sum() > present.sum()
-    return (present & ~column.str.fullmatch(NUMBER)).to_numpy() & mostly_numbers
+    return (present & ~column.str.fullmatch(_NUMERAL)).to_numpy() & mostly_numbers

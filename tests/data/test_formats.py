@@ -237,3 +237,14 @@ def test_what_pandas_writes_comes_back_exactly(tmp_path_factory, numbers, label,
     written.to_csv(folder / "a.csv", sep=style[0], decimal=style[1], index=False)
     table = read_study(DataSettings(path="a.csv"), folder).table
     assert_frame_equal(table.drop(columns="source_file"), written, check_exact=True)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_files_that_were_pasted_together_each_with_its_mark(read, encoding):
+    parts = [f'"subject",choice\n{name},0\n{name},1\n'.encode(encoding) for name in "ab"]
+    assert read({"a.csv": b"".join(parts)}).table.subject.tolist() == list("aabb")
+
+
+def test_a_file_with_zero_bytes_is_refused_as_damaged(read):
+    with pytest.raises(DataError, match="zero bytes, so it is binary or damaged"):
+        read({"a.csv": b"subject,choice,outcome\na,0,10\na,1,1\0\0\0"})

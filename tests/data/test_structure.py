@@ -211,3 +211,13 @@ def test_notes_and_summary(read):
     assert summary.subjects.values.tolist()[1:] == [["b", 1, 1, 12, 0], ["c", 1, 1, 3, 1]]
     assert "Trials: 27 (3 to 12 per subject), 1 missed" in str(summary)
     assert "choice: 0 (n=7), 1 (n=19); 1 missing" in str(summary)
+
+
+def test_gaps_in_trial_numbers_are_judged_within_the_condition_that_counts_them(read):
+    pairs = list("ABBABAAAABBBBBAAABBABBBAAAAABBAB")
+    rows = [f"s,{pair},{pairs[: i + 1].count(pair)},{i % 2}" for i, pair in enumerate(pairs)]
+    pairs_drift_apart = read("\n".join(["subject,pair,trial,choice", *rows]))
+    assert pairs_drift_apart.notes.empty
+    del rows[14]
+    notes = read("\n".join(["subject,pair,trial,choice", *rows])).notes
+    assert notes.message.tolist() == ["1 of 31 trials follow a gap in the trial numbers."]

@@ -56,12 +56,15 @@ def lengths(starts: np.ndarray) -> np.ndarray:
 def find_disorder(
     table: pd.DataFrame, first: np.ndarray, apart: Sequence[str] = ()
 ) -> Disorder | None:
-    """Evidence that rows are not in time order. Order across the columns `apart` is not judged."""
+    """A column that shows the rows to be out of time order, or None.
+
+    Each column that could count trials is judged at the coarsest level (subject, session, run,
+    block) within which its values do not repeat. Order across the columns `apart` is not judged.
+    """
     numbers = dict(_numeric_columns(table))
     if (stated := numbers.get(ROW_ORDER)) is not None:
-        back = (np.diff(stated, prepend=0) < 0) & ~first
-        groups = _groups(table, first, apart)
-        back &= np.diff(groups, prepend=-1) == 0
+        is_same_group = np.diff(_groups(table, first, apart), prepend=-1) == 0
+        back = (np.diff(stated, prepend=0) < 0) & is_same_group
         return Disorder(ROW_ORDER, back, list(apart)) if back.any() else None
     counts = {
         name: values
@@ -74,8 +77,9 @@ def find_disorder(
     clock = find_column(counts, "onset")
     onsets = counts.pop(clock) if clock else None
     doubts: list[Disorder] = []
+    # The order is confirmed by any count that rises throughout.
     is_confirmed = is_confirmed_by_name = False
-    levels = list(_levels(table, first, apart)) if counts or clock else []
+    levels = list(_nestings(table, first, apart)) if counts or clock else []
     for within in levels:
         if not counts:
             break
@@ -114,7 +118,7 @@ def find_disorder(
 def find_dividers(
     table: pd.DataFrame, first: np.ndarray, ignored: Collection[str] = ()
 ) -> list[Divider]:
-    """The columns, other than session, run and block, that behave like those."""
+    """The columns, besides session, run, block and `ignored`, that divide trials as runs do."""
     numbers = dict(_numeric_columns(table))
     clocks = {}
     for name, values in numbers.items():
@@ -122,11 +126,9 @@ def find_dividers(
         falls = (steps < 0) & ~first
         if falls.any() and (steps != 0)[~first].all() and _are_long(falls | first):
             clocks[name] = falls
-    dividers = []
+    dividers, passed_over = [], {*_NEVER_COUNT, *BLOCK_KEYS, *map(fold, ignored)}
     for name, column in table.items():
-        if fold(name) in {*_NEVER_COUNT, *BLOCK_KEYS, *map(fold, ignored)} or _BIN_NAME.search(
-            fold(name)
-        ):
+        if fold(name) in passed_over or _BIN_NAME.search(fold(name)):
             continue
         codes, labels = _codes(column, numbers.get(name))
         changes = (np.diff(codes, prepend=0) != 0) & ~first
@@ -145,17 +147,14 @@ def find_dividers(
         starts = falls | first
         is_long = np.median(lengths(starts)) >= _SHORTEST_COUNT
         # Numbers that never repeat have been sorted, and did not start again.
-        if (
-            _is_named_counter(name)
-            and is_long
-            and (name == clock or _repeats(numbers[name], first))
-        ):
+        starts_again = name == clock or _repeats(numbers[name], first)
+        if _is_named_counter(name) and is_long and starts_again:
             dividers.append(Divider(name, falls, restarts=True))
     return dividers
 
 
 def _numeric_columns(table: pd.DataFrame) -> Iterator[tuple[str, np.ndarray]]:
-    """The columns with a finite number on every row, be it held as text."""
+    """The columns with a finite number on every row, even if they hold it as text."""
     for name, column in table.items():
         if not isinstance(name, str) or fold(name) in _NEVER_COUNT:
             continue
@@ -179,7 +178,7 @@ def _is_named_run(name: object) -> bool:
     return not _RUN_WORDS.isdisjoint({*stems, *map(str.lower, words)})
 
 
-def _levels(table: pd.DataFrame, first: np.ndarray, apart: Sequence[str]) -> Iterator[list[str]]:
+def _nestings(table: pd.DataFrame, first: np.ndarray, apart: Sequence[str]) -> Iterator[list[str]]:
     """Ever finer sets of columns within which trials might be counted."""
     within = list(apart)
     yield within
@@ -195,12 +194,14 @@ def _levels(table: pd.DataFrame, first: np.ndarray, apart: Sequence[str]) -> Ite
 
 
 def _groups(table: pd.DataFrame, first: np.ndarray, within: Sequence[str]) -> np.ndarray:
+    """A number per row, equal for rows of one subject that agree in the columns `within`."""
     if not within:
         return first.cumsum()
     return table.groupby([first.cumsum(), *within], sort=False, dropna=False).ngroup().to_numpy()
 
 
 def _repeats(values: np.ndarray, starts: np.ndarray) -> bool:
+    """Whether over 2% of the values repeat within the stretches that `starts` marks."""
     steps = np.diff(values)[~starts[1:]]
     if (steps > 0).all():
         return False
@@ -231,18 +232,19 @@ def _counts_trials(values: np.ndarray, starts: np.ndarray, back: np.ndarray) -> 
     steps = (~starts).sum()
     mostly_rises = falls.sum() < min(0.25 * steps, steps / 2 - 4 * np.sqrt(steps / 12))
     is_newest_first = falls.sum() > 0.95 * steps
-    return bool(
-        mostly_rises or is_newest_first or ((falls == 0) & (sizes >= _SHORTEST_COUNT)).any()
-    )
+    rises_somewhere = ((falls == 0) & (sizes >= _SHORTEST_COUNT)).any()
+    return bool(mostly_rises or is_newest_first or rises_somewhere)
 
 
 def _are_long(starts: np.ndarray) -> bool:
+    """Whether most of the stretches that `starts` marks are long enough to be runs."""
     if starts.sum() * _SHORTEST_RUN > len(starts):
         return False
     return bool((lengths(starts) >= _SHORTEST_RUN).mean() >= 0.8)
 
 
 def _codes(column: pd.Series, numbers: np.ndarray | None) -> tuple[np.ndarray, pd.Index | None]:
+    """A number for each row's value and, unless the column holds numbers, what each stands for."""
     if numbers is not None:
         return numbers, None
     try:

@@ -81,10 +81,8 @@ def _pair_ids(subjects: list[str], listed: list[str]) -> dict[str, str]:
         for one in ids:
             if one not in exact:
                 groups.setdefault(loose_id(one), ([], []))[side].append(one)
-    loose = {
-        ours[0]: theirs[0] for ours, theirs in groups.values() if len(ours) == len(theirs) == 1
-    }
-    return {subject: subject for subject in exact} | loose
+    pairs = [(ours, theirs) for ours, theirs in groups.values() if len(ours) == len(theirs) == 1]
+    return {subject: subject for subject in exact} | {ours: theirs for (ours,), (theirs,) in pairs}
 
 
 def _sessions(
@@ -109,7 +107,7 @@ def _sessions(
 
 
 def _beside(table: pd.DataFrame, rows: pd.DataFrame, prefix: str, notes: Notes) -> pd.DataFrame:
-    """Covariates never replace a column, nor take a role: a clinical `outcome` is no reward."""
+    """`table` with the covariates `rows`. One whose name is taken, or a role's, gets `prefix`."""
     taken = {fold(column): column for column in table}
     added = {}
     for name in rows:

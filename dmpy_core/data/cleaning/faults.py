@@ -4,25 +4,30 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from dmpy_core.data.cleaning.ordering import starts
+from dmpy_core.data.cleaning.ordering import counting_condition, starts
 from dmpy_core.data.cleaning.stray_codes import split_levels
 from dmpy_core.data.columns import find_column, fold
 from dmpy_core.data.notes import Notes, place, places, present
 from dmpy_core.data.roles import BLOCK_KEYS, ROLES, RUN_KEYS, SOURCE
 from dmpy_core.data.saving import looks_like_formula
+from dmpy_core.data.summary import count_by_subject
 from dmpy_core.data.values import loose_id, show, stray_text
 from dmpy_core.errors import DataError, listing
 
-LATE_AFTER_USUAL = 60  # seconds after the study's median first onset
-LATE_IN_ANY_STUDY = 300
-MANY_MISSES = 0.2
+_LATE_AFTER_USUAL = 60  # seconds after the study's median first onset
+_LATE_IN_ANY_STUDY = 300  # seconds
+MANY_MISSES = 0.2  # the share of trials
 _MUST_BE_NUMBERS = ("trial", "choice", "outcome", "scored", "onset", "duration")
 
 
 def check_headers(
     table: pd.DataFrame, headers: dict[str, set[str]], roles: dict[str, str], notes: Notes
 ) -> None:
-    """A file that lacks the others' choice or outcome column would look like missed trials."""
+    """Refuse a file that lacks a column with a role, and note one that lacks any other.
+
+    Without the choice or the outcome, its rows would look like missed trials. `headers` has each
+    file's column names in lower case.
+    """
     files = table.drop_duplicates(SOURCE)
     files = files[files[SOURCE].isin(headers)]
     everywhere = set().union(*(headers[name] for name in files[SOURCE]))
@@ -42,7 +47,7 @@ def check_headers(
 def check_values(
     table: pd.DataFrame, roles: dict[str, str], labels: list[str], notes: Notes
 ) -> None:
-    """Refuse rows with no place in the study, and numbers that are not numbers."""
+    """Refuse rows that lack a subject, run or trial, and text where numbers are needed."""
     for key in present(table, (*BLOCK_KEYS, "trial", "scored")):
         if (empty := table[key].isna()).any():
             raise DataError(
@@ -75,7 +80,7 @@ def check_values(
 
 
 def _holds_lists(stray: pd.Series) -> bool:
-    """Versions (2019.1.12) and several numbers in a cell (411.25,902.77) are no slips."""
+    """Whether the cells are all versions (2019.1.12) or lists of numbers (411.25,902.77)."""
     pattern = r"[0-9]+(\.[0-9]+){2,}|(-?[0-9]+\.[0-9]+, ?)+-?[0-9]+\.[0-9]+|[0-9]+(,[0-9]+){2,}"
     is_grouped = r"[0-9]{1,3}([.,][0-9]{3})+"
     if stray.dtype != "str":
@@ -96,14 +101,18 @@ def note_faults(table: pd.DataFrame, notes: Notes) -> None:
         earlier = (table["block"].diff() < 0) & ~starts(table, present(table, RUN_KEYS))
         notes.count("block_order", table, earlier, "have a lower block number than the one above.")
     if "trial" in table and is_numeric_dtype(table["trial"]):
-        skips = (table["trial"].diff() > 1) & ~starts(table, present(table, BLOCK_KEYS))
+        counts, blocks = table["trial"], starts(table, present(table, BLOCK_KEYS)).cumsum()
+        steps = counts.groupby(blocks).diff()
+        if (steps <= 0).any() and (condition := counting_condition(table, counts, blocks)):
+            steps = counts.groupby([blocks, table[condition]]).diff()
+        skips = steps > 1
         # A counter that mostly skips, such as jsPsych's, counts something else as well.
         if skips.mean() < 0.5:
             notes.count("trial_gap", table, skips, "follow a gap in the trial numbers.")
 
 
 def _note_mixed_outcomes(table: pd.DataFrame, notes: Notes) -> None:
-    """A model that reads them is refused; this is for whoever reads the table alone."""
+    """Note subjects whose outcomes are coded differently. A model that reads them is refused."""
     outcomes = table["outcome"].where(table.get("choice", table["outcome"]).notna())
     runs, subjects = starts(table, present(table, RUN_KEYS)).cumsum(), table["subject"].to_numpy()
     if split := split_levels(outcomes.to_numpy(float), runs, subjects):
@@ -120,7 +129,7 @@ def _note_timing(table: pd.DataFrame, notes: Notes) -> None:
     runs = table[keys].assign(onset=onset).groupby(keys, sort=False)["onset"]
     firsts = runs.min()
     usual = firsts.median()
-    late = firsts[firsts > min(usual + LATE_AFTER_USUAL, LATE_IN_ANY_STUDY)]
+    late = firsts[firsts > min(usual + _LATE_AFTER_USUAL, _LATE_IN_ANY_STUDY)]
     for run in late.reset_index().to_dict("records"):
         message = (
             f"The first onset is at {run['onset']:g} s (the study's median is {usual:g} s). "
@@ -131,9 +140,8 @@ def _note_timing(table: pd.DataFrame, notes: Notes) -> None:
 
 
 def _note_sizes(table: pd.DataFrame, notes: Notes) -> None:
-    keys = present(table, RUN_KEYS)
-    trials = table.groupby("subject", sort=False).size()
-    runs = table[keys].drop_duplicates().groupby("subject", sort=False).size()
+    counts = count_by_subject(table).set_index("subject")
+    trials, runs = counts["trials"], counts["runs"]
     usual_trials, usual_runs = trials.median(), runs.mode().max()
     for subject, count in trials[trials < usual_trials / 2].items():
         message = f"Only {count} trials; the median is {usual_trials:g}."
@@ -145,15 +153,14 @@ def _note_sizes(table: pd.DataFrame, notes: Notes) -> None:
 def _note_spellings(table: pd.DataFrame, notes: Notes) -> None:
     for name in table.select_dtypes("str").columns.drop(SOURCE):
         spellings: dict[str, list[str]] = {}
-        for label in table[name].dropna().unique().tolist():
+        found = table[name].dropna().unique().tolist()
+        for label in found:
             key = loose_id(label) if name == "subject" else fold(label).rstrip(".")
             spellings.setdefault(key, []).append(label)
         if alike := [" and ".join(labels) for labels in spellings.values() if len(labels) > 1]:
             message = f"{name} has {listing(alike, 5)}, which count as different values."
             notes.add("similar_labels", message)
-        if risky := [
-            each for labels in spellings.values() for each in labels if looks_like_formula(each)
-        ]:
+        if risky := list(filter(looks_like_formula, found)):
             message = (
                 f"{name} has {listing(risky, 5)}, which a spreadsheet would calculate. In the "
                 "results' TSV files, such text has an apostrophe in front."

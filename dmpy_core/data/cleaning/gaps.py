@@ -13,9 +13,11 @@ from dmpy_core.data.values import as_ids, matches, show, token, typed
 
 
 def run_numbers(ids: pd.DataFrame, key: str) -> pd.DataFrame:
-    """A row for each stretch of one session or run: `at`, `parent`, `label` and `number`.
+    """A row for each stretch of rows with one label in `key`, which is "session" or "run".
 
     `ids` has the columns subject, session and run, or some of them, with subjects' rows together.
+    The result has `at` (the first row), `parent` (a number for the subject or session that holds
+    it), `label`, `number` (the label as a number, or NaN) and `is_first` (of its subject).
     """
     keys = present(ids, RUN_KEYS[: RUN_KEYS.index(key) + 1])
     filled = ids[keys].ffill()  # a label may be missing on a row within its run
@@ -28,14 +30,13 @@ def run_numbers(ids: pd.DataFrame, key: str) -> pd.DataFrame:
 
 
 def follows_absent(ids: pd.DataFrame, key: str) -> np.ndarray:
-    """The rows that start a numbered session or run, after a number that most others have."""
+    """A mask of the rows that start a session or run after skipping a number that most have."""
     runs = run_numbers(ids, key).dropna()
     shares = runs["number"].value_counts() / max(runs["parent"].nunique(), 1)
     usual = np.sort(shares.index[shares >= 0.5])
     before = runs.groupby("parent")["number"].shift()
-    skipped = usual.searchsorted(runs["number"]) - usual.searchsorted(
-        before.fillna(-np.inf), side="right"
-    )
+    expected_next = usual.searchsorted(before.fillna(-np.inf), side="right")
+    skipped = usual.searchsorted(runs["number"]) - expected_next
     # Runs may be numbered on through the sessions.
     follows = (skipped > 0) & (before.notna() | runs["is_first"])
     return np.isin(np.arange(len(ids)), runs["at"][follows])
@@ -44,7 +45,11 @@ def follows_absent(ids: pd.DataFrame, key: str) -> np.ndarray:
 def mark_dropped(
     table: pd.DataFrame, whole: pd.DataFrame, kept: pd.Index, roles: dict[str, str]
 ) -> pd.DataFrame:
-    """Mark the rows of `table` that follow trials which `keep` or `drop` took from `whole`."""
+    """Mark, in the column `GAP`, the rows of `table` that follow trials which were dropped.
+
+    `whole` is the table before `keep` and `drop`, and `kept` is the index of the rows that they
+    left.
+    """
     if len(kept) == len(whole) or "subject" not in roles:
         return table
     played = [roles[role] for role in ("choice", "outcome") if roles.get(role) in whole]
@@ -67,14 +72,14 @@ def mark_dropped(
     if 2 * len(set(subjects[is_trial & is_leading])) > len(set(subjects[is_kept])):
         is_trial &= ~is_leading
     gone, after = np.flatnonzero(is_trial), following[is_trial].astype(int)
+    if not len(after):
+        return table
     kinds = np.full(len(rows), "none", dtype=object)
     kinds[after] = "trials"
     for key in ("run", "session"):
         if roles.get(key) in whole:
             labels = pd.factorize(rows[roles[key]])[0]
             kinds[after[(labels[gone] != labels[after]) & is_leading[gone]]] = key
-    if not len(after):
-        return table
     lines = pd.MultiIndex.from_frame(rows[[SOURCE, LINE]])
     return table.assign(**{GAP: kinds[lines.get_indexer(table.set_index([SOURCE, LINE]).index)]})
 
@@ -126,11 +131,11 @@ def _following(
         if later and all(each != place for each, _ in places):  # else a false start, done again
             at = later[0][1]
             whole_session = keys[0] == "session" and all(p[0] != place[0] for p, _ in places)
-            is_nobodys = not ranks[keys[-1]].is_used(unit.get(keys[-1])) or (
+            nobody_kept_it = not ranks[keys[-1]].is_used(unit.get(keys[-1])) or (
                 whole_session and not ranks["session"].is_used(unit["session"])
             )
             # What is taken from everyone before their first trial is practice.
-            if len(later) < len(places) or not is_nobodys:
+            if len(later) < len(places) or not nobody_kept_it:
                 found.append((at, "session" if whole_session else keys[-1]))
     return found
 

@@ -21,6 +21,7 @@ from dmpy_core.errors import DataError, listing
 # Labels whose meaning gives their order, which the alphabet would get wrong.
 _EARLY = ("pre", "pretest", "before", "baseline", "practice", "training", "train")
 _LATE = ("post", "posttest", "after", "followup", "retest")
+_STAGE = dict.fromkeys(_EARLY, -1) | dict.fromkeys(_LATE, 1)
 _MOST_CONDITIONS = 50
 _SORT_OR_KEEP = (
     "Under `data:`, set `sort: true` to put them in order, or `sort: false` if the rows are "
@@ -111,9 +112,9 @@ def _time_rank(
     """A number per row that sorts the last of `keys` (session or run) into time order."""
     *outer, key = keys
     column = table[key]
-    stated = {str(name): labels for name, labels in settings.order.items()}
-    if key in stated:
-        return _stated_rank(column, stated[key])
+    for name, stated in settings.order.items():
+        if name == key:
+            return _stated_rank(column, stated)
     _refuse_unnumbered(table, keys)
     time = find_column(table, "acq_time")  # from BIDS's sessions.tsv
     if key == "session" and time and as_text(table[time]).str.match(r"\d{4}-\d\d-\d\d").all():
@@ -181,8 +182,9 @@ def _refuse_misplaced(
 def _rank_of_words(
     column: pd.Series, rank: np.ndarray, in_one_file: np.ndarray, notes: Notes
 ) -> np.ndarray:
+    """Sort named sessions or runs by meaning (pre before post), and then by `rank`."""
     labels = natsorted(column.unique())
-    stage = {label: (fold(label) in _LATE) - (fold(label) in _EARLY) for label in labels}
+    stage = {label: _STAGE.get(fold(label), 0) for label in labels}
     if not in_one_file.all() and len(set(stage.values())) < len(labels):
         message = (
             f"The {column.name} labels do not show their order; it was taken to be "
@@ -204,7 +206,7 @@ def _stated_rank(column: pd.Series, labels: list[Value]) -> np.ndarray:
 
 
 def _within_run_ranks(table: pd.DataFrame, keys: list[str], counter: str) -> list[np.ndarray]:
-    """By the counter alone where it runs through the run, else by block first."""
+    """Sort keys within a run: the counter, after the block if it starts again in each block."""
     if table[counter].isna().any():
         raise DataError(
             f"`data.sort` cannot place rows with no {counter}:"
@@ -229,7 +231,7 @@ def _check_counter(table: pd.DataFrame, counter: str, settings: DataSettings) ->
         stretch = table.groupby(keys, sort=False).ngroup().to_numpy()
     values = table[counter]
     repeated = pd.DataFrame({"stretch": stretch, "value": values}).duplicated() & values.notna()
-    if repeated.any() and _counts_by_condition(table, values, stretch):
+    if repeated.any() and counting_condition(table, values, stretch):
         return
     if repeated.any():
         position = int(repeated.argmax())
@@ -249,8 +251,11 @@ def _check_counter(table: pd.DataFrame, counter: str, settings: DataSettings) ->
         )
 
 
-def _counts_by_condition(table: pd.DataFrame, counts: pd.Series, stretch: np.ndarray) -> bool:
-    """Whether interleaved conditions each count their own trials, as HDDM's learning data do."""
+def counting_condition(table: pd.DataFrame, counts: pd.Series, stretch: np.ndarray) -> str | None:
+    """The column whose interleaved conditions each count their own trials, as in HDDM's data.
+
+    `counts` holds the trial numbers, which start again in each `stretch`. None if there is none.
+    """
     for name in table.columns.difference([*BLOCK_KEYS, SOURCE]):
         conditions, labels = pd.factorize(table[name])
         if not 2 <= len(labels) <= _MOST_CONDITIONS:
@@ -260,12 +265,12 @@ def _counts_by_condition(table: pd.DataFrame, counts: pd.Series, stretch: np.nda
         # The event rows of a trial share its number too, but always come in the same order.
         openers = pd.Series(conditions).groupby([stretch, counts.to_numpy()]).first()
         if is_counted and openers.value_counts(normalize=True).max() < 0.8:
-            return True
-    return False
+            return name
+    return None
 
 
 def _refuse_unjoined_events(table: pd.DataFrame) -> None:
-    """A column that counts 1, 1, 2, 2, with one choice to each number, betrays event rows."""
+    """Refuse event rows, shown by a column that counts 1, 1, 2, 2 with one choice to a number."""
     if "choice" not in table or table["choice"].nunique() < 2:
         return
     first = starts(table, present(table, RUN_KEYS))
@@ -273,11 +278,8 @@ def _refuse_unjoined_events(table: pd.DataFrame) -> None:
         step = np.diff(table[name].to_numpy(), prepend=0)
         trial = (first | (step != 0)).cumsum()
         counts_up = np.isin(step[~first], (0, 1)).all() and trial[-1] >= 10 * first.sum()
-        if (
-            counts_up
-            and len(table) >= 1.5 * trial[-1]
-            and table["choice"].groupby(trial).nunique().max() == 1
-        ):
+        repeats = len(table) >= 1.5 * trial[-1]
+        if counts_up and repeats and table["choice"].groupby(trial).nunique().max() == 1:
             raise DataError(
                 f"Each value of {name} has several rows with one choice, so trials would be "
                 f"counted more than once. Join them under `data:`, with `join: {{by: {name}, "

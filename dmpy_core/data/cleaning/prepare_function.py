@@ -15,7 +15,7 @@ from dmpy_core.support.user_code import describe_failure, load_object
 def run_prepare(
     table: pd.DataFrame, reference: str, folder: Path, file: Path, roles: dict[str, str]
 ) -> pd.DataFrame:
-    """The function's result, with the same kinds of column as a file would give."""
+    """Run the function `reference` of `file` on `table`, and give its result plain column types."""
     function = load_object(reference, folder)
     if not callable(function):
         raise ConfigError(f"`data.prepare`: {reference} should be a function of one DataFrame.")
@@ -54,6 +54,7 @@ def run_prepare(
 
 
 def _spellings_asked_for(error: Exception, columns: list[str]) -> dict[str, str]:
+    """For each column that `error` asks for in another letter case, the spelling asked for."""
     if not isinstance(error, KeyError | AttributeError | NameError):
         return {}
     asked = re.findall(r"'([^']+)'", str(error).replace("Column not found: ", ""))

@@ -32,7 +32,10 @@ from dmpy_core.errors import DataError, listing
 def typed_table(
     table: pd.DataFrame, settings: DataSettings, roles: dict[str, str], labels: tuple[str, ...] = ()
 ) -> pd.DataFrame:
-    """Text as numbers and NaN where it is those. The columns in `labels` stay as written."""
+    """Turn columns of text into numbers and NaN, where they hold those.
+
+    The subject's column and the columns in `labels` stay text.
+    """
     counters = {fold(roles[key]) for key in (*BLOCK_KEYS, "trial") if key in roles}
     if settings.join and settings.join.by:
         counters.add(fold(settings.join.by))
@@ -49,13 +52,7 @@ def typed_table(
         elif name == roles.get("subject") or name in labels:
             columns[name] = as_ids(column)
         else:
-            if isinstance(settings.missing, dict):
-                codes = [
-                    v for k, vs in settings.missing.items() if fold(k) == fold(name) for v in vs
-                ]
-            else:
-                codes = [] if fold(name) in counters else settings.missing
-            if codes:
+            if codes := _missing_codes(settings, name, counters):
                 column = column.mask(matches(column, codes))
             meant = recoded.get(fold(name), set())
             if name == roles.get("choice") and "none" not in meant:
@@ -69,8 +66,18 @@ def typed_table(
     return pd.DataFrame(columns, index=table.index)
 
 
+def _missing_codes(settings: DataSettings, name: object, counters: set[str]) -> list[Value]:
+    """The config's codes for a missing value in this column. A plain list spares the counters."""
+    if isinstance(settings.missing, dict):
+        return [v for key, vs in settings.missing.items() if fold(key) == fold(name) for v in vs]
+    return [] if fold(name) in counters else settings.missing
+
+
 def rename_columns(table: pd.DataFrame, roles: dict[str, str]) -> pd.DataFrame:
-    """Our names first. A column whose name we need for another becomes `<name>_in_file`."""
+    """Give the columns in `roles` our names, and put them first.
+
+    Another column that has one of those names becomes `<name>_in_file`.
+    """
     ours = [*(role for role in ROLES if role in roles), *(n for n in roles if n not in ROLES)]
     columns = {name: table[roles[name]] for name in ours}
     reserved = {*map(fold, ours), *ROLES}
@@ -85,7 +92,8 @@ def apply_recodes(
     table: pd.DataFrame, settings: DataSettings, roles: dict[str, str], notes: Notes
 ) -> tuple[pd.DataFrame, dict[str, dict[str, Value]]]:
     """The recoded table, and per column what each value that occurs became."""
-    result, understood, lost = table.copy(), {}, []
+    result, lost = table.copy(), []
+    understood: dict[str, dict[str, Value]] = {}
     for name, mapping in settings.recode.items():
         renamed = [ours for ours, theirs in roles.items() if fold(theirs) == fold(name)]
         if renamed and find_column(table, name) is None:
@@ -98,13 +106,12 @@ def apply_recodes(
         old = levels.tolist()
         new = _new_values(table, column, old, codes, mapping)
         result[column] = _as_column(new, column).take(codes).set_axis(table.index)
-        pairs = [(i, show(level)) for i, level in enumerate(old)]
-        understood[column] = {
-            label: new[i] for i, label in pairs if pd.notna(old[i]) or new[i] is not None
-        }
-        lost += [
-            (column, label, codes == i) for i, label in pairs if pd.notna(old[i]) and new[i] is None
-        ]
+        understood[column] = {}
+        for code, (before, after) in enumerate(zip(old, new, strict=True)):
+            if pd.notna(before) or after is not None:
+                understood[column][show(before)] = after
+            if pd.notna(before) and after is None:
+                lost.append((column, show(before), codes == code))
     for column, label, rows in lost:
         if column != "choice" and "choice" in result:
             rows = rows & result["choice"].notna().to_numpy()  # a missed trial needs no more notes
@@ -127,20 +134,18 @@ def _new_values(
     if column == "subject" or confusable(texts):
         alike: Counter[object] = Counter(map(token, texts))
         lookup = {each: new for each, new in lookup.items() if alike[each] < 2}
-    new, left_out = [], []
+    new, left_out = [], {}
     for position, level in enumerate(old):
-        if isinstance(level, str) and (
-            level in spelt or (token(level) is None and fold(level) in spelt)
-        ):
-            new.append(spelt[level if level in spelt else fold(level)])
+        if level in spelt:
+            new.append(spelt[level])
+        elif isinstance(level, str) and token(level) is None and fold(level) in spelt:
+            new.append(spelt[fold(level)])
         elif token(level) in lookup:
             new.append(lookup[token(level)])
         else:
-            left_out.append(position)
+            left_out[show(level)] = position
     if left_out:
-        raise DataError(
-            _left_out(table, column, {show(old[i]): i for i in left_out}, codes, mapping)
-        )
+        raise DataError(_left_out(table, column, left_out, codes, mapping))
     return new
 
 
@@ -151,6 +156,7 @@ def _left_out(
     codes: np.ndarray,
     mapping: dict[str, Value],
 ) -> str:
+    """The message for `values` that a mapping lacks, with the whole mapping to paste."""
     lines = [f"`data.recode.{column}` leaves out {listing(natsorted(values))}."]
     for label in natsorted(values)[:5]:
         rows = codes == values[label]

@@ -13,7 +13,7 @@ from dmpy_core.data.settings import DataSettings, Exclusion, Value
 from dmpy_core.data.values import as_ids, loose_id, show, typed
 from dmpy_core.errors import DataError, did_you_mean, listing
 
-EXCLUSION_COLUMNS = [*RUN_KEYS, "file", "reason"]
+_EXCLUSION_COLUMNS = [*RUN_KEYS, "file", "reason"]
 
 
 def select_rows(table: pd.DataFrame, settings: DataSettings, roles: dict[str, str]) -> pd.DataFrame:
@@ -82,20 +82,20 @@ class Excluder:
 
     def table(self) -> pd.DataFrame:
         """What was excluded. An exclusion that could never be applied is an error."""
-        for rule in self._waiting:
+        if self._waiting:
             raise DataError(
-                f"`{self._setting}` has {rule.conditions()}, but the data have no such session or "
-                "run column. Name it under `data.columns`, or remove that key."
+                f"`{self._setting}` has {self._waiting[0].conditions()}, but the data have no such "
+                "session or run column. Name it under `data.columns`, or remove that key."
             )
         rows = natsorted(self._applied, key=lambda row: list(row.values()))
-        return pd.DataFrame(rows, columns=EXCLUSION_COLUMNS, dtype="str")
+        return pd.DataFrame(rows, columns=_EXCLUSION_COLUMNS, dtype="str")
 
     def _matched(self, rule: Exclusion, units: pd.DataFrame) -> np.ndarray:
         matched = np.ones(len(units), dtype=bool)
         if rule.subject is not None and loose_id(rule.subject) in self.subjects_gone:
             known = set(map(loose_id, units["subject"]))
             if loose_id(rule.subject) not in known:
-                return ~matched
+                return ~matched  # an earlier exclusion took the whole subject
         for key, value in rule.conditions().items():
             candidates = units[key][matched]
             matched &= _rows_with(units[key], key, value, self._setting)
@@ -107,7 +107,7 @@ class Excluder:
                 )
         named = [key for key in units if key in rule.conditions() or rule.file is not None]
         for unit in units.loc[matched, named].drop_duplicates().to_dict("records"):
-            labels = {key: show(unit.get(key, "")) for key in EXCLUSION_COLUMNS}
+            labels = {key: show(unit.get(key, "")) for key in _EXCLUSION_COLUMNS}
             self._applied.append(labels | {"reason": rule.reason})
         return matched
 

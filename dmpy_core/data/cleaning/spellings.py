@@ -21,11 +21,17 @@ def rows_meant(column: pd.Series, value: Value, setting: str, is_id: bool = Fals
         return rows
     if isinstance(value, str) and value in found:
         return (column == value).to_numpy()
-    raise _unclear(value, setting, found)
+    raise DataError(
+        f"`{setting}` has {value}, which could be {listing(found)}. Write each that you mean as "
+        f'the data do, in quotes: "{found[-1]}".'
+    )
 
 
 def refuse_misread(value: Value, setting: str, labels: list[str], is_id: bool = False) -> None:
-    """Unquoted, YAML reads 010 as 8, 1_1 as 11 and 1.10 as 1.1, which may be someone else."""
+    """Refuse a number in the config that could be YAML's reading of another of the `labels`.
+
+    Unquoted, YAML reads 010 as 8, 1_1 as 11 and 1.10 as 1.1, which may be someone else's ID.
+    """
     if isinstance(value, bool) or not isinstance(value, int | float):
         return
     for label in labels:
@@ -48,13 +54,6 @@ def _as_yaml_reads(text: str) -> float | None:
     if re.fullmatch("[1-9][0-9]*:[0-5]?[0-9]", text):
         return 60 * int(text.split(":")[0]) + int(text.split(":")[1])
     return None
-
-
-def _unclear(value: Value, setting: str, found: list[str]) -> DataError:
-    return DataError(
-        f"`{setting}` has {value}, which could be {listing(found)}. Write each that you mean as "
-        f'the data do, in quotes: "{found[-1]}".'
-    )
 
 
 def refuse_merged_labels(column: pd.Series, files: pd.Series) -> None:

@@ -42,8 +42,10 @@ def stray_codes(values: np.ndarray) -> list[float]:
     # One digit is also a likely number of points, so it must be rare too.
     shares = dict(zip(levels, counts / counts.sum(), strict=True))
     suspects = [value for value in suspects if abs(value) >= 10 or shares[value] < 0.15]
-    if len(levels) > 2 and levels[0] % 100 == 0 and levels[0] <= -50 * np.ptp(levels[1:]):
-        suspects += [float(levels[0])] if levels[0] < 0 <= levels[1] else []
+    # So is a round number such as -100, far below values that are otherwise never negative.
+    is_lone_negative = len(levels) > 2 and levels[0] < 0 <= levels[1]
+    if is_lone_negative and levels[0] % 100 == 0 and levels[0] <= -50 * np.ptp(levels[1:]):
+        suspects.append(float(levels[0]))
     is_usual = ~np.isin(levels, suspects)
     if not is_usual.any():
         return []
@@ -58,6 +60,7 @@ def stray_codes(values: np.ndarray) -> list[float]:
 
 
 def _is_far(value: float, low: float, high: float) -> bool:
+    """Whether `value` is too far outside the other values, `low` to `high`, to be one of them."""
     gap, span = max(low - value, value - high), high - low
     if span == 0:
         return value < -9 and low >= 0 and gap > 10 * low
@@ -67,9 +70,10 @@ def _is_far(value: float, low: float, high: float) -> bool:
 
 
 def split_levels(values: np.ndarray, parts: np.ndarray, subjects: np.ndarray) -> Split | None:
-    """Parts of a study (subjects, or their runs) that use 0 and 1 where others use -1 and 1.
+    """Find parts of a study that use 0 and 1 where others use -1 and 1, or the like; else None.
 
-    Two sets that most subjects have both of, such as runs of gains and of losses, are the design.
+    Each array has an entry per row, and `parts` numbers the subjects or their runs from 0. Two sets
+    of values that most subjects have both of, such as gains and losses, are taken as the design.
     """
     codes, levels = pd.factorize(values)
     if not 2 < len(levels) <= 2 * _MOST_LEVELS:
@@ -103,7 +107,10 @@ def split_levels(values: np.ndarray, parts: np.ndarray, subjects: np.ndarray) ->
 def split_units(
     values: np.ndarray, parts: np.ndarray, subjects: np.ndarray, ratio: float
 ) -> Split | None:
-    """Parts whose values are all `ratio` or more times the others', as cents are to euros."""
+    """Find parts whose values are `ratio` or more times the others', as cents are to euros.
+
+    The arrays are those of `split_levels`. Gives None if there are no such parts.
+    """
     is_sized = np.abs(values) > 0
     by_part = pd.Series(np.abs(values[is_sized])).groupby(parts[is_sized])
     middle = by_part.median()[by_part.size() >= 10].sort_values()

@@ -40,9 +40,7 @@ def find_bids(root: Path, task: str | None) -> Sources:
             f"'{root.name}/*.csv' or '{root.name}/{{subject}}_run{{run}}.csv'."
         )
     paths = natsorted(_of_task(paths, task), key=str)
-    sidecars_in = cache(
-        lambda folder: sorted(folder.glob("*_bold.json"), key=lambda p: len(p.name))
-    )
+    sidecars_in = cache(lambda at: sorted(at.glob("*_bold.json"), key=lambda p: len(p.name)))
     tables = [
         Source(path, path.relative_to(root).as_posix(), labels, _sidecars(path, root, sidecars_in))
         for path, labels in zip(paths, _labels(paths), strict=True)

@@ -4,6 +4,7 @@ import re
 
 from dmpy_core.errors import DataError
 
+_NOT_A_TABLE = "{} is not delimited text, Excel or Parquet: it {}"
 _EPRIME = "is E-Prime's own format. Export it from E-DataAid as tab-delimited text."
 _JSON = "is JSON. Save the trials as CSV."
 _R = "is R's own format. In R, save the trials with write.csv."
@@ -22,19 +23,21 @@ _BY_EXTENSION = {
         "is another program's own format. Export the trials from it as CSV.",
     ),
 }
+_BY_TEXT = {
+    r"\*\*\* Header Start \*\*\*": _EPRIME,
+    r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:': _JSON,
+    r"[^\0]*\0": "has zero bytes, so it is binary or damaged. Export the trials as CSV in UTF-8.",
+}
 
 
 def refuse_by_extension(name: str, extension: str) -> None:
+    """Raise `DataError` if the file `name` has the extension of a format that we do not read."""
     if extension in _BY_EXTENSION:
-        raise _not_a_table(name, _BY_EXTENSION[extension])
+        raise DataError(_NOT_A_TABLE.format(name, _BY_EXTENSION[extension]))
 
 
 def refuse_by_text(name: str, text: str) -> None:
-    if text.startswith("*** Header Start ***"):
-        raise _not_a_table(name, _EPRIME)
-    if re.match(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:', text):
-        raise _not_a_table(name, _JSON)
-
-
-def _not_a_table(name: str, what: str) -> DataError:
-    return DataError(f"{name} is not delimited text, Excel or Parquet: it {what}")
+    """Raise `DataError` if the `text` of the file `name` shows that it is no table."""
+    for pattern, what in _BY_TEXT.items():
+        if re.match(pattern, text):
+            raise DataError(_NOT_A_TABLE.format(name, what))

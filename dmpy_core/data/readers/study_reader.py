@@ -20,7 +20,7 @@ from dmpy_core.errors import DataError, listing
 
 
 class Reader:
-    """Opens files, and remembers what it opened."""
+    """Reads a study's files, and keeps the checksum and the column names of each."""
 
     def __init__(self, settings: DataSettings, notes: Notes) -> None:
         self.settings = settings
@@ -42,9 +42,7 @@ class Reader:
 
     def covariates(self, path: Path) -> pd.DataFrame:
         """A table that is not of trials, as text; the trials' layout settings do not apply."""
-        settings = self.settings.model_copy(
-            update={"sheet": None, "header": None, "separator": None}
-        )
+        settings = self.settings.model_copy(update=dict.fromkeys(["sheet", "header", "separator"]))
         table = read_cells(self.content(path), path.name, settings).table
         self.columns.update(table.column_names)
         return unguarded(table.to_pandas())
@@ -67,9 +65,9 @@ class Reader:
                     f"{listing(cells.short_lines, 5)}; the last columns were read as missing."
                 )
                 self.notes.add("short_rows", message, source.labels)
-            twin = first_with.setdefault(self.checksums[source.path], source.name)
-            if twin != source.name:
-                self.notes.add("copied_file", f"{source.name} is a copy of {twin}.", source.labels)
+            first = first_with.setdefault(self.checksums[source.path], source.name)
+            if first != source.name:
+                self.notes.add("copied_file", f"{source.name} is a copy of {first}.", source.labels)
             table = _respelt(self._labelled(cells.table, source), spellings)
             self.columns.update(table.column_names)
             self.headers[source.name] = set(map(fold, table.column_names))

@@ -2,13 +2,13 @@
 
 import csv
 import io
-import json
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import batched, chain, islice
+from json import detect_encoding
 
 import pyarrow as pa
 
@@ -21,7 +21,7 @@ from dmpy_core.data.settings import DataSettings
 from dmpy_core.data.values import MISSING, is_number
 from dmpy_core.errors import DataError, did_you_mean, listing
 
-Row = tuple[int, list[str]]  # a line number and its cells
+_Row = tuple[int, list[str]]  # a line number and its cells
 
 _WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
 _SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "mean", "average"}
@@ -66,25 +66,23 @@ def read_cells(content: bytes, name: str, settings: DataSettings) -> Cells:
 
 
 def _decoded(content: bytes, name: str, encoding: str | None) -> str:
+    """The text, in `encoding` or else in the form of Unicode that its first bytes show."""
     try:
-        text = content.decode(encoding or json.detect_encoding(content))
+        return unicodedata.normalize("NFC", content.decode(encoding or detect_encoding(content)))
     except UnicodeDecodeError as error:
-        if b"\0" in content and not error.encoding.startswith(("utf-16", "utf-32")):
-            raise DataError(
-                f"{name} is not delimited text, Excel or Parquet, but binary or UTF-16 with no "
-                "byte-order mark. Export the trials as CSV in UTF-8."
-            ) from error
         line = content.count(b"\n", 0, error.start) + 1
         raise DataError(
-            f"{name}, line {line} is not {error.encoding} text. Save the file as UTF-8, or give "
-            "its encoding under `data:`; for Excel on Western Windows that is `encoding: cp1252`."
+            f"{name}, line {line} is not {error.encoding} text. If the file is binary, export the "
+            "trials as CSV. Otherwise save it as UTF-8, or give its encoding under `data:`; for "
+            "Excel on Western Windows that is `encoding: cp1252`."
         ) from error
-    return unicodedata.normalize("NFC", text.replace("\ufeff", "").replace("\0", ""))
 
 
-def _text_rows(text: str, separator: str, name: str, strict: bool = True) -> Iterator[Row]:
+def _text_rows(text: str, separator: str, name: str, strict: bool = True) -> Iterator[_Row]:
+    """The rows that are not blank, with their cells stripped of padding."""
     csv.field_size_limit(limits.MAX_FILE_BYTES)  # jsPsych stores whole pages in a cell
-    lines: Iterable[str] = io.StringIO(text, newline=None)
+    # Files that were pasted together each bring their own byte-order mark.
+    lines = (line.lstrip("\ufeff") for line in io.StringIO(text, newline=None))
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
@@ -130,12 +128,13 @@ def _separator(text: str, header: int | list[str] | None) -> str:
 
 
 def _name_count(cells: list[str]) -> int:
+    """How many different cells could be names of columns: neither numbers nor missing values."""
     return sum(
         not is_number(cell.replace(",", ".")) and cell.lower() not in MISSING for cell in set(cells)
     )
 
 
-def _header_position(rows: list[Row], line: int | None) -> int:
+def _header_position(rows: list[_Row], line: int | None) -> int:
     """The row on `line`, or else the first with the most different words in it."""
     if line is not None:
         return next((i for i, row in enumerate(rows) if row[0] >= line), len(rows) - 1)
@@ -150,7 +149,8 @@ def _header_position(rows: list[Row], line: int | None) -> int:
     return best
 
 
-def _below_header(rows: Iterator[Row], name: str, header: int | list[str] | None) -> Cells:
+def _below_header(rows: Iterator[_Row], name: str, header: int | list[str] | None) -> Cells:
+    """Find the header among the first rows, and gather the rows below it."""
     start = list(islice(rows, _HEADER_WITHIN + (header if isinstance(header, int) else 0)))
     if not start:
         raise DataError(f"{name} is blank. Export it again, or list it under `data.exclude`.")
@@ -169,7 +169,8 @@ def _below_header(rows: Iterator[Row], name: str, header: int | list[str] | None
     return _gather(chain(start, rows), names, name)
 
 
-def _gather(rows: Iterator[Row], header: list[str], name: str) -> Cells:
+def _gather(rows: Iterator[_Row], header: list[str], name: str) -> Cells:
+    """Turn rows into columns, refusing rows that are too long and a closing row of totals."""
     width = len(header)
     named = max((i + 1 for i, cell in enumerate(header) if cell), default=0)
     chunks: list[list[pa.Array]] = [[] for _ in header]
@@ -232,7 +233,7 @@ def _cell_text(value: object) -> str:
     return "" if value is None else unicodedata.normalize("NFC", str(value).strip())
 
 
-def _sheet_rows(content: bytes, name: str, sheet: str | None) -> Iterator[Row]:
+def _sheet_rows(content: bytes, name: str, sheet: str | None) -> Iterator[_Row]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
