@@ -5,6 +5,7 @@ import math
 import numpy as np
 from scipy.special import stdtrit
 
+from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.comparison.stored_score import Score
 
 # Under this, a standard error of a difference in elpd is not to be trusted, as ArviZ also warns.
@@ -18,8 +19,13 @@ _HISTORY_ALLOWANCE = 0.1
 FEW_SUBJECTS, _TRIAL_ERRORS = 5, 3
 
 
+def difference_column(criterion: str) -> str:
+    """The column of a comparison that holds each model's `criterion` less the first model's."""
+    return "bic_diff" if criterion in BIC_LIKE else "elpd_diff"
+
+
 def standard_error(units: np.ndarray) -> float:
-    """Of the sum."""
+    """The standard error of the sum of independent `units`; NaN if there is only one."""
     return math.sqrt(len(units) * units.var(ddof=1)) if len(units) > 1 else math.nan
 
 
@@ -32,7 +38,11 @@ def _exposure(score: Score) -> float:
 def is_distinguishable(
     first: Score, rival: Score, subjects: np.ndarray, trials: np.ndarray | None
 ) -> bool:
-    """For log scores (subjects, 2) and (trials, 2) of `first` and then of `rival`."""
+    """Whether the lead of `first` over `rival` is more than noise; see docs/comparing-models.md.
+
+    `subjects` (subjects, 2) and `trials` (trials, 2) hold the log scores of `first` and of `rival`.
+    `trials` is None if there are many subjects, or if the criterion has no value by trial.
+    """
     leads = subjects[:, 0] - subjects[:, 1]
     lead, count = leads.sum(), len(leads)
     if lead < SMALLEST_DIFFERENCE:

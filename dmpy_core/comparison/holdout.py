@@ -1,4 +1,7 @@
-"""Scores on data that a fit has not seen: each subject's later trials, or whole subjects."""
+"""Scores on data that a fit has not seen: each subject's later trials, or whole subjects.
+
+Each `add_*` function adds its score to `found`, the findings by position of the subject.
+"""
 
 import math
 from collections.abc import Callable, Iterable
@@ -7,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dmpy_core.comparison import pointwise
 from dmpy_core.comparison.integrands import UnderGroup, UnderOwnPrior, with_priors
 from dmpy_core.comparison.marginal import (
     GOOD_ERROR,
@@ -16,7 +20,6 @@ from dmpy_core.comparison.marginal import (
     left_out_by_psis,
     log_marginal,
 )
-from dmpy_core.comparison.pointwise import trial_log_lik
 from dmpy_core.comparison.stored_score import Findings
 from dmpy_core.data.columns import find_column
 from dmpy_core.errors import DataError
@@ -27,30 +30,41 @@ from dmpy_core.inference.statistics.convergence import plain_ess
 from dmpy_core.inference.statistics.psis import good_k, log_mean_exp
 from dmpy_core.language.inputs import Trials
 from dmpy_core.support.parallel import Work, generator
+from dmpy_core.support.status import Status
 
 _GROUP_DRAWS = 1000
 # Draws that miss a heavy tail understate both k and the error, so PSIS must be well inside both.
 _PSIS_ERROR = 0.04
 
 
-def _note(own: Findings, name: str, estimate: Estimate) -> None:
-    own.totals |= {name: estimate.value, f"{name}_error": estimate.error}
+def _record(own: Findings, name: str, estimate: Estimate, **more: int) -> None:
+    own.totals |= {name: estimate.value, f"{name}_error": estimate.error, **more}
     if not estimate.error <= GOOD_ERROR:
-        own.doubt("flagged", f"{name} has a Monte Carlo error of {estimate.error:.2f}.")
+        own.doubt(Status.FLAGGED, f"{name} has a Monte Carlo error of {estimate.error:.2f}.")
 
 
-def _refit(fit: Fit, space: ParameterSpace, work: Work) -> Fit:
-    """As `fit` was made, on other trials, with the same priors and coding of effects."""
-    return fitting.fit_space(space, fit.settings, work)
+def _log_predictive(space: ParameterSpace, subject: int, draws: np.ndarray) -> np.ndarray:
+    """Each trial's log probability, averaged over `draws` (coordinates, draws).
+
+    The draws are taken in pieces, so that a long subject's trials x draws are never all held.
+    """
+    count = draws.shape[1]
+    step = max(8, pointwise.MOST_HELD // space.trials.counts[subject])
+    total = np.full(space.trials.counts[subject], -np.inf)
+    for first in range(0, count, step):
+        log_lik = pointwise.trial_log_lik(space, subject, draws[:, first : first + step])
+        total = np.logaddexp(total, log_mean_exp(log_lik) + math.log(log_lik.shape[1] / count))
+    return total
 
 
 def add_evidence(fit: Fit, found: dict[int, Findings], work: Work) -> None:
-    """`log_evidence`, for the subjects of an individual fit."""
+    """`log_evidence`: the log probability of each subject's data under the priors."""
     space = with_priors(fit.space)
 
     def one(subject: int) -> None:
         rng = generator(fit.settings.seed, "evidence", space.subjects[subject])
-        _note(found[subject], "log_evidence", log_marginal(UnderOwnPrior(fit, space, subject), rng))
+        evidence = log_marginal(UnderOwnPrior(fit, space, subject), rng)
+        _record(found[subject], "log_evidence", evidence)
         work.advance(1)
 
     work.expect(len(found))
@@ -67,17 +81,15 @@ def add_future(fit: Fit, found: dict[int, Findings], share: float, work: Work) -
         is_early[trials.rows[trials.starts[subject] + early]] = 1
     column = find_column(trials.names, "scored") or "scored"
     masked = Trials.of(trials.frame.assign(**{column: is_early}))
-    refitted = _refit(fit, replace(fit.space, trials=masked), work)
+    refitted = fitting.fit_space(replace(fit.space, trials=masked), fit.settings, work)
     verdicts, draws = refitted.subjects, refitted.draws
 
     def one(subject: int) -> None:
         own, verdict = found[subject], verdicts.iloc[subject]
         own.doubt(verdict.status, f"On the early trials: {verdict.message}")
-        log_lik = trial_log_lik(fit.space, subject, draws[:, subject])[late[subject]]
-        values = log_mean_exp(log_lik)
-        own.trials["elpd_future"] = np.append(
-            np.full(len(own.scored) - len(values), np.nan), values
-        )
+        values = _log_predictive(fit.space, subject, draws[:, subject])[late[subject]]
+        not_held_out = np.full(len(own.scored) - len(values), np.nan)
+        own.trials["elpd_future"] = np.append(not_held_out, values)
         own.totals |= {"elpd_future": values.sum(), "n_held_out": len(values)}
 
     work.map(one, found)
@@ -99,6 +111,8 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
     count = _GROUP_DRAWS if fit.hierarchy.varying else fit.draws.shape[2]
 
     def under(group: Fit | None, method: Callable[..., Any], subjects: Iterable[int]) -> list[Any]:
+        """`method` of each subject's integrand, under the draws of `group` or else of `fit`."""
+
         def one(subject: int) -> Any:
             rng = generator(fit.settings.seed, "new subject", names[subject], group is None)
             result = method(UnderGroup(fit, subject, count, group), rng)
@@ -106,10 +120,6 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
             return result
 
         return work.map(one, subjects)
-
-    def note(subject: int, result: Estimate, is_refitted: bool) -> None:
-        _note(found[subject], "elpd_subjects", result)
-        found[subject].totals["refitted"] = int(is_refitted)
 
     work.expect(len(found))
     pending, within = list(found), {}
@@ -121,15 +131,16 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
             if result.pareto_k > limit or result.error > _PSIS_ERROR:
                 pending.append(subject)
             else:
-                note(subject, result, False)
+                _record(found[subject], "elpd_subjects", result, refitted=0)
         work.expect(len(pending))
     pending.sort(key=lambda subject: str(names[subject]))
     for first in range(min(folds, len(pending))):
         fold = pending[first::folds]
-        without = _refit(fit, fit.space.select(np.setdiff1d(np.arange(len(names)), fold)), work)
+        others = fit.space.select(np.setdiff1d(np.arange(len(names)), fold))
+        without = fitting.fit_space(others, fit.settings, work)
         for subject in fold:
             found[subject].doubt(without.status, f"Without this subject: {without.message}")
-        if without.status == "failed":
+        if without.status == Status.FAILED:
             continue
         if within:
             sides = under(without, integrals, fold), [within[subject] for subject in fold]
@@ -137,7 +148,7 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
         else:
             results = under(without, log_marginal, fold)
         for subject, result in zip(fold, results, strict=True):
-            note(subject, result, True)
+            _record(found[subject], "elpd_subjects", result, refitted=1)
 
 
 def _efficiency(fit: Fit, count: int) -> float:

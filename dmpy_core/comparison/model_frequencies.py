@@ -12,6 +12,7 @@ from scipy.special import digamma, entr, expit, gammainc, gammaincinv, gammaln, 
 from dmpy_core.comparison.matching import Candidates, Lineup, line_up
 from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.inference.statistics.psis import log_mean_exp
+from dmpy_core.support.status import Status
 
 # Each is the probability of a subject's data with that subject's parameters integrated out.
 _EVIDENCE = ("log_evidence", "elpd_subjects", "log_marginal")
@@ -22,6 +23,8 @@ _COLUMNS = (
 
 
 class Selection(NamedTuple):
+    """The posterior over how common each model is. `counts` and `exceedance` are by model."""
+
     counts: np.ndarray  # of the Dirichlet posterior over the models' frequencies
     attributions: np.ndarray  # (subjects, models): the probability that each follows each
     exceedance: np.ndarray
@@ -29,11 +32,15 @@ class Selection(NamedTuple):
 
     @property
     def protected_exceedance(self) -> np.ndarray:
+        """Each model's probability of being the commonest, allowing that all may be equal."""
         return (1 - self.omnibus_risk) * self.exceedance + self.omnibus_risk / len(self.counts)
 
 
 def select(log_evidence: np.ndarray, prior_count: float | None = None) -> Selection:
-    """For log evidence as (subjects, models), under a Dirichlet prior (1 / models each)."""
+    """Random-effects selection on `log_evidence` (subjects, models).
+
+    `prior_count` is each model's count in the Dirichlet prior, by default 1 / models.
+    """
     log_evidence = log_evidence - log_evidence.max(axis=1, keepdims=True)
     counts = prior = np.full(log_evidence.shape[1], float(prior_count or 1 / log_evidence.shape[1]))
     for _ in range(100_000):
@@ -63,10 +70,11 @@ def _exceedance(counts: np.ndarray) -> np.ndarray:
 
 
 def random_effects(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd.DataFrame:
-    """A row per model and level, for the arguments that `compare` takes.
+    """How common each model is: a row per model and level, for the arguments of `compare`.
 
-    A level takes part if its scores hold evidence: individual fits do, and hierarchical ones by
-    `em` or with `holdout="subjects"`.
+    `frequency` is the share of the population, and `protected_exceedance` the probability of being
+    the commonest. A level takes part if its scores hold evidence: individual fits do, and
+    hierarchical ones by `em` or with `holdout="subjects"`.
     """
     prior_count = CompareSettings.of(options).prior_count
     lineups = line_up(fits, cores, options, evidence=True)
@@ -83,7 +91,7 @@ def _rows(lineup: Lineup, prior_count: float | None) -> list[dict[str, Any]]:
         failures = failures | dict.fromkeys(lineup.ranked, why)
     rows = [
         {"model": name, "level": lineup.level, "message": why}
-        | {"status": "failed" if name in lineup.failures else "skipped"}
+        | {"status": Status.FAILED.value if name in lineup.failures else "skipped"}
         for name, why in failures.items()
     ]
     if column is None or not tables:

@@ -7,10 +7,16 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.comparison.chance import ABOVE_CHANCE, over_chance
-from dmpy_core.comparison.differences import FEW_SUBJECTS, is_distinguishable, standard_error
+from dmpy_core.comparison.differences import (
+    FEW_SUBJECTS,
+    difference_column,
+    is_distinguishable,
+    standard_error,
+)
 from dmpy_core.comparison.matching import BIC_LIKE, Candidates, Lineup, line_up
 from dmpy_core.comparison.stored_score import Score
 from dmpy_core.errors import FitError, listing
+from dmpy_core.support.status import Status
 
 # A lead in elpd under this goes to the simpler model. benchmarks/selection.py shows why.
 TIE = 1
@@ -51,7 +57,7 @@ def compare(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd
 def _rows(lineup: Lineup) -> list[dict[str, Any]]:
     rows = {name: _described(name, each) for name, each in lineup.given.items()}
     for name, why in lineup.failures.items():
-        rows[name] |= {"status": "failed", "message": why}
+        rows[name] |= {"status": Status.FAILED.value, "message": why}
     if not lineup.ranked:
         return list(rows.values())
     scores = list(lineup.ranked.values())
@@ -63,7 +69,7 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
     # Totals equal but for rounding are ties, which go to the simpler model.
     sizes = [(each.n_parameters, each.n_group_parameters) for each in scores]
     order = sorted(range(len(scores)), key=lambda i: (-totals[i].round(8), sizes[i]))
-    scale, difference = (-2, "bic_diff") if criterion in BIC_LIKE else (1, "elpd_diff")
+    scale = -2 if criterion in BIC_LIKE else 1  # from a log probability
     for i, (name, each) in enumerate(lineup.ranked.items()):
         gap = totals[i] - totals[order[0]]
         pair = [order[0], i]
@@ -74,7 +80,7 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
         )
         rows[name] |= _totals(each, lineup.left_out, is_behind) | {
             "se": abs(scale) * standard_error(units[:, i]),
-            difference: scale * gap + 0.0,
+            difference_column(criterion): scale * gap + 0.0,  # adding 0.0 turns -0 into 0
             "dse": abs(scale) * error,
             "weight": weights[i],
             "rank": order.index(i) + 1,
@@ -86,14 +92,13 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
 
 
 def _described(name: str, each: Score) -> dict[str, Any]:
-    difference = "bic_diff" if each.criterion in BIC_LIKE else "elpd_diff"
-    return dict.fromkeys((each.criterion, "se", difference, "dse", "weight"), np.nan) | {
+    """A model's row before it is ranked, which is all that a failed model gets."""
+    numbers = (each.criterion, "se", difference_column(each.criterion), "dse", "weight")
+    return {
+        **dict.fromkeys((*numbers, "over_chance"), np.nan),
+        **dict.fromkeys(("rank", "distinguishable", "above_chance")),
         "model": name,
         "level": each.level,
-        "rank": None,
-        "distinguishable": None,
-        "over_chance": np.nan,
-        "above_chance": None,
         "criterion": each.criterion,
         "method": each.method,
         "n_parameters": each.n_parameters,
@@ -117,7 +122,7 @@ def _totals(each: Score, left_out: list[str], is_behind: bool) -> dict[str, Any]
     return row | {
         "n_subjects": len(subjects),
         "n_trials": subjects.n_trials.sum(),
-        "status": "flagged" if any(messages) else "ok",
+        "status": str(Status.FLAGGED if any(messages) else Status.OK),
         "message": " ".join(filter(None, messages)),
     }
 
@@ -130,7 +135,10 @@ def _is_above_chance(gains: pd.Series) -> bool | None:
 
 
 def stacking_weights(units: np.ndarray) -> np.ndarray:
-    """The mixture of models that best predicts the units (Yao et al. 2018); equals share alike."""
+    """The mixture of models that best predicts the units (Yao et al. 2018), a weight per model.
+
+    `units` is log scores as (subjects or trials, models). Equal models get equal weights.
+    """
     densities = np.exp(units - units.max(axis=1, keepdims=True))
     weights = np.full(units.shape[1], 1 / units.shape[1])
     for _ in range(20_000):
@@ -138,14 +146,16 @@ def stacking_weights(units: np.ndarray) -> np.ndarray:
         weights *= slopes
         if slopes.max() < 1 + 1e-9:  # bounds how far the mean log score is from its best
             break
-    weights[weights < 1e-6] = 0  # on their way there
+    weights[weights < 1e-6] = 0  # the iteration only approaches 0
     return weights / weights.sum()
 
 
 def deciding_level(ranked: pd.DataFrame) -> pd.DataFrame:
     """Of a comparison's ranked rows, those of the level that `best_model` goes by."""
-    preference = 2 * ranked.criterion.isin(BIC_LIKE) + (ranked.level != "hierarchical")
-    return ranked[preference == preference.min()]
+    if (by_elpd := ~ranked.criterion.isin(BIC_LIKE)).any():
+        ranked = ranked[by_elpd]
+    is_hierarchical = ranked.level == "hierarchical"
+    return ranked[is_hierarchical] if is_hierarchical.any() else ranked
 
 
 def best_model(comparison: pd.DataFrame) -> str:
@@ -172,5 +182,5 @@ def best_model(comparison: pd.DataFrame) -> str:
 
 
 def _is_false(column: pd.Series) -> pd.Series:
-    """However pandas has read a column of truth values with gaps."""
+    """Which cells are false, whether pandas read the column as text, numbers or booleans."""
     return column.astype(str).str.lower().isin(["false", "0", "0.0"])

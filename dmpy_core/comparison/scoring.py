@@ -20,24 +20,36 @@ from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.statistics.convergence import plain_ess
 from dmpy_core.inference.statistics.psis import good_k
 from dmpy_core.support.parallel import Work, generator
-
-__all__ = ["Score", "score"]
+from dmpy_core.support.status import Status, Verdict
 
 _REMEDY_GROUP_DRAWS = (400, 4000)
 
 
 def score(fit: Fit, cores: int | None = None, *, progress: bool = True, **options: Any) -> Score:
-    """LOO and WAIC for a fit with draws; log-likelihood, AIC and BIC for a point fit.
+    """Score a fit: LOO and WAIC if it has draws; log-likelihood, AIC and BIC if it is a point fit.
 
-    `options` are the keys of `CompareSettings`, such as `holdout`. A subject's numbers depend
-    neither on `cores` nor on who else is in an individual fit. A failed fit gives a failed score.
+    A subject's numbers depend neither on `cores` nor on who else is in an individual fit.
+
+    Parameters
+    ----------
+    fit
+        The result of `dm.fit`. A failed fit gives a failed score.
+    cores, progress
+        The number of threads (by default all), and whether long work shows its progress.
+    options
+        The keys of the config's `compare:` section, such as `holdout`.
+
+    Returns
+    -------
+    Score
+        Natural-log probabilities by trial and by subject, which `dm.compare` takes for the fit.
     """
     if not isinstance(fit, Fit):
         raise ConfigError(f"Expected the result of dm.fit, found {type(fit).__name__}.")
     settings = CompareSettings.of(options)
     # Contiguous, so that taking one subject's draws copies nobody else's.
     fit = replace(fit, positions=np.ascontiguousarray(fit.positions))
-    everyone = [Findings(row.status, row.message) for row in fit.subjects.itertuples()]
+    everyone = [Findings(Verdict(row.status, row.message)) for row in fit.subjects.itertuples()]
     with Work(f"Scoring {fit.traced.name}", cores, progress) as work:
 
         def one(subject: int) -> None:
@@ -48,7 +60,7 @@ def score(fit: Fit, cores: int | None = None, *, progress: bool = True, **option
         work.map(one, fit.usable.tolist())
         found = {subject: own for subject, own in enumerate(everyone) if len(own.scored)}
         if found:
-            _add_the_rest(fit, found, settings, work)
+            _add_other_scores(fit, found, settings, work)
     return _assemble(fit, everyone, settings)
 
 
@@ -68,15 +80,15 @@ def _score_subject(fit: Fit, subject: int, own: Findings, remedy: bool) -> None:
             own.totals["aic"] = 2 * space.size - 2 * total
             own.totals["bic"] = space.size * math.log(len(own.scored)) - 2 * total
     else:
-        r_eff = relative_efficiency(fit, subject)
+        r_eff = _relative_efficiency(fit, subject)
         own.trials |= subject_loo_and_waic(space, subject, draws, own.scored, r_eff)
-        _deal_with_high_k(fit, subject, own, remedy)
+        _remedy_high_k(fit, subject, own, remedy)
         for name in ("elpd_loo", "p_loo", "elpd_waic", "p_waic"):
             own.totals[name] = own.trials[name].sum()
     own.totals["chance"] = chance_log_lik(space, subject, draws[:, 0], own.scored, responses)
 
 
-def relative_efficiency(fit: Fit, subject: int) -> float:
+def _relative_efficiency(fit: Fit, subject: int) -> float:
     """The effective share of a subject's draws, as ArviZ reckons it for that subject alone."""
     if fit.method != "mcmc" or not fit.space.size or fit.positions.shape[2] == 1:
         return 1
@@ -84,12 +96,13 @@ def relative_efficiency(fit: Fit, subject: int) -> float:
     return float(share) if share > 0 else 1
 
 
-def _deal_with_high_k(fit: Fit, subject: int, own: Findings, remedy: bool) -> None:
+def _remedy_high_k(fit: Fit, subject: int, own: Findings, remedy: bool) -> None:
+    """Count the trials with a high Pareto k, after computing them afresh if `remedy`."""
     limit, trials = good_k(fit.draws.shape[2]), own.trials
     high = np.flatnonzero((trials["pareto_k"] > limit) & np.isfinite(trials["elpd_loo"]))
     trials["remedied"] = np.zeros(len(own.scored), bool)
     if remedy and len(high):
-        estimates = _afresh(fit, subject, own.scored[high], limit)
+        estimates = _loo_afresh(fit, subject, own.scored[high], limit)
         for row in high:
             value, _, shape = estimates.get(own.scored[row], UNKNOWN)
             if shape < trials["pareto_k"][row]:
@@ -103,7 +116,7 @@ def _deal_with_high_k(fit: Fit, subject: int, own: Findings, remedy: bool) -> No
     }
 
 
-def _afresh(fit: Fit, subject: int, trials: np.ndarray, limit: float) -> dict[int, Estimate]:
+def _loo_afresh(fit: Fit, subject: int, trials: np.ndarray, limit: float) -> dict[int, Estimate]:
     """LOO for these trials, with the subject's parameters integrated out."""
     rng = generator(fit.settings.seed, "remedy", fit.space.subjects[subject])
     if not fit.settings.hierarchical:
@@ -112,18 +125,17 @@ def _afresh(fit: Fit, subject: int, trials: np.ndarray, limit: float) -> dict[in
     # A few draws of the group are enough, unless the trial moves the group too.
     for count in _REMEDY_GROUP_DRAWS if fit.hierarchy.varying else ():
         found |= leave_trials_out(UnderGroup(fit, subject, count), trials, limit, rng)
-        sure = [
-            t for t, each in found.items() if each.pareto_k <= limit and each.error < GOOD_ERROR
-        ]
-        trials = np.setdiff1d(trials, sure)
+        precise = {trial: each for trial, each in found.items() if each.error < GOOD_ERROR}
+        trials = np.setdiff1d(trials, [t for t in precise if precise[t].pareto_k <= limit])
         if not len(trials) or count >= fit.draws.shape[2]:
             break
     return found
 
 
-def _add_the_rest(
+def _add_other_scores(
     fit: Fit, found: dict[int, Findings], settings: CompareSettings, work: Work
 ) -> None:
+    """The integrated BIC, the evidence and the hold-out, as far as they apply."""
     is_group = fit.settings.hierarchical
     if is_group and fit.is_point:
         _add_integrated_bic(fit, found)
@@ -159,20 +171,19 @@ def _criterion(fit: Fit, settings: CompareSettings) -> str:
 
 def _assemble(fit: Fit, everyone: list[Findings], settings: CompareSettings) -> Score:
     criterion = _criterion(fit, settings)
-    rows, parts = [], []
+    rows: list[dict[str, Any]] = []
+    parts = []
     for name, own in zip(fit.space.subjects.tolist(), everyone, strict=True):
-        is_kept = own.status != "failed" and len(own.scored) > 0
-        head = {"subject": name, "status": own.status, "message": own.message}
-        rows.append(
-            head | {"n_trials": len(own.scored) * is_kept} | (own.totals if is_kept else {})
-        )
-        parts += [own.trials] * is_kept
+        row = {"subject": name, "status": str(own.verdict.status), "message": own.verdict.message}
+        if own.verdict.status != Status.FAILED and len(own.scored):
+            rows.append(row | {"n_trials": len(own.scored)} | own.totals)
+            parts.append(own.trials)
+        else:
+            rows.append(row | {"n_trials": 0})
     subjects = pd.DataFrame(rows)
     subjects[criterion] = subjects.get(criterion, np.nan)
     columns = {name: np.concatenate([p[name] for p in parts]) for name in (parts or [{}])[0]}
-    identity = repr(
-        (fit.traced.fingerprint(), fit.settings, settings.holdout, settings.future_share)
-    )
+    identity = (fit.traced.fingerprint(), fit.settings, settings.holdout, settings.future_share)
     return Score(
         model=fit.traced.name,
         level=fit.level,
@@ -183,7 +194,7 @@ def _assemble(fit: Fit, everyone: list[Findings], settings: CompareSettings) -> 
         n_group_parameters=len(fit.hierarchy.hypers) if fit.settings.hierarchical else 0,
         good_k=good_k(fit.draws.shape[2]),
         reads_past_responses=fit.traced.reads_past_responses,
-        fingerprint=hashlib.sha256(identity.encode()).hexdigest(),
+        fingerprint=hashlib.sha256(repr(identity).encode()).hexdigest(),
         subjects=subjects,
         trials=trial_frame(subjects, columns),
     )

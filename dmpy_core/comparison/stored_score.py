@@ -1,8 +1,8 @@
-"""What a comparison needs of a fit: a few numbers per trial and per subject."""
+"""`Score`: the few numbers per trial and subject that a comparison needs, and their file."""
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from zipfile import BadZipFile
 
@@ -11,26 +11,25 @@ import pandas as pd
 
 from dmpy_core.errors import FitError
 from dmpy_core.inference.statistics.convergence import describe_troubled
-from dmpy_core.support.status import severity
+from dmpy_core.support.status import Status, Verdict, worst
 from dmpy_core.support.writing import appearing_whole
 
 FORMAT_VERSION = 2
-RESPONSE = "response_"
+RESPONSE = "response_"  # starts the columns of `Score.trials` that hold responses
 
 
 @dataclass
 class Findings:
-    """One subject's numbers so far: per scored trial, and in total."""
+    """One subject's scores while they are being computed."""
 
-    status: str
-    message: str
-    scored: np.ndarray = field(default_factory=lambda: np.empty(0, int))
-    trials: dict[str, np.ndarray] = field(default_factory=dict)
+    verdict: Verdict
+    scored: np.ndarray = field(default_factory=lambda: np.empty(0, int))  # positions of trials
+    trials: dict[str, np.ndarray] = field(default_factory=dict)  # a value per scored trial
     totals: dict[str, float] = field(default_factory=dict)
 
     def doubt(self, status: str, message: str) -> None:
-        if severity(status) > severity(self.status):
-            self.status, self.message = status, message
+        """Take this status and message, if the status is graver than the subject's so far."""
+        self.verdict = worst(self.verdict, Verdict(Status(status), message))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,21 +48,22 @@ class Score:
     responses: dict[str, str]  # each one's likelihood
     n_parameters: int  # of one subject
     n_group_parameters: int
-    good_k: float
+    good_k: float  # the highest Pareto k that can be trusted with this many draws
     reads_past_responses: bool
     fingerprint: str  # of the model and the settings
     subjects: pd.DataFrame
     trials: pd.DataFrame
 
     @property
-    def status(self) -> str:
+    def status(self) -> Status:
+        """The subjects' status if they all have the same, and otherwise "flagged"."""
         found = set(self.subjects.status)
-        return found.pop() if len(found) == 1 else "flagged"
+        return Status(found.pop()) if len(found) == 1 else Status.FLAGGED
 
     @property
     def message(self) -> str:
         """What is wrong, or nothing."""
-        is_troubled = self.subjects.status != "ok"
+        is_troubled = self.subjects.status != Status.OK
         if not is_troubled.any():
             return ""
         if is_troubled.all() and self.subjects.message.nunique() == 1:
@@ -106,7 +106,7 @@ class Score:
 
     def save(self, path: str | Path) -> None:
         """Write a NumPy archive that holds numbers and JSON only."""
-        record = {each.name: getattr(self, each.name) for each in fields(self)[:-2]}
+        record = {name: value for name, value in vars(self).items() if name != "trials"}
         numbers = self.trials.drop(columns="subject")
         record |= {
             "version": FORMAT_VERSION,
@@ -119,6 +119,7 @@ class Score:
 
     @classmethod
     def load(cls, path: str | Path) -> "Score":
+        """Read what `save` wrote, in this format or an earlier one."""
         try:
             with Path(path).open("rb") as file:
                 stored = dict(np.lib.npyio.NpzFile(file))
@@ -150,5 +151,6 @@ class Score:
 
 
 def trial_frame(subjects: pd.DataFrame, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """`Score.trials`, from `Score.subjects` and columns that have a value per scored trial."""
     owners = subjects.subject.repeat(subjects.n_trials).reset_index(drop=True)
     return pd.DataFrame({"subject": owners, **columns})

@@ -11,7 +11,7 @@ from arviz_stats import loo
 from scipy import stats
 
 import dmpy_core as dm
-from dmpy_core.comparison import Score, compare_subjects, score
+from dmpy_core.comparison import Score, compare_subjects, pointwise, score
 from dmpy_core.support.status import Status, Verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -147,3 +147,18 @@ def test_a_failed_fit_gives_a_failed_score(hierarchical):
         replace(hierarchical, group_verdict=Verdict(Status.FAILED, "Did not converge.")), 1
     )
     assert (failed.status, failed.message, len(failed.trials)) == ("failed", "Did not converge.", 0)
+
+
+def test_a_long_subjects_later_trials_are_scored_in_pieces(individual, monkeypatch):
+    options = {"holdout": "future", "remedy": False, "evidence": False}
+    whole = score(individual, 1, **options).trials.elpd_future
+    monkeypatch.setattr(pointwise, "MOST_HELD", 20_000)
+    sizes, trial_log_lik = [], pointwise.trial_log_lik
+
+    def measured(*given):
+        sizes.append((log_lik := trial_log_lik(*given)).size)
+        return log_lik
+
+    monkeypatch.setattr(pointwise, "trial_log_lik", measured)
+    np.testing.assert_allclose(score(individual, 1, **options).trials.elpd_future, whole)
+    assert 10_000 < max(sizes) <= 20_000
