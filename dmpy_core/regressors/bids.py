@@ -6,17 +6,11 @@ from importlib.metadata import version
 from typing import Any
 
 from dmpy_core.regressors.design import Design, RunDesign
-from dmpy_core.regressors.formats import Files, in_onset_order, numerals
 from dmpy_core.regressors.runs import Run
-from dmpy_core.regressors.settings import MISSED, NO_VALUE, Level, Term, ascii_words
+from dmpy_core.regressors.settings import MISSED, NO_VALUE, ascii_words
+from dmpy_core.regressors.writers import Files, in_onset_order, numerals
 
 _BIDS_VERSION = "1.11.1"
-_MEANINGS = {
-    "signed": "{}",
-    "absolute": "The absolute value of {}",
-    "positive": "{} where it is positive, else 0",
-    "negative": "{} where it is negative, else 0",
-}
 _README = """\
 Regressors from a computational model of behaviour, written by dmpy-core.
 
@@ -27,25 +21,26 @@ dataset_description.json records the model, the fit and the settings.
 
 
 def as_json(content: Mapping[str, Any]) -> str:
+    """`content` as indented JSON text that ends in a newline."""
     return json.dumps(content, indent=2, ensure_ascii=False, default=str) + "\n"
 
 
-def bids_files(design: Design, provenance: Mapping[str, Any]) -> Files:
+def bids_files(design: Design) -> Files:
     """The dataset's description, and an events file with a sidecar per run."""
-    model = str(provenance.get("model", "model"))
+    model = str(design.provenance.get("model", "model"))
     description = {
         "Name": f"Regressors from {model}",
         "BIDSVersion": _BIDS_VERSION,
         "DatasetType": "derivative",
         "GeneratedBy": [{"Name": "dmpy-core", "Version": version("dmpy-core")}],
-        "Provenance": provenance,
+        "Provenance": design.provenance,
         "RegressorSettings": design.settings.model_dump(mode="json"),
     }
     yield "dataset_description.json", as_json(description)
     yield "README", _README
 
     label = "".join(ascii_words(model))[:40] or "model"
-    sidecar = as_json(_sidecar(design, provenance))
+    sidecar = as_json(_sidecar(design))
     for part in design.runs:
         path = _path(part.run, label)
         yield f"{path}.tsv", _events(part)
@@ -81,10 +76,10 @@ def _events(part: RunDesign) -> str:
     return in_onset_order(header, rows)
 
 
-def _sidecar(design: Design, provenance: Mapping[str, Any]) -> dict[str, Any]:
+def _sidecar(design: Design) -> dict[str, Any]:
     settings = design.settings
     # Lists such as checksums grow with the study, so only the dataset's description has them.
-    facts = {key: v for key, v in provenance.items() if isinstance(v, str | int | float)}
+    facts = {key: v for key, v in design.provenance.items() if isinstance(v, str | int | float)}
     origin = "; ".join(
         f"{k}: {v}" for k, v in ({"parameters": settings.parameters} | facts).items()
     )
@@ -107,25 +102,14 @@ def _sidecar(design: Design, provenance: Mapping[str, Any]) -> dict[str, Any]:
         "trial_type": {"Description": "The event's unmodulated regressor.", "Levels": levels},
         "trial_in_run": {"Description": "Position of the trial in its run, from 1."},
     }
-    treatment = f"{_done('centred', settings.center)}, {_done('divided by its SD', settings.scale)}"
     for name, event in settings.events.items():
         for term in event.terms(name):
+            meaning = f"From the model's trial table: {term.describe()}"
             sidecar[term.regressor] = {
                 "LongName": f"Parametric modulator of {name}",
-                "Description": f"{_meaning(term)}; {treatment}, not orthogonalised ({origin}).",
+                "Description": f"{meaning}; {settings.describe_treatment()} ({origin}).",
             }
             sidecar[f"{term.regressor}_raw"] = {
-                "Description": f"{_meaning(term)}, before centring and scaling ({origin})."
+                "Description": f"{meaning}, before centring and scaling ({origin})."
             }
     return sidecar
-
-
-def _meaning(term: Term) -> str:
-    source = f"'{term.modulator.column}' of the model's trial table"
-    if term.modulator.index:
-        source += f" (the element picked by '{term.modulator.index}')"
-    return _MEANINGS[term.transform].format(source)
-
-
-def _done(what: str, level: Level) -> str:
-    return f"{what} per {'subject' if level == 'subject' else 'run'}" if level else f"not {what}"

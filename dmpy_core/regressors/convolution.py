@@ -63,11 +63,10 @@ def collinearity_table(design: Design) -> pd.DataFrame:
         for i, (name, condition, _) in enumerate(part.regressors()):
             row = part.run.identity | {"regressor": name, "trials": len(condition)}
             row["vif"] = _variance_inflation(correlations, i)
-            known = condition.outcome[np.isfinite(condition.outcome)]
+            is_known = np.isfinite(condition.outcome)
+            known = condition.outcome[is_known]
             if name in condition.amplitudes and len(known) and np.ptp(known) > 0:
-                centred = np.where(
-                    np.isfinite(condition.outcome), condition.outcome - known.mean(), 0
-                )
+                centred = np.where(is_known, condition.outcome - known.mean(), 0)
                 outcome = _convolve(condition, centred, times, design.settings.hrf)
                 row["outcome_correlation"] = standard[name] @ _standardised(outcome)
             others = zip(series, correlations[i], strict=True)

@@ -1,22 +1,26 @@
 """The design that every format describes: each run's conditions and their amplitudes."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError
 from dmpy_core.regressors.events import EventNotes, EventTrials, read_events, run_volumes
-from dmpy_core.regressors.exclusions import with_exclusions, without_excluded
+from dmpy_core.regressors.exclusions import without_excluded
 from dmpy_core.regressors.runs import Run, find_runs
 from dmpy_core.regressors.settings import Level, RegressorSettings
-from dmpy_core.regressors.trial_columns import TrialColumns
+from dmpy_core.regressors.trial_columns import TrialColumns, as_floats
 
 
 @dataclass(frozen=True)
 class RunCondition:
-    """The trials of one run that share an unmodulated regressor. There may be none."""
+    """The trials of one run that share an unmodulated regressor. There may be none.
+
+    Every array has a value per trial. `onset` and `duration` are in seconds.
+    """
 
     name: str
     event: str
@@ -58,6 +62,7 @@ class Design:
     settings: RegressorSettings
     runs: list[RunDesign]
     notes: pd.DataFrame
+    provenance: Mapping[str, Any] = field(default_factory=dict)  # the model and fit behind it
 
     def table(self) -> pd.DataFrame:
         """The tidy table: a row per trial and regressor."""
@@ -85,14 +90,20 @@ class Design:
 def regressor_table(
     trials: pd.DataFrame, settings: RegressorSettings, *, responses: Sequence[str]
 ) -> pd.DataFrame:
-    """One tidy table of all subjects' regressors, as in `regressors.tsv`."""
+    """A row per subject, run, regressor and trial, as in regressors.tsv; nothing is written.
+
+    The arguments are those of `write_regressors`. Onsets and durations are in seconds.
+    """
     return build_design(trials, settings, responses=responses).table()
 
 
 def build_design(
     trials: pd.DataFrame, settings: RegressorSettings, *, responses: Sequence[str]
 ) -> Design:
-    """Turn a trial table into conditions per run. A trial lacking any of `responses` is missed."""
+    """The conditions of each run, with their onsets in seconds; nothing is written.
+
+    The arguments are those of `write_regressors`.
+    """
     if not settings.events:
         raise ConfigError(
             "regressors.events is empty. Name an event and its onset column, such as "
@@ -102,8 +113,7 @@ def build_design(
     runs = find_runs(trials, settings)
     columns = TrialColumns(trials, runs)
     notes = EventNotes(columns)
-    outcome = pd.to_numeric(trials.reindex(columns=["outcome"])["outcome"], errors="coerce")
-    outcomes = outcome.to_numpy(dtype=float, na_value=np.nan)
+    outcomes = as_floats(trials.reindex(columns=["outcome"])["outcome"])
 
     conditions: list[list[RunCondition]] = [[] for _ in runs]
     for event in read_events(columns, settings, responses, notes):
@@ -130,8 +140,7 @@ def build_design(
         notes.add(event.name, ~filled, f"no trial of this run is in {event.name}: it is empty")
 
     volumes = [None if np.isnan(n) else int(n) for n in run_volumes(columns, settings)]
-    noted = with_exclusions(notes.table(), excluded)
-    return Design(settings, list(map(RunDesign, runs, conditions, volumes)), noted)
+    return Design(settings, list(map(RunDesign, runs, conditions, volumes)), notes.table(excluded))
 
 
 def _amplitudes(
@@ -139,10 +148,9 @@ def _amplitudes(
 ) -> dict[str, np.ndarray]:
     """Each modulator centred and scaled, over just the trials that its regressor holds."""
     rows = event.conditions[event.name]
-    subjects = pd.factorize(columns.trials["subject"])[0]
 
     def per(level: Level, values: np.ndarray, statistic: str) -> np.ndarray:
-        groups = subjects if level == "subject" else columns.run_of_row
+        groups = columns.subject_of_row if level == "subject" else columns.run_of_row
         return pd.Series(values).groupby(groups).transform(statistic).to_numpy()
 
     def varies(level: Level, values: np.ndarray) -> np.ndarray:

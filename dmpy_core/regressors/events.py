@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError, DataError, listing
-from dmpy_core.regressors.exclusions import with_exclusions, without_excluded
+from dmpy_core.regressors.exclusions import without_excluded
 from dmpy_core.regressors.runs import find_runs
 from dmpy_core.regressors.settings import (
     LONGEST_DURATION,
@@ -17,7 +17,7 @@ from dmpy_core.regressors.settings import (
     Event,
     RegressorSettings,
 )
-from dmpy_core.regressors.trial_columns import TrialColumns
+from dmpy_core.regressors.trial_columns import TrialColumns, as_floats
 
 SHORTEST_BLOCK = 0.05  # seconds; for readers to which a duration of 0 means no response
 _SECONDS = {"s": 1.0, "ms": 0.001}
@@ -32,16 +32,18 @@ class EventNotes:
     found: list[tuple[int, str, int, str]] = field(default_factory=list)
 
     def add(self, event: str, rows: np.ndarray, note: str) -> None:
+        """Record `note` for each run that has rows in the mask `rows`, with their number."""
         runs, counts = np.unique(self.columns.run_of_row[rows], return_counts=True)
         self.found += [(run, event, n, note) for run, n in zip(runs, counts, strict=True)]
 
-    def table(self) -> pd.DataFrame:
+    def table(self, excluded: list[dict]) -> pd.DataFrame:
+        """As notes.tsv: first the notes on `excluded` runs, then these in the order of runs."""
         rows = [
-            (*self.columns.runs[run].identity.values(), *rest)
-            for run, *rest in sorted(self.found, key=lambda note: note[0])
+            self.columns.runs[run].identity | {"event": event, "trials": count, "note": note}
+            for run, event, count, note in sorted(self.found, key=lambda note: note[0])
         ]
         names = ["subject", "session", "run", "event", "trials", "note"]
-        return pd.DataFrame(rows, columns=names, dtype=object).astype({"trials": int})
+        return pd.DataFrame(excluded + rows, columns=names, dtype=object).astype({"trials": int})
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def check_events(
     notes = EventNotes(columns)
     if settings.events:
         read_events(columns, settings, responses, notes, not_yet_known=outputs)
-    return with_exclusions(notes.table(), excluded)
+    return notes.table(excluded)
 
 
 def read_events(
@@ -213,6 +215,7 @@ def _select(
 def _onsets(
     columns: TrialColumns, settings: RegressorSettings, event: Event, key: str, rows: np.ndarray
 ) -> np.ndarray:
+    """Seconds from the start of the scan for each of `rows`, and NaN elsewhere."""
     onset = columns.data_numbers(event.onset, f"{key}.onset", rows)
     if np.isnan(onset).all():
         raise DataError(f"{key}.onset: {event.onset!r} is empty on every selected trial.")
@@ -233,8 +236,8 @@ def _onsets(
 
 def _refuse_one_clock_for_all_runs(columns: TrialColumns, event: Event, key: str) -> None:
     """Refuse onsets that, for every subject, carry on from where the last run stopped."""
-    times = pd.to_numeric(columns.trials[columns.data_column(event.onset, key)], errors="coerce")
-    spans = pd.Series(times.to_numpy(float, na_value=np.nan)).groupby(columns.run_of_row)
+    times = as_floats(columns.trials[columns.data_column(event.onset, key)])
+    spans = pd.Series(times).groupby(columns.run_of_row)
     first, last = spans.min().to_numpy(), spans.max().to_numpy()
     latest: dict[tuple, int] = {}
     pairs = []
@@ -262,6 +265,7 @@ def _durations(
     missed: np.ndarray,
     notes: EventNotes,
 ) -> np.ndarray:
+    """Seconds for each of `rows`, and NaN elsewhere."""
     if not isinstance(event.duration, str):
         return np.where(rows, event.duration, np.nan)
     key = f"regressors.events.{name}.duration"
@@ -277,9 +281,8 @@ def _durations(
         )
     # A missed trial has no response time (files say 0, -1 or nothing), and lasted to the deadline.
     usable = answered | ((duration > 0) & (duration <= LONGEST_DURATION))
-    subjects = pd.factorize(columns.trials["subject"])[0]
-    longest = pd.Series(np.where(usable, duration, 0)).groupby(subjects).transform("max")
-    duration = np.where(rows & ~usable, longest, duration)
+    by_subject = pd.Series(np.where(usable, duration, 0)).groupby(columns.subject_of_row)
+    duration = np.where(rows & ~usable, by_subject.transform("max"), duration)
     if (duration > 0).any():
         notes.add(name, rows & ~usable, "missed, with no duration: given the subject's longest")
         notes.add(name, duration == 0, f"duration 0 among longer ones: set to {SHORTEST_BLOCK} s")

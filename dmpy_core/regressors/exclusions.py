@@ -10,10 +10,10 @@ from dmpy_core.regressors.settings import RegressorSettings
 
 def without_excluded(
     trials: pd.DataFrame, settings: RegressorSettings
-) -> tuple[pd.DataFrame, pd.DataFrame]:
+) -> tuple[pd.DataFrame, list[dict]]:
     """The trials that get regressors, and a note for each run that `exclude` takes."""
     if not settings.exclude or "subject" not in trials:
-        return trials, pd.DataFrame()
+        return trials, []
     roles = {key: key for key in RUN_KEYS if key in trials}
     if settings.run_column:
         roles["run"] = require_column(trials.columns, settings.run_column, "regressors.run_column")
@@ -24,17 +24,10 @@ def without_excluded(
     for rule in settings.exclude:
         excluder = Excluder([rule], "regressors.exclude")
         is_taken = ~ids.index.isin(excluder.apply(ids, keys).index)
-        excluder.table()
+        excluder.table()  # raises if the entry names a column that the table lacks
         reasons[is_taken] = f"excluded: {rule.reason or 'no reason given'}"
     Excluder(settings.exclude, "regressors.exclude").apply(ids, keys)  # something must be left
     gone = ids.assign(note=reasons).dropna(subset="note")
     notes = gone.groupby([*roles, "note"], sort=False, dropna=False).size()
-    return trials[reasons.isna().to_numpy()], notes.reset_index(name="trials").assign(event="")
-
-
-def with_exclusions(notes: pd.DataFrame, excluded: pd.DataFrame) -> pd.DataFrame:
-    if excluded.empty:
-        return notes
-    excluded = excluded.assign(**dict.fromkeys(notes.columns.difference(excluded.columns)))
-    both = pd.concat([excluded.astype(object), notes], ignore_index=True)[notes.columns]
-    return both.astype({"trials": int})
+    rows = notes.reset_index(name="trials").assign(event="").to_dict("records")
+    return trials[reasons.isna().to_numpy()], [dict.fromkeys(RUN_KEYS) | row for row in rows]

@@ -2,26 +2,26 @@
 
 import tempfile
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, get_args
+from pkgutil import resolve_name
+from typing import Any
 
 import pandas as pd
 
 from dmpy_core.data.saving import save_table
 from dmpy_core.errors import ConfigError, listing
-from dmpy_core.regressors import formats
-from dmpy_core.regressors.bids import as_json, bids_files
+from dmpy_core.regressors.bids import as_json
 from dmpy_core.regressors.convolution import collinearity_table
 from dmpy_core.regressors.design import Design, build_design
-from dmpy_core.regressors.settings import Format, RegressorSettings
+from dmpy_core.regressors.formats import FORMATS
+from dmpy_core.regressors.settings import RegressorSettings
+from dmpy_core.regressors.writers import afni_groups, run_path
 from dmpy_core.support.manifests import REGRESSOR_FILES, Manifests
 
 _RECORD = "regressors.json"
 _TABLES = ("regressors.tsv", "collinearity.tsv", "runs.tsv", "notes.tsv")
-_ENTRIES = (*get_args(Format), "convolved", *_TABLES)
 _WRITER = "regressors"
 
 
@@ -44,42 +44,49 @@ def write_regressors(
 ) -> Written:
     """Write one model's regressors under `folder`, replacing any that were written there before.
 
-    `trials` is the model's trial table; a trial that lacks any of `responses` is missed.
-    `provenance` says which model and fit it came from, and its `model` labels the BIDS files.
     The same input gives the same bytes. Other files in the folder are left as they are.
+
+    Parameters
+    ----------
+    trials
+        The model's trial table, from `fit.trials()` or `dm.evaluate`.
+    settings
+        The events and formats. Times in the files are seconds from the first kept volume.
+    responses
+        The response columns. A trial that lacks any of them counts as missed.
+    provenance
+        Which model and fit the table came from. Its `model` labels the BIDS files.
+
+    Returns
+    -------
+    Written
+        The design, and the tables saved as regressors.tsv and collinearity.tsv.
     """
     folder = Path(folder)
     manifests = Manifests(folder)
-    foreign = [name for name in _ENTRIES if (folder / name).exists()]
+    foreign = [name for name in (*FORMATS, *_TABLES) if (folder / name).exists()]
     if foreign and not (folder / _RECORD).exists() and not manifests.writers():
         raise ConfigError(
             f"{folder} already holds {listing(foreign)}, with no {_RECORD} to show that they are "
             "earlier regressors. Move them, or choose another folder."
         )
-    design = build_design(trials, settings, responses=responses)
+    design = replace(build_design(trials, settings, responses=responses), provenance=provenance)
     written = Written(design, design.table(), collinearity_table(design))
     tables = (written.table, written.collinearity, _run_table(design), design.notes)
-    writers: dict[str, Callable[[Design], formats.Files]] = {
-        "bids": partial(bids_files, provenance=provenance),
-        "nilearn": formats.nilearn_files,
-        "fsl": formats.fsl_files,
-        "spm": formats.spm_files,
-        "afni": formats.afni_files,
-        "convolved": formats.convolved_files,
-    }
-    wanted = {*settings.formats, *(["convolved"] if settings.volumes else [])}
+    wanted = [*settings.formats, "convolved"] if settings.volumes else settings.formats
 
     # Everything is written aside first, so a full disk leaves the earlier files as they were.
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder, prefix=".writing-") as temporary:
         staged = Path(temporary)
         for name in wanted:
-            _save(staged / name, writers[name](design))
+            _write_format(name, design, staged / name)
         for name, table in zip(_TABLES, tables, strict=True):
             save_table(table, staged / name)
         record = {"provenance": provenance, "settings": settings.model_dump(mode="json")}
         (staged / _RECORD).write_text(as_json(record), encoding="utf-8")
         if (folder / _RECORD).exists() and not manifests.writers():
+            # Version 0.1.0 kept no list of its files, so they are known by their names.
             manifests.adopt(_WRITER, (p for each in REGRESSOR_FILES for p in folder.glob(each)))
         if kept := manifests.publish(_WRITER, staged):
             warnings.warn(
@@ -89,9 +96,10 @@ def write_regressors(
     return written
 
 
-def _save(folder: Path, files: formats.Files) -> None:
-    for name, content in files:
-        path = folder / name
+def _write_format(name: str, design: Design, folder: Path) -> None:
+    writer = resolve_name(f"dmpy_core.regressors.{FORMATS[name].writer}")
+    for file, content in writer(design):
+        path = folder / file
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)
 
@@ -99,8 +107,8 @@ def _save(folder: Path, files: formats.Files) -> None:
 def _run_table(design: Design) -> pd.DataFrame:
     """For each run of the data, the start of its file names and its row in AFNI's files."""
     rows = [
-        part.run.identity | {"files": formats.run_path(part.run), "afni_files": path, "afni_row": i}
-        for path, parts in formats.afni_groups(design).items()
+        part.run.identity | {"files": run_path(part.run), "afni_files": path, "afni_row": i}
+        for path, parts in afni_groups(design).items()
         for i, part in enumerate(parts, start=1)
     ]
     return pd.DataFrame(rows, dtype=object)

@@ -12,10 +12,11 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.data.columns import require_column
+from dmpy_core.data.readers import bids
 from dmpy_core.errors import DataError
 from dmpy_core.regressors.settings import RegressorSettings, ascii_words
 
-_BIDS_NAME = re.compile(r"(sub-[A-Za-z0-9+]+(?:_[a-z]+-[A-Za-z0-9+]+)+)_(?:events|beh)\.tsv")
+_BIDS_NAME = re.compile(r"sub-[A-Za-z0-9+]+(_[a-z]+-[A-Za-z0-9+]+)+_(events|beh)\.tsv")
 _LONGEST_LABEL = 32
 
 
@@ -36,6 +37,7 @@ class Run:
 
     @property
     def identity(self) -> dict[str, Any]:
+        """Its subject, session and run as the data have them; None where they have none."""
         return {"subject": self.subject, "session": self.session, "run": self.run}
 
     def __str__(self) -> str:
@@ -50,15 +52,13 @@ def find_runs(trials: pd.DataFrame, settings: RegressorSettings) -> list[Run]:
     if settings.run_column:
         run_column = require_column(trials.columns, settings.run_column, "regressors.run_column")
     keys = trials.reindex(columns=["subject", "session", run_column, "source_file"])
-    keys.columns = pd.RangeIndex(4)
-    codes = keys.groupby(list(keys), sort=False, dropna=False).ngroup().to_numpy()
-    order = np.argsort(codes, kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(codes[order])) + 1) if len(order) else []
+    keys.columns = pd.RangeIndex(4)  # `run_column` may be one of the others
+    codes = keys.groupby(list(keys), sort=False, dropna=False).ngroup()
 
     rows_of: dict[tuple, list[np.ndarray]] = defaultdict(list)
     run_of: dict[tuple, Any] = {}
-    firsts = keys.iloc[[rows[0] for rows in groups]].itertuples(index=False)
-    for rows, first in zip(groups, firsts, strict=True):
+    firsts = keys[~codes.duplicated().to_numpy()].itertuples(index=False)
+    for rows, first in zip(codes.groupby(codes.to_numpy()).indices.values(), firsts, strict=True):
         subject, session, run, source = map(_plain, first)
         if run_column in ("subject", "session"):
             run = None
@@ -119,9 +119,8 @@ def _plain(value: Any) -> Any:
 
 
 def _entities(source: str) -> dict[str, str]:
-    match = _BIDS_NAME.fullmatch(PurePosixPath(source).name)
-    pairs = [part.split("-") for part in match[1].split("_")] if match else []
-    return {key: label for key, label in pairs if key != "desc"}
+    pairs = bids.entities(source) if _BIDS_NAME.fullmatch(PurePosixPath(source).name) else {}
+    return {key: label for key, label in pairs.items() if key != "desc"}
 
 
 def _is_bids_file(source: Any, subject: str) -> bool:

@@ -7,9 +7,9 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import Field, field_validator, model_validator
 
 from dmpy_core.data.settings import ExclusionEntry
+from dmpy_core.regressors.formats import SELECTABLE
 from dmpy_core.support.config import Section
 
-Format = Literal["bids", "nilearn", "fsl", "spm", "afni"]
 Level = bool | Literal["run", "subject"]
 Unit = Literal["s", "ms"]
 Value = bool | int | float | str | None
@@ -21,6 +21,12 @@ LONGEST_RUN = 6 * 3600  # seconds
 MISSED, NO_VALUE = "_missed", "_no_value"
 # These mean something else to BIDS, to nilearn or in our own tables.
 _RESERVED = {"constant", "time", "trial_type", "trial_in_run", "response_time", "stim_file"}
+_MEANINGS = {
+    "signed": "{}",
+    "absolute": "the absolute value of {}",
+    "positive": "max({}, 0)",
+    "negative": "min({}, 0)",
+}
 
 
 def ascii_words(text: str) -> list[str]:
@@ -53,6 +59,11 @@ class Term(NamedTuple):
     regressor: str
     modulator: Modulator
     transform: str
+
+    def describe(self) -> str:
+        """Its values before centring, in words, such as "the absolute value of q[choice]"."""
+        column, index = self.modulator.column, self.modulator.index
+        return _MEANINGS[self.transform].format(f"{column}[{index}]" if index else column)
 
 
 class Comparison(Section):
@@ -109,9 +120,9 @@ class Event(Section):
             words = ascii_words(f"{modulator.column} {modulator.index or ''}")
             stem = modulator.name or "_".join(words)[:40] or "modulator"
             for transform in ("positive", "negative") if split else (modulator.transform,):
-                bare = transform == "signed" or (modulator.name and not split)
-                regressor = f"{event_name}_{stem}" + ("" if bare else f"_{transform}")
-                terms.append(Term(regressor, modulator, transform))
+                needs_suffix = split or (transform != "signed" and not modulator.name)
+                suffix = f"_{transform}" if needs_suffix else ""
+                terms.append(Term(f"{event_name}_{stem}{suffix}", modulator, transform))
         return terms
 
 
@@ -159,8 +170,8 @@ class RegressorSettings(Section):
         max_length=40,
         description="The task label in file names, for data that are not BIDS.",
     )
-    formats: list[Format] = Field(
-        default=["bids", "nilearn", "fsl", "spm", "afni"], description="The folders to write."
+    formats: list[Literal[*SELECTABLE]] = Field(  # type: ignore[valid-type]
+        default=SELECTABLE, description="The folders to write."
     )
     tr: float | None = Field(
         default=None, ge=0.05, le=60, description="Repetition time, in seconds."
@@ -201,6 +212,14 @@ class RegressorSettings(Section):
                     )
                 taken.add(regressor.lower())
         return self
+
+    def describe_treatment(self) -> str:
+        """What is done to modulators, as words that can follow "They were"."""
+        steps = []
+        for step, level in (("centred", self.center), ("divided by the SD", self.scale)):
+            unit = "subject" if level == "subject" else "run"
+            steps.append(f"{step} within each {unit}" if level else f"not {step}")
+        return f"{', '.join(steps)} and not orthogonalised"
 
     @property
     def total_shift(self) -> float:

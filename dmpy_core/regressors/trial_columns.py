@@ -26,11 +26,20 @@ _LIMITS = {
 }
 
 
+def as_floats(column: pd.Series) -> np.ndarray:
+    """A column's numbers, with NaN for missing values and for text."""
+    return pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+
+
 class TrialColumns:
-    """A trial table's columns by the config's names, with errors that say which trial is wrong."""
+    """A trial table's columns by the config's names, with errors that say which trial is wrong.
+
+    In every method, `key` is the config's key that an error names, and `rows` is a mask of rows.
+    """
 
     def __init__(self, trials: pd.DataFrame, runs: Sequence[Run]) -> None:
         self.trials, self.runs = trials, runs
+        self.subject_of_row = pd.factorize(trials["subject"])[0]
         self.run_of_row = np.empty(len(trials), dtype=int)
         self.trial_in_run = np.empty(len(trials), dtype=int)
         for number, run in enumerate(runs):
@@ -38,6 +47,7 @@ class TrialColumns:
             self.trial_in_run[run.rows] = np.arange(1, len(run.rows) + 1)
 
     def place(self, row: int) -> str:
+        """The subject, session, run and trial of the row at this position, for a message."""
         return f"{self.runs[self.run_of_row[row]]}, trial {self.trial_in_run[row]}"
 
     def data_column(self, name: str, key: str) -> str:
@@ -52,7 +62,7 @@ class TrialColumns:
         given = self.trials[column]
         if given.dtype.kind in "mM":
             raise DataError(f"{key} needs numbers, but {column!r} holds dates or clock times.")
-        values = pd.to_numeric(given, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+        values = as_floats(given)
         wrong = np.flatnonzero(rows & given.notna().to_numpy() & ~np.isfinite(values))
         if len(wrong):
             raise DataError(
@@ -63,6 +73,7 @@ class TrialColumns:
         return np.where(rows, values, np.nan)
 
     def data_numbers(self, name: str, key: str, rows: np.ndarray) -> np.ndarray:
+        """As `numbers`, for the column that `data_column` finds."""
         return self.numbers(self.data_column(name, key), key, rows)
 
     def modulator(self, term: Term, key: str, rows: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ from typing import Any
 
 from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.regressors.exclusions import without_excluded
-from dmpy_core.regressors.formats import run_path
 from dmpy_core.regressors.runs import find_runs
+from dmpy_core.regressors.writers import run_path
 from dmpy_core.study import fingerprints
 from dmpy_core.study.checking import CheckedStudy
 from dmpy_core.study.fingerprints import code_hash, outputs_hash

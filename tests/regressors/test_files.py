@@ -8,7 +8,7 @@ import pytest
 from scipy.io import loadmat
 
 from dmpy_core.errors import ConfigError
-from dmpy_core.regressors import formats, time_courses
+from dmpy_core.regressors import time_courses, writers
 
 
 def read(path, **options):
@@ -113,7 +113,7 @@ def test_sidecars_describe_every_column_and_the_fit(study, write, events, tmp_pa
     assert set(table) < set(sidecar)
     assert set(table["trial_type"]) == set(sidecar["trial_type"]["Levels"])
     described = sidecar["feedback_pe_absolute"]["Description"]
-    for fact in ("absolute value of 'pe'", "SD per subject", "delta_rule", "mcmc", "group"):
+    for fact in ("absolute value of pe", "SD within each subject", "delta_rule", "mcmc", "group"):
         assert fact in described
 
 
@@ -148,7 +148,7 @@ def test_a_failed_write_leaves_the_earlier_files(study, write, events, tmp_path,
         yield "half.mat", b""
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(formats, "spm_files", full_disk)
+    monkeypatch.setattr(writers, "spm_files", full_disk)
     with pytest.raises(OSError, match="No space"):
         write(study(seed=1), events)
     assert contents(tmp_path) == before
