@@ -26,7 +26,10 @@ _SHADES = (INK, "#7b4fc9", "#9aa5b1", "#a3195b", "#4d6a6d", "#b9a2e8", "#6b5b2e"
 
 @canvas.styled
 def plot_misses(data: pd.DataFrame, responses: str | Sequence[str] = "choice") -> Plot:
-    """How many trials the subjects have, and on what share of them a response is missing."""
+    """Histograms of subjects' numbers of trials, and of the percentage that lack a response.
+
+    `data` is a table of trials, and `responses` names its response columns.
+    """
     trials = Trials.of(data)
     names = [responses] if isinstance(responses, str) else responses
     is_missed = pd.concat([trials.column(name).isna() for name in names], axis=1).any(axis=1)
@@ -93,9 +96,9 @@ def trial_label(settings: CheckSettings, has_stimuli: bool) -> str:
 
 
 def _curves(traced: TracedModel, trials: Trials, settings: CheckSettings) -> pd.DataFrame:
-    counts = trials.numbers("scored")[trials.rows] != 0 if trials.has("scored") else True
+    is_scored = trials.numbers("scored")[trials.rows] != 0 if trials.has("scored") else True
     scored = {
-        each.name: trials.column(each.name).notna().to_numpy()[trials.rows] & counts
+        each.name: trials.column(each.name).notna().to_numpy()[trials.rows] & is_scored
         for each in traced.responses
     }
     found = Statistics(traced, trials, scored, settings, {})
@@ -110,7 +113,8 @@ def _curves(traced: TracedModel, trials: Trials, settings: CheckSettings) -> pd.
         responses = np.where(scored[name], found.columns.get(name), np.nan)
         _, measure, values = next(behaviour.measures(history, responses))
         trial = axis.middles[np.searchsorted(axis.edges, history.trial, side="right")]
-        rows = {"group": group, "trial": trial + 0 * history.trial, "who": subject, "value": values}
+        trial = np.where(np.isfinite(history.trial), trial, np.nan)
+        rows = {"group": group, "trial": trial, "who": subject, "value": values}
         means = pd.DataFrame(rows).dropna().groupby(["group", "trial", "who"]).value.mean()
         curve = means.groupby(["group", "trial"]).agg(subjects="size", mean="mean", se="sem")
         # A point from the last few subjects with long runs would pass for the group's.

@@ -57,6 +57,8 @@ class Plot(Figure):
 
 
 def styled[**P, R](plot: Callable[P, R]) -> Callable[P, R]:
+    """Decorate a plotting function to draw in our style, leaving the global style alone."""
+
     @wraps(plot)
     def in_style(*args: P.args, **kwargs: P.kwargs) -> R:
         with matplotlib.rc_context(_STYLE):
@@ -77,18 +79,26 @@ def offscreen() -> Iterator[None]:
 
 
 def model_colours(models: Iterable[str]) -> dict[str, str]:
-    """Seaborn's colour-blind palette in the order given; after nine, darker and lighter ones."""
+    """A hex colour for each model name, from seaborn's colour-blind palette in the order given.
+
+    After nine models the colours repeat in darker and lighter shades. Pass the result to any plot
+    as `colours`.
+    """
     palette = np.array(sns.color_palette("colorblind"))[[0, 1, 2, 4, 3, 9, 5, 6, 8]]
     shades = np.vstack([palette, 0.55 * palette, 0.5 + 0.5 * palette])
     return {name: to_hex(shades[i % len(shades)]) for i, name in enumerate(dict.fromkeys(models))}
 
 
 def colours_for(models: Iterable[str], given: Colours) -> dict[str, str]:
-    """In alphabetical order, so that tables that rank the same models differently agree."""
+    """The `given` colours, with defaults for the other models.
+
+    Defaults go by the alphabet, so that plots which rank the same models differently agree.
+    """
     return model_colours(sorted(set(models))) | dict(given or {})
 
 
 def blank(table: pd.DataFrame, width: float, height: float, layout: str | None = None) -> Plot:
+    """An empty figure of this size in inches, which carries `table`."""
     options: dict[str, Any] = {"figsize": (width, height), "layout": layout}
     figure: Any = (
         Plot(**options) if _is_offscreen.get() else pyplot.figure(FigureClass=Plot, **options)
@@ -98,27 +108,34 @@ def blank(table: pd.DataFrame, width: float, height: float, layout: str | None =
 
 
 def panels(
-    table: pd.DataFrame, count: int, across: int = 3, height: float = 2.2, extra: float = 0
+    table: pd.DataFrame, count: int, across: int = 3, height: float = 2.2
 ) -> tuple[Plot, list[Axes]]:
-    """`count` panels of this height, in rows of at most `across`, with `extra` inches of legend."""
+    """A figure that carries `table`, and its `count` panels, in rows of at most `across`.
+
+    `height` is a panel's, in inches.
+    """
     if count > MAX_PANELS:
         raise DataError(f"That is {count} panels, over the limit of {MAX_PANELS}. Give fewer rows.")
     rows = math.ceil(count / across)
     columns = math.ceil(count / rows)
-    figure = blank(table, WIDTH if count > 1 else 7, rows * height + extra, "constrained")
+    figure = blank(table, WIDTH if count > 1 else 7, rows * height, "constrained")
     grid = figure.add_gridspec(rows, columns)
     return figure, [figure.add_subplot(grid[divmod(i, columns)]) for i in range(count)]
 
 
-def needing(table: Any, columns: Sequence[str], source: str) -> pd.DataFrame:
-    """The table, if it has these columns."""
-    lacking = [name for name in columns if name not in getattr(table, "columns", ())]
-    if lacking:
+def table_of(given: Any, columns: Sequence[str], source: str, part: str = "") -> pd.DataFrame:
+    """`given` if it is a table, or else its attribute `part`. It must have these `columns`.
+
+    `source` says, for the error, where such a table comes from.
+    """
+    table = given if isinstance(given, pd.DataFrame) else getattr(given, part, pd.DataFrame())
+    if lacking := [name for name in columns if name not in getattr(table, "columns", ())]:
         raise DataError(f"This plot takes {source}. What was given has no {listing(lacking)}.")
     return table
 
 
-def some(rows: pd.DataFrame, what: str) -> pd.DataFrame:
+def nonempty(rows: pd.DataFrame, what: str) -> pd.DataFrame:
+    """`rows`, or if there are none a `DataError` saying that there are no `what` to plot."""
     if rows.empty:
         raise DataError(f"There are no {what} to plot.")
     return rows
@@ -133,8 +150,15 @@ def only_model(table: pd.DataFrame, model: str | None) -> tuple[str, pd.DataFram
     return model, table[table.model == model]
 
 
+def chosen_subjects(subjects: Any, everyone: Iterable[Any]) -> list[Any]:
+    """A plot's argument `subjects` as a list: it may be one ID, several, or None for `everyone`."""
+    if subjects is None:
+        return list(everyone)
+    return list(subjects) if np.ndim(subjects) else [subjects]
+
+
 def wrapped(text: object, width: int = 30, lines: int = 2) -> str:
-    """A label that leaves room for the plot. Too long a one loses its middle, not its end."""
+    """`text` in at most `lines` lines of `width` characters; a longer one loses its middle."""
     whole, most = " ".join(str(text).split()), width * lines
     if len(whole) > most:
         whole = f"{whole[: most // 2 - 1]}…{whole[-(most // 2) :]}"
@@ -152,6 +176,7 @@ def name_rows(panel: Axes, labels: Sequence[object], width: int = 36, lines: int
 
 
 def intervals(panel: Axes, rows: Any, middle: Any, lower: Any, upper: Any, colours: Any) -> None:
+    """A dot at each `middle`, on a bar from `lower` to `upper`, at the heights `rows`."""
     panel.hlines(rows, lower, upper, colors=colours, linewidth=2)
     panel.scatter(middle, rows, c=colours, s=38, zorder=3, linewidths=0)
     panel.locator_params(axis="x", nbins=5)
@@ -159,11 +184,17 @@ def intervals(panel: Axes, rows: Any, middle: Any, lower: Any, upper: Any, colou
 
 def strip(panel: Axes, row: int, values: np.ndarray, colour: str, total: int) -> None:
     """A dot per value, spread around a row. `total` counts the panel's dots."""
+    # Steps of the golden ratio spread the dots evenly, and the same way every time.
     spread = (np.arange(len(values)) * 0.618034 + 0.5) % 1 - 0.5
     panel.plot(
         values, row + 0.6 * spread, "o", color=colour, markeredgewidth=0,
         markersize=4.5 if len(values) < 200 else 2.2, alpha=0.7, rasterized=total > MANY_MARKS,
     )  # fmt: skip
+
+
+def needs_log_axis(values: Any) -> bool:
+    """Whether the values are positive, and a few are so large that they would flatten the rest."""
+    return np.nanmin(values) > 0 and np.nanmax(values) > max(1, 12 * np.nanmedian(values))
 
 
 def logarithmic(panel: Axes, which: str) -> None:
@@ -177,7 +208,7 @@ def logarithmic(panel: Axes, which: str) -> None:
 
 
 def legend(figure: Figure, entries: Mapping[str, Mapping[str, Any]]) -> None:
-    """Above the panels, from each label's line properties. The figure grows to hold it."""
+    """Add a legend above the panels, from each label's line properties; the figure grows for it."""
     labels = [wrapped(label, 44, 1) for label in entries]
     fitting = int(figure.get_figwidth() / (0.075 * max(map(len, labels)) + 0.6))
     is_one_row = sum(0.075 * len(label) + 0.6 for label in labels) < figure.get_figwidth()
@@ -191,30 +222,30 @@ def legend(figure: Figure, entries: Mapping[str, Mapping[str, Any]]) -> None:
 
 
 def dot(colour: str, marker: str = "o") -> dict[str, Any]:
+    """The line properties of a legend entry that is a marker alone."""
     return {"color": colour, "marker": marker, "linestyle": "", "markersize": 5}
 
 
 def matrix(panel: Axes, values: pd.DataFrame, signed: bool, width: int = 24) -> None:
     """Correlations or shares as shaded cells, with their numbers where there is room."""
     numbers, size = values.to_numpy(float), max(values.shape)
-    shades = sns.color_palette("vlag" if signed else "Blues", as_cmap=True)
+    shades, lowest = ("vlag", -1) if signed else ("Blues", 0)
     edges = [np.arange(count + 1) - 0.5 for count in numbers.shape[::-1]]
     mesh = panel.pcolormesh(
-        *edges, numbers, cmap=shades, vmin=-int(signed), vmax=1, edgecolors="white", linewidth=1
+        *edges, numbers, cmap=shades, vmin=lowest, vmax=1, edgecolors="white", linewidth=1
     )
     if size <= 8:
         for (row, column), value in np.ndenumerate(numbers):
-            ink, text = "white" if abs(value) > 0.7 else INK, f"{value:z.2f}".replace("nan", "")
-            text = text.replace("-", "\N{MINUS SIGN}")
+            ink = "white" if abs(value) > 0.7 else INK
+            text = f"{value:z.2f}".replace("nan", "").replace("-", "\N{MINUS SIGN}")
             panel.text(column, row, text, ha="center", va="center", color=ink, size=8)
     else:
         panel.figure.colorbar(mesh, ax=panel, shrink=0.6)
     name_rows(panel, list(values.index), width)
     labels = [wrapped(each, width, 1) for each in values.columns]
-    is_tight = sum(map(len, labels)) > 30
-    turned: dict[str, Any] = {"rotation": 90 if size > 8 else 35, "ha": "right", "va": "center"}
-    panel.set_xticks(
-        range(len(labels)), labels, rotation_mode="anchor", **turned if is_tight else {}
-    )
+    turned: dict[str, Any] = {}
+    if sum(map(len, labels)) > 30:
+        turned = {"rotation": 90 if size > 8 else 35, "ha": "right", "va": "center"}
+    panel.set_xticks(range(len(labels)), labels, rotation_mode="anchor", **turned)
     panel.tick_params(length=0, pad=6)
     panel.spines[:].set_visible(False)

@@ -12,7 +12,7 @@ _COLUMNS = ["model", "source", "mode", "statistic", "response", "measure", *_CEL
 
 def replicated(checks: pd.DataFrame, prior: bool = False) -> pd.DataFrame:
     """The rows that have replicates, from the priors or else from the fits."""
-    canvas.needing(checks, [*_COLUMNS, "observed", "mean"], "the table of dm.predictive_checks")
+    canvas.table_of(checks, [*_COLUMNS, "observed", "mean"], "the table of dm.predictive_checks")
     return checks[checks["mean"].notna() & ((checks.source == "prior") == prior)]
 
 
@@ -31,9 +31,12 @@ def plot_check_curves(
     colours: Colours = None,
     xlabel: str = "Trial, or showing of the stimulus",
 ) -> Plot:
-    """An observed curve over each model's 95% band: a panel per mode, group and condition."""
+    """An observed curve over each model's 95% band: a panel per mode, group and condition.
+
+    `checks` is the table of `dm.predictive_checks`. With `prior`, the bands are the priors'.
+    """
     table = replicated(checks, prior)
-    table = canvas.some(table[table.statistic == statistic], f"replicates of {statistic}")
+    table = canvas.nonempty(table[table.statistic == statistic], f"replicates of {statistic}")
     colours = canvas.colours_for(checks.model, colours)
     keyed = table.assign(cell=_cell_labels(table))
     order = ["response", "measure", "cell", "mode"]
@@ -46,8 +49,10 @@ def plot_check_curves(
             panel.fill_between(own.trial, own.lower, own.upper, color=colour, alpha=0.2, lw=0)
             panel.plot(own.trial, own["mean"], color=colour, linewidth=1.2)
         panel.plot(own.trial, own.observed, "o", color=INK, markersize=3)
-        which = [str(response)] * (table.response.nunique() > 1) + [str(cell)] * (cell != "all")
-        panel.set_title(canvas.wrapped(", ".join([str(mode).capitalize(), *which]), 36))
+        title = str(mode).capitalize()
+        if table.response.nunique() > 1:
+            title += f", {response}"
+        panel.set_title(canvas.wrapped(title if cell == "all" else f"{title}, {cell}", 36))
         panel.set(xlabel=canvas.wrapped(xlabel, 36), ylabel=canvas.wrapped(measure, 26))
         panel.locator_params(nbins=5)
     lines = {name: {"color": colours[name]} for name in table.model.unique()}
@@ -59,9 +64,12 @@ def plot_check_curves(
 def plot_check_statistics(
     checks: pd.DataFrame, *, prior: bool = False, colours: Colours = None
 ) -> Plot:
-    """Win-stay, lose-shift and your own statistics, against each model's 95% interval."""
+    """Win-stay, lose-shift and your own statistics, against each model's 95% interval.
+
+    `checks` is the table of `dm.predictive_checks`. With `prior`, the intervals are the priors'.
+    """
     table = replicated(checks, prior)
-    table = canvas.some(table[table.trial.isna()], "replicated statistics")
+    table = canvas.nonempty(table[table.trial.isna()], "replicated statistics")
     colours, models = canvas.colours_for(checks.model, colours), list(table.model.unique())
     keyed = table.assign(row=table["mode"] + (", " + _cell_labels(table)).replace(", all", ""))
     parts = keyed.groupby(["statistic", "response", "measure"], sort=False)

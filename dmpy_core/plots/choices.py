@@ -18,11 +18,13 @@ from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.plots import canvas
 from dmpy_core.plots.canvas import GREY, INK, PALE, WIDTH, Plot
 
-MAX_SUBJECTS, MOST_LANES, _MANY_TRIALS = 120, 8, 12_000
+_MAX_SUBJECTS, MOST_LANES, _MANY_TRIALS = 120, 8, 12_000
+_STRETCH = {1: 2, 2: 1.3, 3: 1}  # of a panel's height, by the number of panels across
+# In inches: the margins of a panel, the foot of the sheet, and the mark of a response.
 _LEFT, _RIGHT, _ABOVE, _BELOW, _FOOT, _TICK = 0.5, 0.1, 0.22, 0.2, 0.25, 0.045
 
 
-class Lane(NamedTuple):
+class _Lane(NamedTuple):
     """A band of a panel. Heights run from 0 to 1, and are NaN where nothing is drawn."""
 
     line: np.ndarray
@@ -46,13 +48,13 @@ def subjects_per_sheet(trial_table: pd.DataFrame, response: str) -> int:
     return 15 if 2 < len(prediction_columns(trial_table, response)) <= MOST_LANES else 24
 
 
-def _lanes(responses: np.ndarray, predictions: np.ndarray) -> list[Lane]:
+def _lanes(responses: np.ndarray, predictions: np.ndarray) -> list[_Lane]:
     options = predictions.shape[1]
     if 2 < options <= MOST_LANES:
         # An option with probability 0 was not on offer, so its line passes over that trial.
         lines = np.where(predictions > 0, predictions, np.nan).T
         marks = np.where(responses == np.arange(options)[:, None], 0.0, np.nan)
-        return [Lane(lines[k], marks[k], {0.5: str(k)}) for k in range(options)]
+        return [_Lane(lines[k], marks[k], {0.5: str(k)}) for k in range(options)]
     line = predictions[:, -1] if options <= 2 else predictions.argmax(axis=1).astype(float)
     both = np.concatenate([line, responses])
     both = both[np.isfinite(both)]
@@ -60,7 +62,7 @@ def _lanes(responses: np.ndarray, predictions: np.ndarray) -> list[Lane]:
     if (low >= 0 and high <= 1) or low == high:
         low, high = min(low, 0), max(high, 1)
     heights = [(values - low) / (high - low) for values in (line, responses)]
-    return [Lane(heights[0], heights[1], {0: f"{low:.3g}", 1: f"{high:.3g}"})]
+    return [_Lane(heights[0], heights[1], {0: f"{low:.3g}", 1: f"{high:.3g}"})]
 
 
 @canvas.styled
@@ -72,20 +74,20 @@ def plot_choices(
     With two options the line is the probability of option 1. With three to eight, each has a
     band of its own. With more, the line is the likeliest option.
     """
-    names = [str(name) for name in canvas.needing(trial_table, ["subject"], "a trial table")]
+    names = [str(name) for name in canvas.table_of(trial_table, ["subject"], "a trial table")]
     given = f"data_{response}" if f"data_{response}" in names else response
     columns = [require_column(names, given, "response"), *prediction_columns(trial_table, response)]
     rows_of = trial_table.groupby("subject", sort=False, observed=True).indices
-    chosen = list(rows_of if subjects is None else subjects if np.ndim(subjects) else [subjects])
-    if not 0 < len(chosen) <= MAX_SUBJECTS or any(each not in rows_of for each in chosen):
-        raise ConfigError(f"Give `subjects`: 1 to {MAX_SUBJECTS} of {listing(rows_of)}.")
+    chosen = canvas.chosen_subjects(subjects, rows_of)
+    if not 0 < len(chosen) <= _MAX_SUBJECTS or any(each not in rows_of for each in chosen):
+        raise ConfigError(f"Give `subjects`: 1 to {_MAX_SUBJECTS} of {listing(rows_of)}.")
     counts = [len(rows_of[each]) for each in chosen]
     table = trial_table.iloc[np.concatenate([rows_of[each] for each in chosen])]
     numbers = table[columns].to_numpy(float, na_value=np.nan)
     lanes = _lanes(numbers[:, 0], numbers[:, 1:])
 
     across = min(len(chosen), 3 if len(chosen) > 8 else 2)
-    height = (0.6 if len(lanes) == 1 else 0.21 * len(lanes)) * (1, 2, 1.3, 1)[across]
+    height = (0.6 if len(lanes) == 1 else 0.21 * len(lanes)) * _STRETCH[across]
     cell = WIDTH / across, height + _ABOVE + _BELOW
     total = math.ceil(len(chosen) / across) * cell[1] + _FOOT
     figure = canvas.blank(table[["subject", *columns]], WIDTH, total)
@@ -104,7 +106,7 @@ def plot_choices(
         layers["runs"].append(_upright(x[1:][np.diff(runs[own]) != 0], top - height, top))
         for k, lane in enumerate(lanes):
             band = height / len(lanes)
-            part = Lane(lane.line[own], lane.marks[own], lane.labels)
+            part = _Lane(lane.line[own], lane.marks[own], lane.labels)
             _add_lane(sheet, layers, part, x, top - (k + 1) * band + _TICK, band - 1.5 * _TICK)
     looks: dict[str, dict[str, Any]] = {
         "frames": {"color": PALE, "linewidth": 0.8},
@@ -126,8 +128,9 @@ def plot_choices(
 
 
 def _add_lane(
-    sheet: Axes, layers: dict[str, list[np.ndarray]], lane: Lane, x: np.ndarray, y: float, h: float
+    sheet: Axes, layers: dict[str, list[np.ndarray]], lane: _Lane, x: np.ndarray, y: float, h: float
 ) -> None:
+    """Add a lane's strokes to `layers`. Its trials are at `x`, its floor at `y`, its height `h`."""
     has_line, has_mark = np.isfinite(lane.line), np.isfinite(lane.marks)
     layers["frames"].append(np.array([[x[0], x[-1], np.nan], [y, y, np.nan]]))
     line = np.stack([x[has_line], y + h * lane.line[has_line]])
@@ -139,11 +142,12 @@ def _add_lane(
 
 
 def _area(line: np.ndarray, floor: float) -> np.ndarray:
+    """The corners of the polygon between `line` (2, points) and `floor`, as (corners, 2)."""
     ends = np.stack([line[0, -1:], line[0, :1]]).ravel()
     return np.hstack([line, [ends, np.full(len(ends), floor)]]).T
 
 
 def _upright(x: np.ndarray, low: Any, high: Any) -> np.ndarray:
     """Vertical strokes as one broken line, (2, points)."""
-    gap = x * np.nan
-    return np.stack([np.ravel([x, x, gap], "F"), np.ravel([low + 0 * x, high + 0 * x, gap], "F")])
+    x, low, high, gap = np.broadcast_arrays(x, low, high, np.nan)
+    return np.stack([np.ravel([x, x, gap], "F"), np.ravel([low, high, gap], "F")])

@@ -5,7 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dmpy_core.comparison.chance import ABOVE_CHANCE
-from dmpy_core.comparison.differences import SMALLEST_DIFFERENCE
+from dmpy_core.comparison.differences import SMALLEST_DIFFERENCE, difference_column
+from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.plots import canvas
 from dmpy_core.plots.canvas import GREY, PALE, Colours, Plot
 
@@ -21,17 +22,20 @@ CRITERIA = {
 
 @canvas.styled
 def plot_comparison(comparison: pd.DataFrame, *, colours: Colours = None) -> Plot:
-    """Each model's distance from the first of its level, with two standard errors either side."""
-    canvas.needing(comparison, ["model", "level", "rank", "criterion"], "the table of dm.compare")
-    ranked = canvas.some(comparison[comparison["rank"].notna()], "ranked models")
+    """Each model's distance from the first of its level, from the table of `dm.compare`.
+
+    Bars reach two standard errors either side.
+    """
+    canvas.table_of(comparison, ["model", "level", "rank", "criterion"], "the table of dm.compare")
+    ranked = canvas.nonempty(comparison[comparison["rank"].notna()], "ranked models")
     colours, levels = canvas.colours_for(comparison.model, colours), ranked.groupby("level")
     across = 2 if ranked.model.astype(str).str.len().max() <= _SHORT_NAME else 1
     figure, axes = canvas.panels(ranked, len(levels), across, 1.1 + 0.22 * levels.size().max())
     for panel, (level, rows) in zip(axes, levels, strict=True):
         rows = rows.sort_values("rank")
         criterion = rows.criterion.iloc[0]
-        is_bic = criterion.endswith("bic")
-        gap = rows["bic_diff" if is_bic else "elpd_diff"].to_numpy(float)
+        is_bic = criterion in BIC_LIKE
+        gap = rows[difference_column(criterion)].to_numpy(float)
         error = 2 * rows.dse.to_numpy(float)
         panel.axvspan(0, SMALLEST_DIFFERENCE * (2 if is_bic else -1), color=PALE, linewidth=0)
         panel.axvline(0, color=GREY, linewidth=0.8)
@@ -59,17 +63,17 @@ def plot_subject_scores(
     is the hierarchical one if there is one.
     """
     needed = ["model", "level", "subject", "difference", "over_chance"]
-    canvas.needing(subjects, needed, "the table of comparison.compare_subjects")
+    canvas.table_of(subjects, needed, "the table of comparison.compare_subjects")
     colours = canvas.colours_for(subjects.model, colours)
-    rows = canvas.some(subjects[subjects.difference.notna()], "compared subjects")
-    rows = canvas.some(rows[rows.level == (level or rows.level.min())], f"{level} scores")
+    rows = canvas.nonempty(subjects[subjects.difference.notna()], "compared subjects")
+    rows = canvas.nonempty(rows[rows.level == (level or rows.level.min())], f"{level} scores")
     scores = rows.pivot(index="subject", columns="model", values="difference").astype(float)
     order = list(scores.sum().sort_values(ascending=False, kind="stable").index)
     model, own = canvas.only_model(rows, model or order[0])
     gaps = scores.sub(scores[model], axis=0)[[name for name in order if name != model]]
     gains = np.sort(own.over_chance.dropna().to_numpy(float))
     table = rows[needed].assign(difference=rows.difference - rows.subject.map(scores[model]))
-    count = max(1, bool(gaps.shape[1]) + bool(len(gains)))
+    count = 2 if gaps.shape[1] and len(gains) else 1
     figure, axes = canvas.panels(table, count, 2, max(2.4, 1.0 + 0.3 * gaps.shape[1]))
     if gaps.shape[1]:
         axes[0].axvline(0, color=GREY, linewidth=0.8)
@@ -97,10 +101,10 @@ def _against_chance(panel: Axes, gains: np.ndarray, colour: str) -> None:
 
 @canvas.styled
 def plot_random_effects(selection: pd.DataFrame, *, colours: Colours = None) -> Plot:
-    """How common each model is, and how probably it is the commonest."""
+    """How common each model is, and its chance of being commonest, from `random_effects`' table."""
     needed = ["model", "level", "frequency", "frequency_sd", "protected_exceedance"]
-    canvas.needing(selection, needed, "the table of comparison.random_effects")
-    table = canvas.some(selection[selection.frequency.notna()], "models with evidence")
+    canvas.table_of(selection, needed, "the table of comparison.random_effects")
+    table = canvas.nonempty(selection[selection.frequency.notna()], "models with evidence")
     colours, levels = canvas.colours_for(selection.model, colours), table.groupby("level")
     figure, axes = canvas.panels(table, 2 * len(levels), 2, 0.9 + 0.25 * levels.size().max())
     for left, right, (level, rows) in zip(axes[::2], axes[1::2], levels, strict=True):

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 
 from dmpy_core.plots import canvas
 from dmpy_core.plots.canvas import GREY, Colours, Plot
+from dmpy_core.support.status import Status
 
 _INTERVAL = ["estimate", "lower", "upper"]
 
@@ -30,10 +31,10 @@ def quantity_labels(rows: pd.DataFrame) -> pd.Series:
 
 
 def _usable(given: Any, name: str, columns: list[str]) -> pd.DataFrame:
-    table = given if isinstance(given, pd.DataFrame) else getattr(given, name, None)
+    """The rows that did not fail, of a table or of the fit's table called `name`."""
     needed = ["model", "parameter", "status", *columns, *_INTERVAL]
-    table = canvas.needing(table, needed, f"a fit, or its `{name}` table")
-    return table[table.status != "failed"]
+    table = canvas.table_of(given, needed, f"a fit, or its `{name}` table", name)
+    return table[table.status != Status.FAILED]
 
 
 @canvas.styled
@@ -41,7 +42,7 @@ def plot_group(group: Any, *, colours: Colours = None) -> Plot:
     """The typical subject's value of each parameter, by model, from a fit or `group` tables."""
     table = _usable(group, "group", ["term", "scale"])
     colours = canvas.colours_for(table.model, colours)
-    table = canvas.some(table.query("term == 'mean' and scale == 'natural'"), "group means")
+    table = canvas.nonempty(table.query("term == 'mean' and scale == 'natural'"), "group means")
     parts = table.groupby("parameter", sort=False)
     figure, axes = canvas.panels(table, len(parts), 4, 0.8 + 0.17 * parts.size().max())
     for panel, (name, rows) in zip(axes, parts, strict=True):
@@ -59,7 +60,7 @@ def plot_effects(group: Any, *, colours: Colours = None) -> Plot:
     """Effects on each parameter's unbounded scale, from a fit or `group` tables."""
     table = _usable(group, "group", ["term", "scale"])
     colours = canvas.colours_for(table.model, colours)
-    table = canvas.some(effect_rows(table[table.scale != "natural"]), "effects")
+    table = canvas.nonempty(effect_rows(table[table.scale != "natural"]), "effects")
     figure, (panel,) = canvas.panels(table, 1, 1, 0.8 + 0.34 * len(table))
     panel.axvline(0, color=GREY, linewidth=0.8)
     shades = [colours[model] for model in table.model]
@@ -95,11 +96,9 @@ def plot_estimates(parameters: Any, model: str | None = None, *, colours: Colour
         looks: dict[str, Any] = {"rasterized": len(rows) > 300}
         bars: dict[str, Any] = {"color": colour, "alpha": 0.4, "linewidth": min(1, 60 / len(rows))}
         panel.vlines(places, rows.lower, rows.upper, **bars, **looks)
-        panel.plot(
-            places, alone, "x", color=GREY, markersize=size, markeredgewidth=size / 5, **looks
-        )
+        panel.plot(places, alone, "x", color=GREY, markersize=size, mew=size / 5, **looks)
         panel.plot(places, rows.estimate, "o", color=colour, markersize=size, mew=0, **looks)
-        _frame(panel, np.append(rows.estimate, alone), np.append(rows.lower, rows.upper))
+        _set_limits(panel, np.append(rows.estimate, alone), np.append(rows.lower, rows.upper))
         panel.locator_params(axis="x", integer=True, nbins=5, min_n_ticks=1)
         panel.set(title=canvas.wrapped(name, 34), xlabel="Subjects, in order")
     entries = {f"{level.capitalize()} estimate, with 95% interval": canvas.dot(colour)}
@@ -109,12 +108,12 @@ def plot_estimates(parameters: Any, model: str | None = None, *, colours: Colour
     return figure
 
 
-def _frame(panel: Axes, estimates: np.ndarray, ends: np.ndarray) -> None:
+def _set_limits(panel: Axes, estimates: np.ndarray, ends: np.ndarray) -> None:
     """Every estimate stays in view; an interval that would flatten the rest runs off the panel."""
     estimates, ends = estimates[np.isfinite(estimates)], ends[np.isfinite(ends)]
     if len(estimates) < 3 or not np.ptp(estimates):
         return
-    is_log = estimates.min() > 0 and estimates.max() > max(1, 12 * np.median(estimates))
+    is_log = canvas.needs_log_axis(estimates)
     if is_log:
         estimates, ends = np.log(estimates), np.log(ends[ends > 0])
     reach = 1 if is_log else 4 * np.ptp(estimates)
@@ -127,7 +126,10 @@ def _frame(panel: Axes, estimates: np.ndarray, ends: np.ndarray) -> None:
 
 @canvas.styled
 def plot_correlations(parameters: Any, model: str | None = None) -> Plot:
-    """Rank correlations between the subjects' estimates, for each level."""
+    """Rank correlations between subjects' estimates, from a fit or a `parameters` table.
+
+    `model` is needed if the table has several. Each level gets a panel.
+    """
     _, rows = _subject_rows(parameters, model)
     order = rows.quantity.unique()
     found = {

@@ -1,5 +1,6 @@
 """What the samplers did: priors against posteriors, chains, and convergence."""
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -54,7 +55,7 @@ def _span(values: np.ndarray, tail: float = 0.001) -> tuple[float, float]:
 
 
 def _densities(prior: Distribution, draws: np.ndarray) -> Iterator[pd.DataFrame]:
-    """The prior's in the middle of fine bins, and then the draws' as a histogram."""
+    """Two tables of binned densities: the prior's, and then that of the draws."""
     bins, span = (12, None) if len(draws) < 1000 else (30, _span(draws))
     edges = np.histogram_bin_edges(draws, bins, span)
     start, end = _span(prior.bounds.to_natural(prior.quantile(_LEVELS)), 0.01)
@@ -122,7 +123,7 @@ def plot_chains(fit: Fit, count: int = 3) -> Plot:
         name = ", ".join(filter(None, [*space.quantities[row][:2], str(space.subjects[subject])]))
         found.append((r_hats[subject, row], name, space.natural(fit.positions[:, subject])[row]))
     worst = sorted(found, key=lambda each: -each[0])[:count]
-    kept = np.arange(0, length, -(-length // _DRAWS_SHOWN))
+    kept = np.arange(0, length, math.ceil(length / _DRAWS_SHOWN))
     numbers = {"chain": np.arange(chains).repeat(len(kept)) + 1, "draw": np.tile(kept, chains) + 1}
     values = {name: draws.reshape(chains, length)[:, kept] for _, name, draws in worst}
     table = pd.DataFrame(numbers | {name: each.ravel() for name, each in values.items()})
@@ -140,8 +141,8 @@ def plot_convergence(estimates: Any, *, colours: Colours = None) -> Plot:
     """R-hat against effective sample size, from a fit or `parameters` and `group` tables."""
     if isinstance(estimates, Fit):
         estimates = pd.concat([estimates.parameters, estimates.group])
-    canvas.needing(estimates, ["model", "r_hat", "ess_bulk"], "a fit, or its `parameters` table")
-    table = canvas.some(estimates[estimates.r_hat.notna()], "sampled estimates")
+    canvas.table_of(estimates, ["model", "r_hat", "ess_bulk"], "a fit, or its `parameters` table")
+    table = canvas.nonempty(estimates[estimates.r_hat.notna()], "sampled estimates")
     table = table.assign(level=table.reindex(columns=["level"]).level.fillna("hierarchical"))
     colours, levels = canvas.colours_for(estimates.model, colours), table.groupby("level")
     columns = ["model", "level", "subject", "condition", "parameter", "term", "r_hat", "ess_bulk"]

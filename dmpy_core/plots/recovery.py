@@ -9,12 +9,12 @@ from dmpy_core.checks.recovery_tables import SIZE
 from dmpy_core.plots import canvas
 from dmpy_core.plots.canvas import GREY, Colours, Plot
 from dmpy_core.plots.estimates import quantity_labels
+from dmpy_core.support.status import Status
 
 
 def _part(recovery: Any, name: str, columns: list[str]) -> pd.DataFrame:
-    table = recovery if isinstance(recovery, pd.DataFrame) else getattr(recovery, name, None)
     needed = ["model", "unit", *SIZE, *columns]
-    return canvas.needing(table, needed, f"the result of recovery, or its `{name}` table")
+    return canvas.table_of(recovery, needed, f"the result of recovery, or its `{name}` table", name)
 
 
 def largest(table: pd.DataFrame) -> pd.DataFrame:
@@ -26,10 +26,15 @@ def largest(table: pd.DataFrame) -> pd.DataFrame:
 
 @canvas.styled
 def plot_recovery(recovery: Any, model: str | None = None, *, colours: Colours = None) -> Plot:
-    """Simulated subjects' estimates against their true values, at the largest study size."""
+    """Simulated subjects' estimates against their true values, at the largest study size.
+
+    `recovery` is the result of `dm.parameter_recovery`, or its `estimates` table. `model` is needed
+    if it has several.
+    """
     table = _part(recovery, "estimates", ["parameter", "condition", "true", "estimate", "status"])
     colours = canvas.colours_for(table.model, colours)
-    model, table = canvas.only_model(table.query("unit == 'subject' and status != 'failed'"), model)
+    is_shown = (table.unit == "subject") & (table.status != Status.FAILED)
+    model, table = canvas.only_model(table[is_shown], model)
     table = largest(table)
     parts = table.groupby(quantity_labels(table), sort=False)
     figure, axes = canvas.panels(table, len(parts), 3, 2.6)
@@ -39,9 +44,10 @@ def plot_recovery(recovery: Any, model: str | None = None, *, colours: Colours =
             markeredgewidth=0, rasterized=len(table) > canvas.MANY_MARKS,
         )  # fmt: skip
         values = pd.concat([rows["true"], rows.estimate])
-        panel.plot(*[[values.min(), values.max()]] * 2, color=GREY, linewidth=0.8)
+        ends = [values.min(), values.max()]
+        panel.plot(ends, ends, color=GREY, linewidth=0.8)
         panel.locator_params(nbins=4)
-        if values.min() > 0 and values.max() > max(1, 12 * values.median()):
+        if canvas.needs_log_axis(values):
             canvas.logarithmic(panel, "x")
             canvas.logarithmic(panel, "y")
         panel.set(title=canvas.wrapped(name, 34), xlabel="True value", ylabel="Estimate")
@@ -50,7 +56,10 @@ def plot_recovery(recovery: Any, model: str | None = None, *, colours: Colours =
 
 @canvas.styled
 def plot_recovery_by_size(recovery: Any, model: str | None = None) -> Plot:
-    """The correlation of estimates with true values, for each number of trials and subjects."""
+    """The correlation of estimates with true values, for each number of trials and subjects.
+
+    `recovery` is the result of `dm.parameter_recovery`, or its `parameters` table.
+    """
     table = _part(recovery, "parameters", ["parameter", "condition", "correlation"])
     _, table = canvas.only_model(table[table.unit == "subject"], model)
     parts = table.groupby(quantity_labels(table), sort=False)
@@ -69,9 +78,12 @@ def plot_recovery_by_size(recovery: Any, model: str | None = None) -> Plot:
 
 @canvas.styled
 def plot_confusion(recovery: Any) -> Plot:
-    """How often each model is picked for each model's data, at the largest study size."""
+    """How often each model is picked for each model's data, at the largest study size.
+
+    `recovery` is the result of `dm.model_recovery`, or its `confusion` table.
+    """
     table = _part(recovery, "confusion", ["fitted", "confusion"])
-    table = largest(canvas.some(table, "selections"))
+    table = largest(canvas.nonempty(table, "selections"))
     order, units = list(dict.fromkeys([*table.model, *table.fitted])), table.groupby("unit")
     height = 1.3 + 0.27 * len(order) + 0.04 * min(24, max(map(len, order)))
     figure, axes = canvas.panels(table, len(units), 2 if len(order) <= 6 else 1, height)

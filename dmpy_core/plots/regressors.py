@@ -12,7 +12,7 @@ HIGH_VIF, _WORST_VIF = 5, 1000
 @canvas.styled
 def plot_time_courses(courses: pd.DataFrame, *, colour: str = INK) -> Plot:
     """A run's convolved regressors, from `regressors.time_courses`, each scaled to its own row."""
-    canvas.some(canvas.needing(courses, [], "a table of time courses"), "time courses")
+    canvas.nonempty(canvas.table_of(courses, [], "a table"), "time courses")
     figure, (panel,) = canvas.panels(courses.reset_index(), 1, 1, 0.7 + 0.5 * courses.shape[1])
     figure.set_figwidth(canvas.WIDTH)
     for row, (_, series) in enumerate(courses.items()):
@@ -28,9 +28,9 @@ def plot_time_courses(courses: pd.DataFrame, *, colour: str = INK) -> Plot:
 
 @canvas.styled
 def plot_collinearity(collinearity: pd.DataFrame, *, colour: str = INK) -> Plot:
-    """Each run's variance inflation, and the regressors' mean correlations over runs."""
-    canvas.needing(collinearity, ["regressor", "vif"], "regressors.collinearity_table's result")
-    parts = canvas.some(collinearity, "regressors").groupby("regressor", sort=False)
+    """Each run's variance inflation, and mean correlations, from `collinearity_table`."""
+    canvas.table_of(collinearity, ["regressor", "vif"], "regressors.collinearity_table's result")
+    parts = canvas.nonempty(collinearity, "regressors").groupby("regressor", sort=False)
     names = [str(name) for name in parts.groups]
     figure, (left, right) = canvas.panels(collinearity, 2, 2, 1.6 + 0.32 * len(names))
     left.axvline(HIGH_VIF, color=GREY, linewidth=0.8, linestyle="--")

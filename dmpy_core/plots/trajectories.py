@@ -4,7 +4,6 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib import pyplot
@@ -13,9 +12,9 @@ from matplotlib.figure import Figure
 
 from dmpy_core.data.columns import require_column
 from dmpy_core.errors import ConfigError, DataError, listing
-from dmpy_core.plots.canvas import MAX_PANELS, styled
+from dmpy_core.plots.canvas import MAX_PANELS, chosen_subjects, styled
 
-MAX_COLOURS = 24
+_MAX_COLOURS = 24
 
 
 @styled
@@ -52,7 +51,7 @@ def plot_trajectories(
             "fewer subjects or variables."
         )
     colours = None if hue is None else table[require_column(names, hue, "hue")]
-    if colours is not None and colours.nunique() > MAX_COLOURS:
+    if colours is not None and colours.nunique() > _MAX_COLOURS:
         raise ConfigError(
             f"{hue!r} has {colours.nunique()} values, too many to colour. Group them with pd.qcut."
         )
@@ -95,8 +94,7 @@ def _columns_by_variable(
 def _panels(who: pd.Series, subjects: Any) -> dict[str, pd.Series]:
     if subjects is None and who.nunique() > 1:
         return {"Mean over subjects, with standard error": who.notna()}
-    chosen = who.unique() if subjects is None else subjects if np.ndim(subjects) else [subjects]
-    panels = {str(subject): who == subject for subject in chosen}
+    panels = {str(subject): who == subject for subject in chosen_subjects(subjects, who.unique())}
     if not panels or not all(is_shown.any() for is_shown in panels.values()):
         raise ConfigError(f"subjects is {subjects!r}, but the table has {listing(who.unique())}.")
     return panels
@@ -105,6 +103,7 @@ def _panels(who: pd.Series, subjects: Any) -> dict[str, pd.Series]:
 def _draw(
     panel: Axes, values: pd.DataFrame, trial: pd.Series, colours: pd.Series | None, legend: bool
 ) -> None:
+    # The spaces in " value" and "trial " keep them from clashing with the user's `hue` column.
     long = values.astype(float).melt(var_name="column", value_name=" value", ignore_index=False)
     long["trial "] = trial
     elements = "column" if values.shape[1] > 1 else None
@@ -124,7 +123,7 @@ def _draw(
 
 
 def _kept_in_legends(label: Any) -> Any:
-    """Matplotlib drops a label that begins with an underscore."""
+    """`label`, after a space if it begins with an underscore, which Matplotlib would drop."""
     return f" {label}" if str(label).startswith("_") else label
 
 
