@@ -5,24 +5,28 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dmpy_core.comparison.matching import BIC_LIKE
+from dmpy_core.comparison.differences import difference_column
 from dmpy_core.comparison.ranking import TIE
 from dmpy_core.plots.comparison import CRITERIA
 from dmpy_core.plots.estimates import effect_rows, term_label
 from dmpy_core.plots.recovery import largest
 from dmpy_core.report.blocks import counted, interval, joined, number
 from dmpy_core.report.saved_results import Results, rows_where
+from dmpy_core.support.status import Status
 
 _MOST_EFFECTS = 2
 
 
 class Answer(NamedTuple):
+    """The top of the page. `scope` is the line that counts subjects, trials and models."""
+
     headline: str
     scope: str
     paragraphs: list[str]
 
 
 def answer(results: Results) -> Answer:
+    """What the study found, or for a study with no data what its design could recover."""
     if not results.has_data:
         scope = f"{counted(len(results.models), 'model')} · simulated data only"
         return Answer("What a study of this design could recover", scope, list(_planned(results)))
@@ -40,15 +44,15 @@ def answer(results: Results) -> Answer:
     return Answer(headline, scope, list(filter(None, paragraphs)))
 
 
-def _gap(row: dict[str, Any]) -> str:
-    gap = abs(row["bic_diff" if row["criterion"] in BIC_LIKE else "elpd_diff"])
+def _gap(row: dict[Any, Any]) -> str:
+    gap = abs(row[difference_column(row["criterion"])])
     error = f" (standard error {number(row['dse'], ',.1f')})" if pd.notna(row["dse"]) else ""
     return f"{number(gap, ',.1f')}{error} in {CRITERIA[row['criterion']]}"
 
 
 def _verdict(results: Results) -> tuple[str, str]:
-    best, ranked = results.best, results.deciding.to_dict("records")
-    rows: list[dict[str, Any]] = [{str(k): v for k, v in row.items()} for row in ranked]
+    """The headline, and the paragraph that backs it."""
+    best, rows = results.best, results.deciding.to_dict("records")
     first, level = rows[0], f"the {rows[0]['level']} fits"
     if len(results.models) == 1:
         text = "With no rival, nothing here shows that it is better than another account."
@@ -59,9 +63,10 @@ def _verdict(results: Results) -> tuple[str, str]:
     tied = [row["model"] for row in rows if not row["distinguishable"]]
     lead = f"In {level}, {first['model']} leads {rows[1]['model']} by {_gap(rows[1])}."
     if len(tied) == 1 and best == first["model"]:
-        among = f" of the {len(rows)} that could be ranked" * (len(rows) < len(results.models))
-        others = ", as is its lead over every other ranked model" * (len(rows) > 2)
-        headline = f"{best} is the best model{among}"
+        headline = f"{best} is the best model"
+        if len(rows) < len(results.models):
+            headline += f" of the {len(rows)} that could be ranked"
+        others = ", as is its lead over every other ranked model" if len(rows) > 2 else ""
         return headline, f"{lead} That difference is distinguishable from noise{others}."
     text = f"{lead} The data cannot tell {first['model']} from {joined(tied[1:], 4)}."
     if best == first["model"]:
@@ -96,6 +101,7 @@ def _by_subject(results: Results) -> Iterator[str]:
 
 
 def probability(value: float) -> str:
+    """A probability in two decimals, which never rounds up to certainty."""
     return "above 0.99" if value > 0.99 else f"{value:.2f}"
 
 
@@ -112,11 +118,11 @@ def commonest(results: Results) -> pd.Series | None:
 
 
 def _effects(results: Results) -> Iterator[str]:
-    """In the model's order, so that the first screen does not pick out the largest."""
+    """Sentences on the first effects, in the model's order, so that none is picked for its size."""
     group = rows_where(results.table("group.tsv"), model=results.best, scale="natural")
-    rows = effect_rows(group[group.status != "failed"]).to_dict("records")
+    rows = effect_rows(group[group.status != Status.FAILED]).to_dict("records")
     for row in rows[:_MOST_EFFECTS]:
-        against = " (against the reference level)" * ("[T." in row["term"])
+        against = " (against the reference level)" if "[T." in row["term"] else ""
         text = f"The effect of {term_label(row['term'])}{against} on {row['parameter']} is "
         text += number(row["estimate"])
         if ends := interval(row["lower"], row["upper"]):

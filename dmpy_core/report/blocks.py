@@ -2,37 +2,36 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-MOST_ROWS, _LONGEST_CELL = 100, 600
+_MOST_ROWS, _LONGEST_CELL = 100, 600
 
 
-@dataclass(frozen=True)
-class Text:
+class Text(NamedTuple):
     """A paragraph. One that is `aside` says what is absent, and how to get it."""
 
     text: str
     aside: bool = False
 
 
-@dataclass(frozen=True)
-class Heading:
+class Heading(NamedTuple):
+    """A heading within a section."""
+
     text: str
 
 
-@dataclass(frozen=True)
-class Code:
+class Code(NamedTuple):
+    """Text that is shown as it is, in a fixed-width font."""
+
     text: str
 
 
-@dataclass(frozen=True)
-class Picture:
-    """`svg` is empty where the page has no room left for it."""
+class Picture(NamedTuple):
+    """A figure, saved as `figures/<stem>.svg`. `svg` is empty if the page has no room for it."""
 
     title: str
     caption: str
@@ -40,8 +39,9 @@ class Picture:
     stem: str
 
 
-@dataclass(frozen=True)
-class Table:
+class Table(NamedTuple):
+    """The first `rows` of a table of `total`, as text. `source` is the file that has them all."""
+
     title: str
     caption: str
     header: list[str]
@@ -51,8 +51,7 @@ class Table:
     source: str
 
 
-@dataclass(frozen=True)
-class Fold:
+class Fold(NamedTuple):
     """Blocks that stay closed on screen until asked for."""
 
     title: str
@@ -63,17 +62,21 @@ type Block = Text | Heading | Code | Picture | Table | Fold
 
 
 def aside(text: str) -> Text:
+    """A quiet paragraph that says what is absent, and how to get it."""
     return Text(text, aside=True)
 
 
 def table(
     title: str, rows: pd.DataFrame, columns: Mapping[str, str], caption: str = "", source: str = ""
 ) -> Table:
-    """Of `columns`, those that hold anything. Each is given as "Heading" or "Heading|format"."""
+    """A table of the given `columns` of `rows`, leaving out those that are absent or empty.
+
+    `columns` maps a name to "Heading", or for numbers to "Heading|format", as in "SE|.1f".
+    """
     header, is_number, cells = [], [], []
     for name, given in columns.items():
         heading, spec = given.rsplit("|", 1) if "|" in given else (given, "")
-        texts = [cell(value, spec) for value in rows[name][:MOST_ROWS]] if name in rows else []
+        texts = [_cell(value, spec) for value in rows[name][:_MOST_ROWS]] if name in rows else []
         if any(texts):
             header.append(heading)
             is_number.append("|" in given)
@@ -82,7 +85,7 @@ def table(
     return Table(title, caption, header, is_number, shown, len(rows), source)
 
 
-def cell(value: Any, spec: str = "") -> str:
+def _cell(value: Any, spec: str = "") -> str:
     if pd.isna(value):
         return ""
     if isinstance(value, bool | np.bool_):
@@ -93,22 +96,29 @@ def cell(value: Any, spec: str = "") -> str:
 
 
 def number(value: float, spec: str = "") -> str:
-    """By default three significant digits, with no exponent in the usual range."""
+    """`value` in the format `spec`; by default three digits, with no exponent if it is usual."""
     is_large = math.isfinite(value) and 1000 <= abs(value) < 1e9
     text = format(value, "z" + (spec or (",.0f" if is_large else ".3g")))
     return text.replace("-", "\N{MINUS SIGN}")
 
 
+def first_drawn(most: int, total: int, things: str) -> str:
+    """A sentence to add to a caption if a figure holds only `most` of `total` things; else ""."""
+    return f" Only the first {most} of {total} {things} are drawn." if total > most else ""
+
+
 def interval(lower: float, upper: float) -> str:
+    """Such as "0.2 to 0.5"; empty if an end is missing."""
     return "" if math.isnan(lower + upper) else f"{number(lower)} to {number(upper)}"
 
 
 def counted(count: float, noun: str, plural: str = "") -> str:
+    """Such as "1 subject" or "1,200 trials". Give `plural` unless it just adds an s."""
     return f"{count:,.0f} {noun if count == 1 else plural or noun + 's'}"
 
 
 def joined(items: Iterable[object], most: int = 6) -> str:
-    """ "a, b and c", cut short if there are many."""
+    """Such as "a, b and c". Beyond `most` items, it ends in "and 5 more"."""
     texts = [str(item) for item in items]
     if len(texts) > most:
         texts = [*texts[: most - 1], f"{len(texts) - most + 1:,} more"]
@@ -116,4 +126,5 @@ def joined(items: Iterable[object], most: int = 6) -> str:
 
 
 def shortened(text: str, most: int) -> str:
+    """`text`, cut to `most` characters with an ellipsis if it is longer."""
     return text if len(text) <= most else text[: most - 1].rstrip() + "…"

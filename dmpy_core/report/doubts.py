@@ -1,10 +1,13 @@
-"""Anything that should stop the reader from trusting the answer, gravest first."""
+"""Anything that should stop the reader from trusting the answer."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
+from dmpy_core.data.cleaning.faults import MANY_MISSES
+from dmpy_core.data.notes import HARMLESS_KINDS
 from dmpy_core.plots.checks import replicated
 from dmpy_core.plots.estimates import quantity_labels
 from dmpy_core.plots.recovery import largest
@@ -12,27 +15,30 @@ from dmpy_core.plots.regressors import HIGH_VIF
 from dmpy_core.report.answer import commonest, probability
 from dmpy_core.report.blocks import counted, joined, shortened
 from dmpy_core.report.saved_results import Results, rows_where
+from dmpy_core.support.status import Status
 
 # Where a finding becomes a warning. docs/report.md lists these.
-MANY_AT_CHANCE, MANY_MISSED, MANY_MISFITS = 0.2, 0.2, 0.2
-POOR_RECOVERY, SURE_EXCEEDANCE, FEW_SUBJECTS = 0.7, 0.9, 10
+_MANY_AT_CHANCE, _MANY_MISFITS = 0.2, 0.2
+POOR_RECOVERY, _SURE_EXCEEDANCE, _FEW_SUBJECTS = 0.7, 0.9, 10
 _LEVELS, _LONGEST_MESSAGE = ["individual", "hierarchical"], 170
 
 
 class Doubt(NamedTuple):
+    """A warning of the first screen, and the key of the `section` that it links to."""
+
     text: str
     section: str
     is_failure: bool = False
 
 
 def doubts(results: Results) -> list[Doubt]:
+    """All that the first screen warns of; nothing for a sound study."""
     finders = [_failed_fits, _other_problems]
     if results.best:
         finders += [_disagreement, _weak_evidence, _misfit, _poor_recovery]
     if results.has_data:
         finders += [_collinearity, _faulty_data]
-    found = [doubt for finder in finders for doubt in finder(results)]
-    return sorted(found, key=lambda doubt: not doubt.is_failure)
+    return [doubt for finder in finders for doubt in finder(results)]
 
 
 def _reason(rows: pd.DataFrame, results: Results) -> str:
@@ -49,35 +55,34 @@ def _fit_names(rows: pd.DataFrame, level: str) -> str:
 
 def _cause(results: Results, fit: dict[Any, Any]) -> str:
     """The first failure's own message, since the comparison's begins with a list of subjects."""
-    where = {"model": fit["model"], "step": fit["level"], "status": "failed"}
+    where = {"model": fit["model"], "step": fit["level"], "status": Status.FAILED}
     rows = rows_where(results.table("problems.tsv"), **where)
     return rows.message.iloc[0] if len(rows) else fit["message"]
 
 
 def _failed_fits(results: Results) -> Iterator[Doubt]:
-    failed = rows_where(results.table("comparison.tsv"), status="failed")
+    failed = rows_where(results.table("comparison.tsv"), status=Status.FAILED)
     if len(failed):
         failed = failed.assign(message=[_cause(results, row) for row in failed.to_dict("records")])
         is_unconverged = failed.message.str.contains("Did not converge")
-        for rows, what in [(failed[is_unconverged], "to converge"), (failed[~is_unconverged], "")]:
-            if len(rows):
-                verb = " ".join(filter(None, ["failed", what]))
-                text = f"{counted(len(rows), 'fit')} {verb} and could not be ranked: "
-                text += f"{_fit_names(rows, 'level')}. {_reason(rows, results)}"
-                yield Doubt(text, "convergence", True)
+        for verb, rows in failed.groupby(np.where(is_unconverged, "failed to converge", "failed")):
+            text = f"{counted(len(rows), 'fit')} {verb} and could not be ranked: "
+            text += f"{_fit_names(rows, 'level')}. {_reason(rows, results)}"
+            yield Doubt(text, "convergence", True)
 
 
 def _other_problems(results: Results) -> Iterator[Doubt]:
+    """What problems.tsv lists, besides the fits that `_failed_fits` names."""
     problems = results.table("problems.tsv")
     if problems.empty:
         return
     if results.is_at_chance:
         problems = problems[problems.step != "compare"]  # the headline says it
-    unranked = rows_where(results.table("comparison.tsv"), status="failed").to_dict("records")
+    unranked = rows_where(results.table("comparison.tsv"), status=Status.FAILED).to_dict("records")
     told = {(row["model"], row["level"]) for row in unranked}
     fits = zip(problems.model, problems.step.str.removesuffix(" comparison"), strict=True)
     problems = problems[[fit not in told for fit in fits]]
-    is_fit, is_failed = problems.step.isin(_LEVELS), problems.status == "failed"
+    is_fit, is_failed = problems.step.isin(_LEVELS), problems.status == Status.FAILED
     is_subject = is_fit & (problems.subject != "")
     if len(rows := problems[is_subject & is_failed]):
         who = rows.subject.unique()
@@ -86,22 +91,17 @@ def _other_problems(results: Results) -> Iterator[Doubt]:
         yield Doubt(text, "convergence", True)
     for step, rows in problems[~is_subject & is_failed].groupby("step", sort=False):
         whose = joined((name for name in rows.model.unique() if name in results.models), 3)
-        text = f"The step “{step}” failed{f' for {whose}' * bool(whose)}. {_reason(rows, results)}"
-        yield Doubt(text, "convergence", True)
-    if len(rows := problems[is_fit & ~is_subject & ~is_failed]):
-        yield Doubt(
-            f"In doubt: {_fit_names(rows, 'step')}. {_reason(rows, results)}", "convergence"
-        )
+        text = f"The step “{step}” failed for {whose}" if whose else f"The step “{step}” failed"
+        yield Doubt(f"{text}. {_reason(rows, results)}", "convergence", True)
     if len(rows := problems[is_subject & ~is_failed]):
         text = f"Estimates are in doubt for {counted(rows.subject.nunique(), 'subject')} under "
         yield Doubt(f"{text}{_fit_names(rows, 'step')}. {_reason(rows, results)}", "convergence")
-    rows = problems[~is_fit & ~is_failed]
     # The subjects who were left out are named above.
-    rows = rows[~(rows.message.str.startswith("Left out") & (is_subject & is_failed).any())]
-    if len(rows):
-        yield Doubt(
-            f"In doubt: {_fit_names(rows, 'step')}. {_reason(rows, results)}", "convergence"
-        )
+    is_told = problems.message.str.startswith("Left out") & (is_subject & is_failed).any()
+    for rows in (problems[is_fit & ~is_subject], problems[~is_fit & ~is_told]):
+        if len(rows := rows[rows.status != Status.FAILED]):
+            text = f"In doubt: {_fit_names(rows, 'step')}. {_reason(rows, results)}"
+            yield Doubt(text, "convergence")
 
 
 def _disagreement(results: Results) -> Iterator[Doubt]:
@@ -111,7 +111,7 @@ def _disagreement(results: Results) -> Iterator[Doubt]:
         text = f"The {first.level} fits disagree: they favour {first.model}, and "
         yield Doubt(text + f"{best} is distinguishably worse.", "comparison")
     row = commonest(results)
-    if row is not None and row.model != best and row.protected_exceedance > SURE_EXCEEDANCE:
+    if row is not None and row.model != best and row.protected_exceedance > _SURE_EXCEEDANCE:
         text = f"Random-effects selection disagrees: it finds {row.model} the commonest model "
         yield Doubt(text + f"(probability {probability(row.protected_exceedance)}).", "comparison")
 
@@ -119,14 +119,14 @@ def _disagreement(results: Results) -> Iterator[Doubt]:
 def _weak_evidence(results: Results) -> Iterator[Doubt]:
     rows, first = results.best_by_subject, results.deciding.iloc[0]
     judged = rows.above_chance.dropna().astype(bool)
-    if (~judged).mean() > MANY_AT_CHANCE:
+    if (~judged).mean() > _MANY_AT_CHANCE:
         text = f"For {(~judged).sum():,} of {counted(len(judged), 'subject')}, {results.best} is "
         text += "not clearly better than chance. Their estimates and regressors may mean little."
         yield Doubt(text, "comparison")
     if len(results.deciding) > 1 and len(rows) == 1:
         text = "With one subject, standard errors take trials as independent and are too small."
         yield Doubt(text, "comparison")
-    elif len(results.deciding) > 1 and len(rows) < FEW_SUBJECTS:
+    elif len(results.deciding) > 1 and len(rows) < _FEW_SUBJECTS:
         yield Doubt(f"Standard errors from {len(rows)} subjects are rough.", "comparison")
     if first.method == "vi":
         text = "The ranking rests on variational approximations. Confirm it with mcmc."
@@ -146,7 +146,7 @@ def _misfit(results: Results) -> Iterator[Doubt]:
         return
     rows = rows_where(misfits(results.checks), model=results.best)
     shares = rows.groupby(["statistic", "mode"], sort=False).outside.mean().reset_index()
-    if len(poor := shares[shares.outside > MANY_MISFITS]):
+    if len(poor := shares[shares.outside > _MANY_MISFITS]):
         modes = poor.groupby("statistic", sort=False)["mode"].agg(", ".join)
         what = joined((f"{name} ({mode})" for name, mode in modes.items()), 3)
         yield Doubt(f"{results.best} does not reproduce the observed {what}.", "checks")
@@ -175,18 +175,21 @@ def _collinearity(results: Results) -> Iterator[Doubt]:
         rows = results.table(f"regressors/{model}/collinearity.tsv")
         typical = rows[~rows.regressor.str.endswith("_missed")].groupby("regressor").vif.median()
         if len(high := typical[typical > HIGH_VIF]):
-            text = f"Variance inflation is above {HIGH_VIF} in most runs for the "
-            text += f"regressor{'s' * (len(high) > 1)} {joined(high.index, 4)}."
-            yield Doubt(text, "regressors")
+            noun = "regressors" if len(high) > 1 else "regressor"
+            text = f"Variance inflation is above {HIGH_VIF} in most runs for the {noun}"
+            yield Doubt(f"{text} {joined(high.index, 4)}.", "regressors")
 
 
 def _faulty_data(results: Results) -> Iterator[Doubt]:
     subjects, notes = results.table("data/subjects.tsv"), results.table("data/notes.tsv")
-    if len(who := subjects.subject[subjects.missed > MANY_MISSED * subjects.trials]):
-        text = f"{counted(len(who), 'subject')} missed over {MANY_MISSED:.0%} of trials"
+    if len(who := subjects.subject[subjects.missed > MANY_MISSES * subjects.trials]):
+        text = f"{counted(len(who), 'subject')} missed over {MANY_MISSES:.0%} of trials"
         yield Doubt(f"{text}: {joined(who, 4)}.", "data")
-    if len(notes):
-        first = ": ".join(filter(None, [notes.subject[0], notes.message[0]]))
+    # Onsets matter only to regressors.
+    unused = () if results.regressor_models else ("late_onset",)
+    if len(notes := notes[~notes.kind.isin([*HARMLESS_KINDS, *unused])]):
+        subject, message = notes.subject.iloc[0], notes.message.iloc[0]
+        first = f"Subject {subject}: {message}" if subject else message
         text = f"Reading the data left {counted(len(notes), 'note')}"
         text += ", such as this. " if len(notes) > 1 else ". "
         yield Doubt(text + shortened(first, _LONGEST_MESSAGE).rstrip(".") + ".", "data")

@@ -22,11 +22,14 @@ _SPARE_DIGITS = re.compile(r"(?<=\.\d\d)\d+|\n")
 
 
 class Gallery:
+    """Saves the report's figures in `folder`, and counts the bytes that they add to the page."""
+
     def __init__(self, folder: Path) -> None:
         self.folder, self._spent = folder, 0
         folder.mkdir(parents=True, exist_ok=True)
 
     def add(self, stem: str, figure: Plot, title: str, caption: str) -> Picture:
+        """Save `<stem>.svg` and `<stem>.tsv`, and give the block that shows the figure."""
         path = self.folder / f"{stem}.svg"
         with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": stem}):
             figure.savefig(path, dpi=_DPI, metadata=dict.fromkeys(["Date", "Creator", "Type"]))

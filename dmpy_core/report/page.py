@@ -50,12 +50,12 @@ _SECTIONS = {
 
 
 def write_report(results: Path | str | Results, out: Path | str) -> list[str]:
-    """Make the page at `out`, and `figures/` beside it, from the files under `results` alone.
+    """Write the page at `out`, and `figures/` beside it, from the folder `results` alone.
 
-    Gives all that the page's first screen warns of.
+    Returns the warnings of the page's first screen, failures first.
     """
-    study, out = results if isinstance(results, Results) else Results(Path(results)), Path(out)
-    gallery, found = Gallery(out.parent / "figures"), doubts(study)
+    study = results if isinstance(results, Results) else Results(Path(results))
+    gallery, found = Gallery(Path(out).parent / "figures"), doubts(study)
     sections = {}
     with matplotlib.style.context("default"), offscreen(), warnings.catch_warnings():
         # Labels stay text in an SVG, so the reader's browser finds a font for any script.
@@ -64,26 +64,22 @@ def write_report(results: Path | str | Results, out: Path | str) -> list[str]:
             if study.has_data or not section.needs_data:
                 blocks, failure = _made(section, study, gallery)
                 sections[key] = section.title, blocks
-                found += [Doubt(failure, key, True)] if failure else []
+                if failure:
+                    found.append(Doubt(failure, key, True))
+    # A study with no data lists its problems under Recovery.
     found = [d if d.section in sections else d._replace(section="recovery") for d in found]
     found.sort(key=lambda doubt: not doubt.is_failure)
     page = _environment().get_template("page.html.jinja")
-    found_answer = answer(study)
-    text = page.render(
-        answer=found_answer,
-        doubts=found,
-        sections=sections,
-        study=study,
-        unchecked=_unchecked(study),
-    )
-    out.write_text(text, encoding="utf-8")
+    top, untested = answer(study), _unchecked(study)
+    text = page.render(answer=top, doubts=found, sections=sections, study=study, unchecked=untested)
+    Path(out).write_text(text, encoding="utf-8")
     # Headlines that begin so say that there is no winner, or no clear one.
-    headline = [f"{found_answer.headline}."] if found_answer.headline.startswith("No ") else []
+    headline = [f"{top.headline}."] if top.headline.startswith("No ") else []
     return headline + [doubt.text for doubt in found]
 
 
 def _made(section: _PageSection, study: Results, gallery: Gallery) -> tuple[list[Block], str]:
-    """One figure that cannot be drawn must not cost the reader the rest of the page."""
+    """A section's blocks, and a message if it broke off, so that the rest of the page survives."""
     blocks: list[Block] = []
     try:
         blocks.extend(section.make(study, gallery))
@@ -97,7 +93,7 @@ def _made(section: _PageSection, study: Results, gallery: Gallery) -> tuple[list
 
 
 def _unchecked(study: Results) -> str:
-    """By what came out, since an analysis that was asked for may have been skipped."""
+    """The analyses that gave no result for the best model, whether or not they were asked for."""
     checks = rows_where(study.checks, model=study.best)
     recovered = [study.table(f"recovery/{name}.tsv") for name in ("estimates", "selections")]
     is_done = {

@@ -1,4 +1,4 @@
-"""A results folder, read lazily. A file that the study did not make is an empty table."""
+"""The files of a results folder, each read when the report first needs it."""
 
 import json
 from collections import defaultdict
@@ -23,7 +23,10 @@ _TEXT = (
 
 
 def read_table(path: Path, **options: Any) -> pd.DataFrame:
-    """Labels stay text, whatever they look like: a subject may be called 01, or NA."""
+    """Read a result's TSV file, with labels as text: a subject may be called 01, or NA.
+
+    `options` go to `pandas.read_csv`.
+    """
     table = pd.read_csv(
         path, sep="\t", dtype=dict.fromkeys(_TEXT, "str"), keep_default_na=False,
         na_values=["n/a"], low_memory=False, **options,
@@ -32,13 +35,15 @@ def read_table(path: Path, **options: Any) -> pd.DataFrame:
 
 
 def rows_where(table: pd.DataFrame, **values: Any) -> pd.DataFrame:
-    """No rows, if the table lacks one of these columns."""
+    """The rows whose columns have these values; none if the table lacks one of the columns."""
     for name, value in values.items():
         table = table[table[name] == value] if name in table else table[:0]
     return table
 
 
 class Results:
+    """A study's results in `folder`, and what the report's sections all need to know of them."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.config_text = (folder / "config.yaml").read_text(encoding="utf-8")
@@ -50,29 +55,35 @@ class Results:
         self._tables: dict[str, pd.DataFrame] = {}
 
     def json(self, name: str) -> Any:
+        """The content of the JSON file at this path within the folder."""
         return json.loads((self.folder / name).read_bytes())
 
     def table(self, name: str) -> pd.DataFrame:
+        """The TSV file at this path within the folder; an empty table if the study made none."""
         if name not in self._tables:
             path = self.folder / name
             self._tables[name] = read_table(path) if path.exists() else pd.DataFrame()
         return self._tables[name]
 
     def fit(self, model: str, level: str) -> Fit | None:
+        """The model's stored fit at this level, or None if there is none."""
         path = self.folder / f"fits/{model}/{level}.nc"
         return load(path) if path.exists() else None
 
     @cached_property
     def data(self) -> pd.DataFrame:
+        """The table of trials, as it was prepared for fitting."""
         return pd.read_parquet(self.folder / "data/trials.parquet")
 
     @cached_property
     def checks(self) -> pd.DataFrame:
+        """Every model's predictive checks in one table."""
         tables = [self.table(f"checks/{name}.tsv") for name in self.models]
         return pd.concat([each for each in tables if len(each)] or tables, ignore_index=True)
 
     @cached_property
     def ranked(self) -> pd.DataFrame:
+        """The rows of the comparison that have a rank."""
         table = self.table("comparison.tsv")
         return table[table["rank"].notna()] if len(table) else table
 
@@ -114,6 +125,7 @@ class Results:
 
     @cached_property
     def featured_fit(self) -> Fit | None:
+        """The fit behind the trial table of the `featured` model."""
         return self.fit(self.featured, self.used_levels[self.featured]) if self.featured else None
 
     @cached_property
@@ -127,5 +139,6 @@ class Results:
 
     @cached_property
     def regressor_models(self) -> list[str]:
+        """The models whose regressors were written, the best first."""
         folder = self.folder / "regressors"
         return [name for name in self.leading if (folder / name / "regressors.json").exists()]

@@ -17,6 +17,7 @@ from dmpy_core.report.doubts import doubts
 from dmpy_core.report.page import write_report
 from dmpy_core.report.saved_results import Results
 from dmpy_core.report.sections import behaviour as behaviour_sections
+from dmpy_core.report.sections.methods import methods
 
 FAULTS = Path(__file__).with_name("faults.js").read_text()
 SCREEN = {"width": 1280, "height": 640}
@@ -269,3 +270,24 @@ def test_a_figure_that_raises_costs_only_its_section(report, tmp_path, monkeypat
 def test_the_same_results_give_the_same_page(report, tmp_path):
     write_report(report("failures").results, tmp_path / "report.html")
     assert (tmp_path / "report.html").read_text() == report("failures").source
+
+
+@pytest.mark.parametrize(
+    ("kind", "warns"), [("no_trials", False), ("recoded_missing", False), ("copied_file", True)]
+)
+def test_only_notes_that_can_change_a_result_are_warnings(edited, kind, warns):
+    note = {"subject": ["s1"], "session": "", "run": "", "kind": kind, "message": "Noted."}
+    said = [each.text for each in doubts(edited({"data/notes.tsv": lambda _: pd.DataFrame(note)}))]
+    assert ("Reading the data left 1 note. Subject s1: Noted." in said) == warns
+
+
+def test_the_methods_say_how_the_modulators_were_treated(report, tmp_path):
+    results = Results(shutil.copytree(report("full").results, tmp_path / "results"))
+    path = results.folder / f"regressors/{results.best}/regressors.json"
+    record = json.loads(path.read_text())
+    record["settings"]["center"] = "subject"
+    record["settings"]["events"]["feedback"]["modulators"] = [{"column": "q", "index": "choice"}]
+    path.write_text(json.dumps(record))
+    said = " ".join(getattr(block, "text", "") for block in methods(results, None))
+    assert "feedback (modulated by q[choice])" in said
+    assert "centred within each subject, not divided by the SD and not orthogonalised" in said

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core import plots
+from dmpy_core.comparison.differences import difference_column
 from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.plots.comparison import CRITERIA
 from dmpy_core.report.blocks import Block, Fold, Heading, Table, Text, aside, joined, table
@@ -38,6 +39,7 @@ def opening(results: Results, gallery: Gallery) -> Iterator[Block]:
 
 
 def comparison(results: Results, gallery: Gallery) -> Iterator[Block]:
+    """The rankings, subjects' scores, random-effects selection and hold-outs."""
     if not results.best:
         yield aside("No model could be ranked. Convergence, below, says why.")
         return
@@ -50,9 +52,8 @@ def comparison(results: Results, gallery: Gallery) -> Iterator[Block]:
             "inform the parameters."
         )
     for level in dict.fromkeys([deciding, *whole.level]):
-        rows = rows_where(whole, level=level)
-        title = f"{level.capitalize()} fits" + ", which decide the answer" * (level == deciding)
-        yield _ranking(title, rows)
+        role = ", which decide the answer" if level == deciding else ""
+        yield _ranking(f"{level.capitalize()} fits{role}", rows_where(whole, level=level))
     subjects = results.table("comparison/subjects.tsv")
     scores = {
         level: _every_score(rows, subjects) for level, rows in results.ranked.groupby("level")
@@ -69,13 +70,14 @@ def comparison(results: Results, gallery: Gallery) -> Iterator[Block]:
         figure = plots.plot_subject_scores(
             subjects, results.best, level=deciding, colours=results.colours
         )
-        caption = "A dot is a subject. " + rivals * (
-            f"Right of the line, the other model fits that subject better than {results.best}; "
-            "brackets count those subjects. A lead that a few far dots make is fragile. "
-        )
-        caption += "Grey dots, under the dashed line, are not clearly above chance." * int(
-            has_chance
-        )
+        caption = "A dot is a subject. "
+        if rivals:
+            caption += (
+                f"Right of the line, the other model fits that subject better than {results.best}; "
+                "brackets count those subjects. A lead that a few far dots make is fragile. "
+            )
+        if has_chance:
+            caption += "Grey dots, under the dashed line, are not clearly above chance."
         yield gallery.add("subject_scores", figure, f"Subjects' scores, {deciding} fits", caption)
     else:
         yield aside("There is one model, and chance is not known for its response.")
@@ -89,7 +91,7 @@ def _ranking(title: str, rows: pd.DataFrame) -> Block:
     criterion = rows.criterion.dropna().iloc[0] if rows.criterion.notna().any() else ""
     is_bic = criterion in BIC_LIKE
     is_rival = (rows["rank"] > 1).to_numpy()
-    gaps = ["bic_diff" if is_bic else "elpd_diff", "dse", "distinguishable"]
+    gaps = [difference_column(criterion), "dse", "distinguishable"]
     rows = rows.assign(**{name: rows[name].where(is_rival) for name in gaps if name in rows})
     columns = {"rank": "Rank|.0f", "model": "Model", "n_parameters": "Parameters|.0f"}
     columns |= {criterion: f"{_SCORES.get(criterion)}|,.1f", "se": "SE|,.1f"}
@@ -108,7 +110,7 @@ def _ranking(title: str, rows: pd.DataFrame) -> Block:
 
 
 def _every_score(ranked: pd.DataFrame, subjects: pd.DataFrame) -> Table:
-    """The comparison has errors for its criterion alone; the others' follow from the subjects."""
+    """A table of every kind of score, with standard errors computed from subjects' values."""
     models, level = list(ranked.sort_values("rank").model), ranked.level.iloc[0]
     own, parts = rows_where(subjects, level=level).dropna(subset="rank"), []
     for name in [name for name in _SCORES if name in own and own[name].notna().all()]:

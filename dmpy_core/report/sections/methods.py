@@ -5,15 +5,18 @@ from typing import Any
 
 import pandas as pd
 
+from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.comparison.ranking import TIE
 from dmpy_core.inference.hierarchy import LKJ_SHAPE
 from dmpy_core.inference.statistics.convergence import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
 from dmpy_core.language.parameters import Parameter
 from dmpy_core.plots.checks import replicated
 from dmpy_core.plots.comparison import CRITERIA
+from dmpy_core.regressors.settings import RegressorSettings
 from dmpy_core.report.blocks import Block, Code, Fold, Heading, Text, counted, joined, number, table
 from dmpy_core.report.gallery import Gallery
 from dmpy_core.report.saved_results import Results, rows_where
+from dmpy_core.support.status import Status
 
 _ALL = 1000
 # A work is listed if the text cites it by this key.
@@ -44,6 +47,7 @@ _SAMPLERS = {
 
 
 def methods(results: Results, gallery: Gallery) -> Iterator[Block]:
+    """Paragraphs to adapt for a paper, the table of priors, references and the models' code."""
     parts = [_study, _fitting, _comparison] if results.has_data else [_study]
     paragraphs = [" ".join(part(results)) for part in [*parts, _simulations, _regressors]]
     yield from map(Text, filter(None, paragraphs))
@@ -77,20 +81,16 @@ def _study(results: Results) -> Iterator[str]:
         yield f"We simulated studies from {what} with {tool}."
     kinds = dict.fromkeys(pair for model in models.values() for pair in model["responses"].items())
     likelihoods = joined((f"{kind} for {name}" for name, kind in kinds), _ALL)
-    yield (
-        f"The likelihood was {likelihoods}."
-        + " Missing responses were not scored." * results.has_data
-    )
+    yield f"The likelihood was {likelihoods}."
+    if results.has_data:
+        yield "Missing responses were not scored."
     resets = {tuple(columns) for model in models.values() for columns in model["reset_on"].values()}
-    if len(resets) == 1:
-        columns = joined(resets.pop(), _ALL)
-        yield (
-            f"States were reset at each new {columns}."
-            if columns
-            else "States were never reset within a subject."
-        )
-    elif resets:
+    if len(resets) > 1:
         yield "Resets differed between states or models, as models.json records."
+    elif resets == {()}:
+        yield "States were never reset within a subject."
+    elif resets:
+        yield f"States were reset at each new {joined(resets.pop(), _ALL)}."
 
 
 def _fitting(results: Results) -> Iterator[str]:
@@ -122,7 +122,7 @@ def _fitting(results: Results) -> Iterator[str]:
             f"effective sample size of {GOOD_ESS} (Vehtari et al., 2021), and discarded above an "
             f"R-hat of {FAILED_R_HAT}."
         )
-    failed, flagged = (len(rows_where(fits, status=status)) for status in ("failed", "flagged"))
+    failed, flagged = (fits.status == Status.FAILED).sum(), (fits.status == Status.FLAGGED).sum()
     if failed or flagged:
         yield f"Of {counted(len(fits), 'fit')}, {failed} failed and {flagged} had doubts."
     else:
@@ -139,7 +139,7 @@ def _samplers(results: Results, fits: pd.DataFrame) -> Iterator[str]:
         elif (rows.level == "hierarchical").any():
             how += ", alternating in a hierarchy with Hamiltonian moves for the group"
         names = joined((f"{row.model} ({row.level})" for row in rows.itertuples()), _ALL)
-        yield f"Sampling{f' of {names}' * (len(used) > 1)} used {how}."
+        yield f"Sampling of {names} used {how}." if len(used) > 1 else f"Sampling used {how}."
 
 
 def _comparison(results: Results) -> Iterator[str]:
@@ -172,17 +172,15 @@ def _comparison(results: Results) -> Iterator[str]:
     )
     if results.is_at_chance:
         yield "No model predicted the data clearly better than chance, so we selected none."
-    elif first.criterion.endswith("bic"):
+    elif first.criterion in BIC_LIKE:
         yield f"We selected the first in rank, {results.best}."
     else:
         yield (
             f"We selected the first in rank, unless a model with fewer parameters was within {TIE} "
             f"of its elpd. That selected {results.best}."
         )
-    if (
-        first.n_subjects > 1
-        and results.table("comparison/random_effects.tsv").frequency.count() > 1
-    ):
+    frequencies = results.table("comparison/random_effects.tsv").frequency
+    if first.n_subjects > 1 and frequencies.count() > 1:
         yield (
             "We also ran random-effects selection on subjects' log evidence (Stephan et al., "
             "2009), with protected exceedance probabilities (Rigoux et al., 2014)."
@@ -198,35 +196,32 @@ def _simulations(results: Results) -> Iterator[str]:
     for kind, name in tables.items():
         if len(rows := results.table(f"recovery/{name}.tsv")):
             studies = rows[["model", "subjects", "trials", "replicate"]].drop_duplicates()
-            text = f"{kind} recovery used " + counted(
-                len(studies), "simulated study", "simulated studies"
-            )
+            count = counted(len(studies), "simulated study", "simulated studies")
             method = results.config["recovery"]["method"]
-            yield text + (f", fitted by {_METHODS[method]}." if method else ".")
+            how = f", fitted by {_METHODS[method]}" if method else ""
+            yield f"{kind} recovery used {count}{how}."
 
 
 def _regressors(results: Results) -> Iterator[str]:
     for model in results.regressor_models[:1]:
         record = results.json(f"regressors/{model}/regressors.json")
-        settings, fit = record["settings"], record["provenance"]
-        if settings["parameters"] == "group":
+        settings, fit = RegressorSettings.model_validate(record["settings"]), record["provenance"]
+        if settings.parameters == "group":
             source = "with the group's typical parameters"
         elif fit["method"] in ("mcmc", "vi"):
             source = "averaged over each subject's posterior"
         else:
             source = "at each subject's estimates"
-        events = [
-            name + f" (modulated by {joined(each['modulators'], _ALL)})" * bool(each["modulators"])
-            for name, each in settings["events"].items()
-        ]
+        events = []
+        for name, event in settings.events.items():
+            modulators = joined((term.describe() for term in event.terms(name)), _ALL)
+            events.append(f"{name} (modulated by {modulators})" if modulators else name)
         yield (
             f"Regressors for {joined(events, _ALL)} came from the {fit['level']} fit of {model}, "
             f"{source}."
         )
-        if any(each["modulators"] for each in settings["events"].values()):
-            centred = "centred within each run" if settings["center"] else "not centred"
-            scaled = "scaled" if settings["scale"] else "not scaled"
-            yield f"Modulators were {centred}, {scaled} and not orthogonalised."
+        if any(event.modulators for event in settings.events.values()):
+            yield f"Modulators were {settings.describe_treatment()}."
 
 
 # What models.json adds to a parameter's own fields.
@@ -263,6 +258,7 @@ def _priors(results: Results) -> Block:
 
 
 def provenance(results: Results, gallery: Gallery) -> Iterator[Block]:
+    """The seed, versions, input files' checksums and the full config."""
     record = results.provenance
     versions = ", ".join(f"{name} {version}" for name, version in record["versions"].items())
     yield Text(f"Seed {record['seed']}. Source hash `{record['source_hash']}`. {versions}.")

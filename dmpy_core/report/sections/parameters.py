@@ -11,40 +11,41 @@ from dmpy_core.report.blocks import (
     Block,
     Fold,
     Heading,
-    Table,
     Text,
     aside,
     counted,
+    first_drawn,
     interval,
     table,
 )
 from dmpy_core.report.gallery import Gallery
 from dmpy_core.report.saved_results import MODELS_DRAWN, Results, rows_where
+from dmpy_core.support.status import Status
 
 _MOST_QUANTITIES, _MOST_EFFECTS, _FEWEST_TO_CORRELATE = 24, 24, 5
 _ESTIMATE = {"estimate": "Estimate|", "sd": "SD|", "interval": "95% interval|"}
 
 
-def _estimates(title: str, rows: pd.DataFrame, caption: str, source: str) -> Table:
+def _estimates(title: str, rows: pd.DataFrame, caption: str, source: str) -> Block:
     rows = rows.assign(interval=list(map(interval, rows.lower, rows.upper)))
     if "term" in rows:
         rows["term"] = rows.term.map(term_label)
     labels = {"model": "Model"} if rows.model.nunique() > 1 else {}
     labels |= {"level": "Level", "parameter": "Parameter", "condition": "Condition"}
     labels |= {"term": "Term", "scale": "Scale", **_ESTIMATE}
-    labels |= {"status": "Status"} if (rows.status != "ok").any() else {}
+    labels |= {"status": "Status"} if (rows.status != Status.OK).any() else {}
     return table(title, rows, labels, caption, source)
 
 
 def _first(rows: pd.DataFrame, labels: pd.Series) -> tuple[pd.DataFrame, str]:
     """The rows of as many labels as a figure holds, and a sentence if some are left out."""
     distinct = labels.unique()
-    note = f" Only the first {_MOST_QUANTITIES} of {len(distinct)} are drawn."
-    is_shown = labels.isin(distinct[:_MOST_QUANTITIES])
-    return rows[is_shown], note * (len(distinct) > _MOST_QUANTITIES)
+    note = first_drawn(_MOST_QUANTITIES, len(distinct), "parameters")
+    return rows[labels.isin(distinct[:_MOST_QUANTITIES])], note
 
 
 def parameters(results: Results, gallery: Gallery) -> Iterator[Block]:
+    """The featured model's group and subject estimates, effects, correlations and priors."""
     model = results.featured
     if model is None:
         yield aside("Every fit failed, so there are no estimates to show.")
@@ -54,7 +55,7 @@ def parameters(results: Results, gallery: Gallery) -> Iterator[Block]:
     yield Heading("The group")
     yield from _group(results, gallery, model)
     rows = rows_where(results.table("parameters.tsv"), model=model)
-    rows = rows[rows.status != "failed"]
+    rows = rows[rows.status != Status.FAILED]
     yield Heading("Subjects")
     if rows.empty:
         yield aside(f"{model} has no free parameters.")
@@ -79,7 +80,7 @@ def parameters(results: Results, gallery: Gallery) -> Iterator[Block]:
 
 def _group(results: Results, gallery: Gallery, model: str) -> Iterator[Block]:
     group = results.table("group.tsv")
-    group = group[group.status != "failed"]
+    group = group[group.status != Status.FAILED]
     if not results.config["fit"]["hierarchical"]:
         yield aside("Not run. For group estimates and effects, set `fit: {hierarchical: mcmc}`.")
         return
@@ -88,7 +89,7 @@ def _group(results: Results, gallery: Gallery, model: str) -> Iterator[Block]:
         return
     group = group.sort_values("model", key=lambda n: n.map(results.leading.index), kind="stable")
     drawn = group[group.model.isin(group.model.unique()[:MODELS_DRAWN])]
-    leading = f" The {MODELS_DRAWN} leading models are drawn." * (len(drawn) < len(group))
+    leading = first_drawn(MODELS_DRAWN, group.model.nunique(), "models")
     if len(own := rows_where(group, model=model)):
         is_mean = (own.term == "mean") & (own.scale == "natural")
         caption = (
@@ -114,7 +115,7 @@ def _group(results: Results, gallery: Gallery, model: str) -> Iterator[Block]:
             "per unit of a number. An interval that crosses the line leaves the sign open."
         )
         shown = effects[effects.scale != "natural"]
-        caption += f" The first {_MOST_EFFECTS} are drawn." * (len(shown) > _MOST_EFFECTS)
+        caption += first_drawn(_MOST_EFFECTS, len(shown), "effects")
         figure = plots.plot_effects(shown[:_MOST_EFFECTS], colours=results.colours)
         yield gallery.add("effects", figure, "Effects on the parameters", caption)
         caption = "What each effect does to the typical subject's parameter, in its own units."
@@ -140,7 +141,7 @@ def _correlations(
     title = f"Correlations between estimates, {model}"
     yield gallery.add("correlations", plots.plot_correlations(rows), title, caption)
     group = rows_where(results.table("group.tsv"), model=model)
-    if len(found := group[group.term.str.startswith("cor(") & (group.status != "failed")]):
+    if len(found := group[group.term.str.startswith("cor(") & (group.status != Status.FAILED)]):
         caption = "Estimated in the hierarchy, on the unbounded scales. Report these."
         found = found.drop(columns=["parameter", "scale"])
         yield _estimates("Correlations in the population", found, caption, "group.tsv")
@@ -155,7 +156,8 @@ def _priors(results: Results, gallery: Gallery, model: str) -> Block:
     what = "The subjects pooled, on the natural scale."
     if fit.hypers is not None:
         what = "Group means, spreads and effects, each on the scale named."
-        what += " The posterior is a normal approximation." * fit.is_point
+        if fit.is_point:
+            what += " The posterior is a normal approximation."
     caption = (
         f"{what} Where the posterior looks like the prior, the data have said little. Where it is "
         "far out in the prior's tail, the prior may be pulling it."
@@ -167,6 +169,7 @@ def _priors(results: Results, gallery: Gallery, model: str) -> Block:
 
 
 def convergence(results: Results, gallery: Gallery) -> Iterator[Block]:
+    """Each fit's status, the list of problems, R-hat against sample size, and the worst chains."""
     fits = results.table("fits.tsv")
     group = results.table("group.tsv").assign(level="hierarchical")
     estimates = pd.concat([results.table("parameters.tsv"), group], ignore_index=True)
@@ -195,7 +198,8 @@ def convergence(results: Results, gallery: Gallery) -> Iterator[Block]:
     yield gallery.add("convergence", figure, "R-hat and effective sample size", caption)
     row = fits.loc[fits.r_hat.idxmax()]
     is_featured = (row.model, row.level) == (results.featured, results.used_levels.get(row.model))
-    if fit := results.featured_fit if is_featured else results.fit(row.model, row.level):
+    fit = results.featured_fit if is_featured else results.fit(row.model, row.level)
+    if fit:
         caption = (
             "The quantities with the highest R-hat, in the fit where it is highest; a colour is a "
             "chain, thinned for display. Chains that agree overlap as one even band."
@@ -205,6 +209,7 @@ def convergence(results: Results, gallery: Gallery) -> Iterator[Block]:
 
 
 def problems(results: Results) -> Iterator[Block]:
+    """The rows of problems.tsv, failures first; folded away if there are many."""
     if len(rows := results.table("problems.tsv")):
         columns = {name: name.capitalize() for name in rows}
         rows = rows.sort_values("status", kind="stable")

@@ -10,24 +10,18 @@ from dmpy_core import plots
 from dmpy_core.plots.regressors import HIGH_VIF
 from dmpy_core.regressors.convolution import time_courses
 from dmpy_core.regressors.design import Design, RunCondition, RunDesign
+from dmpy_core.regressors.formats import FORMATS
 from dmpy_core.regressors.settings import RegressorSettings
-from dmpy_core.report.blocks import Block, Fold, Text, aside, counted, joined, table
+from dmpy_core.report.blocks import Block, Fold, Text, aside, counted, first_drawn, joined, table
 from dmpy_core.report.gallery import Gallery
 from dmpy_core.report.saved_results import Results, read_table, rows_where
 
 _RUN = ["subject", "session", "run"]
 _ROWS_AT_FIRST, _MOST_DRAWN = 5000, 20
-_FORMATS = {
-    "bids": "BIDS events files with sidecars",
-    "nilearn": "Events tables for nilearn's FirstLevelModel",
-    "fsl": "Three-column files for FEAT",
-    "spm": "Multiple-conditions .mat files for SPM",
-    "afni": "Timing files for 3dDeconvolve",
-    "convolved": "Convolved series, a row per volume",
-}
 
 
 def regressors(results: Results, gallery: Gallery) -> Iterator[Block]:
+    """The regressors of the leading model that has any."""
     if not results.config["regressors"]["events"]:
         example = "regressors: {events: {feedback: {onset: COLUMN, modulators: [pe]}}}"
         yield aside(f"None were asked for. To write them, set `{example}`.")
@@ -35,23 +29,20 @@ def regressors(results: Results, gallery: Gallery) -> Iterator[Block]:
     if not results.regressor_models:
         yield aside("No regressors could be written. Convergence, above, says why.")
         return
-    model = results.regressor_models[0]
+    model, *others = results.regressor_models
     folder, colour = f"regressors/{model}", results.colours[model]
     record = results.json(f"{folder}/regressors.json")
     settings = RegressorSettings.model_validate(record["settings"])
     whose = "each subject's own" if settings.parameters == "subject" else "the group's typical"
-    others = results.regressor_models[1:]
-    yield Text(
+    text = (
         f"Regressors were written for {counted(len(results.table(f'{folder}/runs.tsv')), 'run')} "
         f"from the {record['provenance']['level']} fit of {model}, with {whose} parameters."
-        + f" Beside them are those of {joined(others)}."
-        * bool(others)
     )
-    present = [name for name in _FORMATS if (results.folder / folder / name).is_dir()]
-    files = pd.DataFrame(
-        [(f"{folder}/{name}/", _FORMATS[name]) for name in present], columns=["path", "content"]
-    )
-    files.loc[len(files)] = [f"{folder}/regressors.tsv", "Every onset, duration and amplitude"]
+    yield Text(f"{text} Beside them are those of {joined(others)}." if others else text)
+    contents = {f"{folder}/{name}/": each.content for name, each in FORMATS.items()}
+    contents[f"{folder}/regressors.tsv"] = "Every onset, duration and amplitude"
+    present = [pair for pair in contents.items() if (results.folder / pair[0]).exists()]
+    files = pd.DataFrame(present, columns=["path", "content"])
     yield table("Where the files are", files, {"path": "Beside this page", "content": "Content"})
     if (rows := results.table(f"{folder}/collinearity.tsv")).empty:
         yield aside("Every regressor is empty, so there is nothing to draw.")
@@ -70,7 +61,7 @@ def regressors(results: Results, gallery: Gallery) -> Iterator[Block]:
         f"Variance inflation above {HIGH_VIF} (dashed) means that the other regressors largely "
         "determine this one, so its coefficient will be noisy. It is cut off at 1,000. No "
         "filtering or confounds are included."
-    ) + f" The first {_MOST_DRAWN} regressors are drawn." * (len(names) > _MOST_DRAWN)
+    ) + first_drawn(_MOST_DRAWN, len(names), "regressors")
     figure = plots.plot_collinearity(rows[rows.regressor.isin(names[:_MOST_DRAWN])], colour=colour)
     yield gallery.add("collinearity", figure, "Collinearity", caption)
     typical = rows.groupby("regressor", sort=False).outcome_correlation.median().dropna()
@@ -90,7 +81,8 @@ def regressors(results: Results, gallery: Gallery) -> Iterator[Block]:
 def _written_courses(
     results: Results, name: str, run: dict[str, str], settings: RegressorSettings
 ) -> pd.DataFrame:
-    """From the exported table, so that the figure shows what the files hold."""
+    """One run's convolved series, from the exported table `name`, so they show what it holds."""
+    # The table can be large, so only as much is read as reaches past the run.
     count = _ROWS_AT_FIRST
     while True:
         start = read_table(results.folder / name, nrows=count)
@@ -99,17 +91,10 @@ def _written_courses(
             break
         count *= 4
     conditions = []
-    for condition, own in rows.groupby("condition", sort=False):
-        amplitudes = {
-            str(k): v.to_numpy(float) for k, v in own.groupby("regressor", sort=False).amplitude
-        }
-        events = rows_where(own, regressor=next(iter(amplitudes)))
-        timing = [events[key].to_numpy(float) for key in ("trial_in_run", "onset", "duration")]
-        outcome = np.full(len(events), np.nan)
-        conditions.append(
-            RunCondition(
-                str(condition), "", timing[0], timing[1], timing[2], outcome, {}, amplitudes
-            )
-        )
+    for regressor, own in rows.groupby("regressor", sort=False):
+        name, columns = str(regressor), ["trial_in_run", "onset", "duration", "amplitude"]
+        trial, onset, duration, amplitude = own[columns].to_numpy(float).T
+        outcome, amplitudes = np.full(len(own), np.nan), {name: amplitude}
+        conditions.append(RunCondition(name, "", trial, onset, duration, outcome, {}, amplitudes))
     unnamed: Any = None
     return time_courses(Design(settings, [RunDesign(unnamed, conditions, None)], pd.DataFrame()))

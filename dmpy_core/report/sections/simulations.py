@@ -11,17 +11,19 @@ from dmpy_core.plots.behaviour import trial_label
 from dmpy_core.plots.checks import replicated
 from dmpy_core.plots.estimates import quantity_labels, term_label
 from dmpy_core.plots.recovery import largest
-from dmpy_core.report.blocks import Block, Fold, Heading, Text, aside, counted, table
+from dmpy_core.report.blocks import Block, Fold, Heading, Text, aside, counted, first_drawn, table
 from dmpy_core.report.doubts import POOR_RECOVERY, misfits
 from dmpy_core.report.gallery import Gallery
 from dmpy_core.report.saved_results import Results, rows_where
 from dmpy_core.report.sections.parameters import problems
+from dmpy_core.support.status import Status
 
 _MODELS_IN_BANDS, _MOST_PANELS, _MOST_CELLS, _TRADE_OFF = 4, 12, 6, 0.5
 _SIZE = {"subjects": "Subjects|,.0f", "trials": "Trials|,.0f"}
 
 
 def checks(results: Results, gallery: Gallery) -> Iterator[Block]:
+    """Observed curves and statistics against the leading models' replicates."""
     if not results.config["checks"]:
         yield aside(
             "Not run. To see whether the models reproduce the behaviour, set `checks: true`."
@@ -40,7 +42,7 @@ def checks(results: Results, gallery: Gallery) -> Iterator[Block]:
         yield aside(f"Skipped for {row['model']}, {row['mode']}: {row['message']}")
     names = [name for name in results.leading if name in set(whole.model)]
     drawn = whole[whole.model.isin(names[:_MODELS_IN_BANDS])]
-    note = f" The {_MODELS_IN_BANDS} leading models are drawn." * (len(names) > _MODELS_IN_BANDS)
+    note = first_drawn(_MODELS_IN_BANDS, len(names), "models")
     settings = CheckSettings.model_validate(results.config["checks"])
     has_stimuli = isinstance(settings.stimulus, dict) and any(settings.stimulus.values())
     xlabel = trial_label(settings, has_stimuli)
@@ -50,7 +52,7 @@ def checks(results: Results, gallery: Gallery) -> Iterator[Block]:
         for statistic in kinds[:1]:
             own = rows_where(rows, statistic=statistic)
             panel = own.groupby(["response", "measure", "group", "condition", "mode"], sort=False)
-            caption += f" The first {_MOST_PANELS} panels are drawn." * (len(panel) > _MOST_PANELS)
+            caption += first_drawn(_MOST_PANELS, len(panel), "panels")
             figure = plots.plot_check_curves(
                 own[panel.ngroup() < _MOST_PANELS], statistic, prior=stem == "prior_curves",
                 colours=results.colours, xlabel=xlabel,
@@ -77,7 +79,8 @@ def checks(results: Results, gallery: Gallery) -> Iterator[Block]:
             "cross the stroke. Win-stay is the share of choices repeated after a win, and "
             "lose-shift the share changed after a loss."
         )
-        caption += " More are in the tables under `checks/`." * (len(single) < len(margins))
+        if len(single) < len(margins):
+            caption += " More are in the tables under `checks/`."
         figure = plots.plot_check_statistics(single, colours=results.colours)
         yield gallery.add("check_statistics", figure, "Summary statistics", caption + note)
     if len(rows := misfits(whole)):
@@ -87,10 +90,10 @@ def checks(results: Results, gallery: Gallery) -> Iterator[Block]:
         columns = {f"statistic {i}": f"{name}|" for i, name in enumerate(wide)}
         wide = wide.set_axis(list(columns), axis=1).reset_index()
         caption = "Observed values outside the model's 95% interval. Up to 1 in 20 is expected."
-        caption += " More are under `checks/`." * (rows.statistic.nunique() > _MOST_CELLS)
-        yield table(
-            "Where the models miss", wide, {"model": "Model", "mode": "Mode"} | columns, caption
-        )
+        if rows.statistic.nunique() > _MOST_CELLS:
+            caption += " More are under `checks/`."
+        columns = {"model": "Model", "mode": "Mode"} | columns
+        yield table("Where the models miss", wide, columns, caption)
     prior = rows_where(replicated(whole, prior=True), model=names[0], group="all", condition="all")
     caption = "The same, drawn from the priors. The band should cover all plausible behaviour."
     if before := list(curves("prior_curves", prior, "Before seeing the data", caption)):
@@ -98,6 +101,7 @@ def checks(results: Results, gallery: Gallery) -> Iterator[Block]:
 
 
 def recovery(results: Results, gallery: Gallery) -> Iterator[Block]:
+    """How well parameters, and then models, are recovered from simulated studies."""
     if not results.config["recovery"]:
         yield aside(
             "Not run. To see whether this design can recover parameters and tell the models apart, "
@@ -136,7 +140,7 @@ def recovery(results: Results, gallery: Gallery) -> Iterator[Block]:
 
 def _parameter_recovery(results: Results, gallery: Gallery) -> Iterator[Block]:
     estimates = rows_where(results.table("recovery/estimates.tsv"), unit="subject")
-    if estimates.empty or (estimates := estimates[estimates.status != "failed"]).empty:
+    if estimates.empty or (estimates := estimates[estimates.status != Status.FAILED]).empty:
         yield aside("No simulated subject has a usable estimate.")
         return
     accuracy = results.table("recovery/parameters.tsv")
@@ -160,9 +164,8 @@ def _parameter_recovery(results: Results, gallery: Gallery) -> Iterator[Block]:
     columns |= {"bias": "Bias|", "rmse": "RMSE|", "coverage": "Coverage|.0%"}
     columns |= {"excludes_zero": "Excludes 0|.0%"}
     terms = ", group " + accuracy.term.map(term_label) + " (" + accuracy.scale + ")"
-    rows = accuracy.assign(
-        quantity=quantity_labels(accuracy) + terms.where(accuracy.term != "", "")
-    )
+    terms = terms.where(accuracy.term != "", "")
+    rows = accuracy.assign(quantity=quantity_labels(accuracy) + terms)
     caption = (
         f"r is the correlation of estimates with true values; under {POOR_RECOVERY} is poor. "
         "Coverage is how often the 95% interval holds the truth."
