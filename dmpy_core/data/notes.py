@@ -13,7 +13,7 @@ from dmpy_core.data.values import show
 # they would affect is refused. The report lists them, but does not warn of them.
 HARMLESS_KINDS = (
     *("no_trials", "renamed_covariate", "formula_like", "other_events", "recoded_missing"),
-    *("unknown_order", "mixed_coding"),
+    *("unknown_order", "mixed_coding", "trial_gap"),
 )
 
 

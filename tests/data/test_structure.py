@@ -205,7 +205,7 @@ def test_notes_and_summary(read):
     assert set(zip(study.notes["subject"], study.notes["kind"], strict=True)) == {
         ("", "similar_labels"),
         ("b", "one_choice"),
-        *(("c", kind) for kind in ("few_trials", "many_misses", "no_outcome", "trial_gap")),
+        *(("c", kind) for kind in ("few_trials", "many_misses", "no_outcome", "many_gaps")),
     }
     summary = study.summary()
     assert summary.subjects.values.tolist()[1:] == [["b", 1, 1, 12, 0], ["c", 1, 1, 3, 1]]
@@ -220,4 +220,5 @@ def test_gaps_in_trial_numbers_are_judged_within_the_condition_that_counts_them(
     assert pairs_drift_apart.notes.empty
     del rows[14]
     notes = read("\n".join(["subject,pair,trial,choice", *rows])).notes
+    assert notes.kind.tolist() == ["trial_gap"]
     assert notes.message.tolist() == ["1 of 31 trials follow a gap in the trial numbers."]

@@ -101,14 +101,22 @@ def note_faults(table: pd.DataFrame, notes: Notes) -> None:
         earlier = (table["block"].diff() < 0) & ~starts(table, present(table, RUN_KEYS))
         notes.count("block_order", table, earlier, "have a lower block number than the one above.")
     if "trial" in table and is_numeric_dtype(table["trial"]):
-        counts, blocks = table["trial"], starts(table, present(table, BLOCK_KEYS)).cumsum()
-        steps = counts.groupby(blocks).diff()
-        if (steps <= 0).any() and (condition := counting_condition(table, counts, blocks)):
-            steps = counts.groupby([blocks, table[condition]]).diff()
-        skips = steps > 1
-        # A counter that mostly skips, such as jsPsych's, counts something else as well.
-        if skips.mean() < 0.5:
-            notes.count("trial_gap", table, skips, "follow a gap in the trial numbers.")
+        _note_gaps(table, notes)
+
+
+def _note_gaps(table: pd.DataFrame, notes: Notes) -> None:
+    """Many files leave out their missed trials, so a few gaps are no graver than a few misses."""
+    counts, blocks = table["trial"], starts(table, present(table, BLOCK_KEYS)).cumsum()
+    steps = counts.groupby(blocks).diff()
+    if (steps <= 0).any() and (condition := counting_condition(table, counts, blocks)):
+        steps = counts.groupby([blocks, table[condition]]).diff()
+    skips = steps > 1
+    # A counter that mostly skips, such as jsPsych's, counts something else as well.
+    if skips.mean() < 0.5:
+        numbers_per_row = steps.where(skips, 1).groupby(blocks).transform("mean")
+        are_many = 1 - 1 / numbers_per_row > MANY_MISSES
+        for kind, rows in [("trial_gap", skips & ~are_many), ("many_gaps", skips & are_many)]:
+            notes.count(kind, table, rows, "follow a gap in the trial numbers.")
 
 
 def _note_mixed_outcomes(table: pd.DataFrame, notes: Notes) -> None:
