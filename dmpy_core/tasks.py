@@ -14,7 +14,7 @@ from dmpy_core.graph.nodes import Node, equal, node, where
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.options import MAX_OPTIONS
 from dmpy_core.simulation.noise import Noise, generators, seed_words
-from dmpy_core.simulation.task import (
+from dmpy_core.simulation.task_graphs import (
     FORGONE,
     Recorded,
     Task,

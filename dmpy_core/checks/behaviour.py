@@ -18,7 +18,7 @@ _MOST_RESPONSE_CURVES = 12
 type Replaced = Mapping[str, np.ndarray]  # simulated columns, in grouped order
 
 
-class Columns:
+class NumericColumns:
     """The recorded columns as numbers in grouped order, or simulated ones in their place."""
 
     def __init__(self, trials: Trials) -> None:
@@ -45,7 +45,9 @@ class Columns:
 class Levels:
     """The recorded combinations of some columns. With `unordered`, (a, b) is also (b, a)."""
 
-    def __init__(self, columns: Columns, names: Sequence[str], unordered: bool = False) -> None:
+    def __init__(
+        self, columns: NumericColumns, names: Sequence[str], unordered: bool = False
+    ) -> None:
         self._columns, self._names, self._unordered = columns, names, unordered
         self._found = {columns.trials.column(name).name for name in names}
         rows = self._rows({})
@@ -94,7 +96,11 @@ class Behaviour:
     """One response's measures, with their definitions fixed by the recorded data."""
 
     def __init__(
-        self, columns: Columns, response: TracedResponse, outcome: str, settings: CheckSettings
+        self,
+        columns: NumericColumns,
+        response: TracedResponse,
+        outcome: str,
+        settings: CheckSettings,
     ) -> None:
         self.columns, self.settings, trials = columns, settings, columns.trials
         self.name, self.options = response.name, response.options or 0

@@ -22,9 +22,9 @@ from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.simulation.parameters import with_subjects
+from dmpy_core.simulation.given_values import with_subjects
 from dmpy_core.simulation.scenario import AnyTask
-from dmpy_core.simulation.task import whole_number
+from dmpy_core.simulation.task_graphs import whole_number
 from dmpy_core.support.parallel import Work, generator
 
 RANK_DRAWS = 99

@@ -12,7 +12,7 @@ from dmpy_core.checks import true_values
 from dmpy_core.checks.definitions import check_definitions
 from dmpy_core.checks.replicates import Replicates, closed_loop, one_step, scored_rows
 from dmpy_core.checks.settings import CheckSettings
-from dmpy_core.checks.statistics import Key, Statistic, Statistics, Values
+from dmpy_core.checks.statistics import Key, Statistic, Statistics, StatisticValues
 from dmpy_core.errors import ConfigError, DataError
 from dmpy_core.inference.hierarchy import Hierarchy
 from dmpy_core.inference.parameter_space import ParameterSpace
@@ -190,7 +190,9 @@ class _Checker:
                     elif key.statistic in self.statistics.own and mode == ONE_STEP:
                         yield self._rows(key, []).assign(**skipped | {"message": _NOT_TRIALWISE})
 
-    def _replicates(self, source: str, mode: str, positions: Source) -> tuple[list[Values], str]:
+    def _replicates(
+        self, source: str, mode: str, positions: Source
+    ) -> tuple[list[StatisticValues], str]:
         """Each replicate's statistics, if there can be any, and what went wrong."""
         space, draws = self.space, self.settings.draws
         for response in space.traced.responses:
@@ -230,7 +232,7 @@ class _Checker:
             made.columns.setdefault(str(trials.column(first.outcome).name), blank)
         return made
 
-    def _rows(self, key: Key, replicates: Sequence[Values]) -> pd.DataFrame:
+    def _rows(self, key: Key, replicates: Sequence[StatisticValues]) -> pd.DataFrame:
         observed, statistics = self.observed[key], self.statistics
         blank = np.full(observed.shape, np.nan)
         is_seen = ~np.isnan(observed)

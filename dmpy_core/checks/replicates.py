@@ -13,8 +13,8 @@ from dmpy_core.graph.nodes import Node, compute, leaf
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.likelihoods.base import Likelihood, NumpyDraw
-from dmpy_core.simulation.running import Simulator
 from dmpy_core.simulation.scenario import AnyTask, Scenario, settle
+from dmpy_core.simulation.simulator import Simulator
 
 
 class Replicates(NamedTuple):
@@ -122,7 +122,7 @@ def closed_loop(
     points = np.reshape(natural, (len(natural), *positions.shape[1:]))
     varying = [name for name, effects in space.effects.items() if effects.within]
     varying += [name for name in space.traced.powers if varying and name not in varying]
-    # Values that vary by row are columns of the design, so each such draw is played by itself.
+    # StatisticValues that vary by row are columns of the design, so each such draw is played by itself.
     together = 1 if varying else points.shape[2]
     runs, broken, reason = [], [], ""
     for first in range(0, points.shape[2], together):

@@ -24,10 +24,10 @@ from dmpy_core.language.model import Model, PerOption
 from dmpy_core.language.parameters import truncated
 from dmpy_core.language.replay import typical_values
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.simulation.parameters import with_subjects
+from dmpy_core.simulation.given_values import with_subjects
 from dmpy_core.simulation.scenario import AnyTask, settle, ungrouped
 from dmpy_core.simulation.simulate import simulate
-from dmpy_core.simulation.task import Task, check_size, run_columns, subject_labels
+from dmpy_core.simulation.task_graphs import Task, check_size, run_columns, subject_labels
 from dmpy_core.support.parallel import Work
 
 REDRAWS = 50

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dmpy_core.checks.behaviour import Behaviour, Columns, History, Levels, Replaced
+from dmpy_core.checks.behaviour import Behaviour, History, Levels, NumericColumns, Replaced
 from dmpy_core.checks.settings import CheckSettings
 from dmpy_core.errors import ConfigError, DataError
 from dmpy_core.language.inputs import Trials
@@ -27,7 +27,7 @@ class Key(NamedTuple):
 
 
 # For each statistic, its values as (groups, conditions, points), with everyone together first.
-type Values = dict[Key, np.ndarray]
+type StatisticValues = dict[Key, np.ndarray]
 
 
 class Axis(NamedTuple):
@@ -58,7 +58,7 @@ class Statistics:
         own: Mapping[str, Statistic],
     ) -> None:
         self.trials, self.scored, self.own = trials, scored, own
-        self.columns = columns = Columns(trials)
+        self.columns = columns = NumericColumns(trials)
         if settings.trial:
             trials.numbers(settings.trial)  # refuses text
         self.behaviours = [
@@ -86,7 +86,7 @@ class Statistics:
 
     def of(
         self, replaced: Replaced, is_closed: bool, own: Sequence[str], count: bool = False
-    ) -> Values:
+    ) -> StatisticValues:
         """With `is_closed` the replaced columns are the history too. `count` counts subjects."""
         histories = [b.history(replaced) for b in self.behaviours] if is_closed else self.histories
         condition = self._conditions.codes(replaced if is_closed else {})
@@ -145,8 +145,10 @@ class Statistics:
             if rows.any():
                 yield g, c, rows
 
-    def _own(self, name: str, frame: pd.DataFrame, condition: np.ndarray, count: bool) -> Values:
-        found: Values = {}
+    def _own(
+        self, name: str, frame: pd.DataFrame, condition: np.ndarray, count: bool
+    ) -> StatisticValues:
+        found: StatisticValues = {}
         for g, c, rows in self._cells(condition):
             for measure, value in self._call(name, frame[rows]).items():
                 blank = np.full((len(self.groups), len(self.conditions), 1), np.nan)

@@ -15,7 +15,7 @@ from dmpy_core.language.parameters import FromOutcomes, Parameter
 from dmpy_core.language.responses import Response
 from dmpy_core.language.tracer.calls import result_names
 from dmpy_core.language.tracer.inspection import function_name, return_statements
-from dmpy_core.language.tracer.loops import explaining_loops
+from dmpy_core.language.tracer.whole_loops import explaining_loops
 
 MAX_STATE_SIZE = 1000
 MAX_PARAMETERS = 50

@@ -15,7 +15,7 @@ from dmpy_core.graph.nodes import ZERO, Node, apply, leaf
 INF = math.inf
 
 
-class Family(NamedTuple):
+class _Density(NamedTuple):
     """A log density, up to a constant, with PyMC's argument names, and where it is positive."""
 
     log_density: Callable[..., Node]
@@ -38,38 +38,40 @@ def _truncated(
 
 
 FAMILIES = {
-    "Normal": Family(_normal),
-    "StudentT": Family(_student),
-    "Cauchy": Family(lambda x, alpha, beta: _student(x, 1, mu=alpha, sigma=beta)),
-    "Laplace": Family(lambda x, mu, b: -abs(x - mu) / b),
-    "Logistic": Family(lambda x, mu=0, s=1: -softplus((x - mu) / s) - softplus((mu - x) / s)),
-    "Gumbel": Family(lambda x, mu, beta: (mu - x) / beta - exp((mu - x) / beta)),
-    "TruncatedNormal": Family(_truncated, "lower", "upper"),
-    "Uniform": Family(lambda x, lower=0, upper=1: ZERO, "lower", "upper"),
-    "Triangular": Family(
+    "Normal": _Density(_normal),
+    "StudentT": _Density(_student),
+    "Cauchy": _Density(lambda x, alpha, beta: _student(x, 1, mu=alpha, sigma=beta)),
+    "Laplace": _Density(lambda x, mu, b: -abs(x - mu) / b),
+    "Logistic": _Density(lambda x, mu=0, s=1: -softplus((x - mu) / s) - softplus((mu - x) / s)),
+    "Gumbel": _Density(lambda x, mu, beta: (mu - x) / beta - exp((mu - x) / beta)),
+    "TruncatedNormal": _Density(_truncated, "lower", "upper"),
+    "Uniform": _Density(lambda x, lower=0, upper=1: ZERO, "lower", "upper"),
+    "Triangular": _Density(
         lambda x, lower=0, upper=1, c=0.5: log(
             minimum((x - lower) / (c - lower), (upper - x) / (upper - c))
         ),
         "lower",
         "upper",
     ),
-    "VonMises": Family(lambda x, mu=0, kappa=1: kappa * apply("cos", x - mu), -math.pi, math.pi),
-    "HalfNormal": Family(lambda x, sigma=1: _normal(x, 0, sigma), 0),
-    "HalfStudentT": Family(lambda x, nu, sigma=1: _student(x, nu, sigma=sigma), 0),
-    "HalfCauchy": Family(lambda x, beta: _student(x, 1, sigma=beta), 0),
-    "LogNormal": Family(lambda x, mu=0, sigma=1: _normal(log(x), mu, sigma) - log(x), 0),
-    "Exponential": Family(lambda x, lam=1: -lam * x, 0),
-    "Gamma": Family(lambda x, alpha, beta: (alpha - 1) * log(x) - beta * x, 0),
-    "InverseGamma": Family(lambda x, alpha, beta=1: -(alpha + 1) * log(x) - beta / x, 0),
-    "ChiSquared": Family(lambda x, nu: (nu / 2 - 1) * log(x) - x / 2, 0),
-    "Weibull": Family(lambda x, alpha, beta: (alpha - 1) * log(x) - exp(alpha * log(x / beta)), 0),
-    "Wald": Family(lambda x, mu, lam=1: -1.5 * log(x) + lam * _normal(x, mu, mu) / x, 0),
-    "Pareto": Family(lambda x, alpha, m: -(alpha + 1) * log(x), "m"),
-    "Beta": Family(lambda x, alpha, beta: (alpha - 1) * log(x) + (beta - 1) * log1p(-x), 0, 1),
-    "Kumaraswamy": Family(
+    "VonMises": _Density(lambda x, mu=0, kappa=1: kappa * apply("cos", x - mu), -math.pi, math.pi),
+    "HalfNormal": _Density(lambda x, sigma=1: _normal(x, 0, sigma), 0),
+    "HalfStudentT": _Density(lambda x, nu, sigma=1: _student(x, nu, sigma=sigma), 0),
+    "HalfCauchy": _Density(lambda x, beta: _student(x, 1, sigma=beta), 0),
+    "LogNormal": _Density(lambda x, mu=0, sigma=1: _normal(log(x), mu, sigma) - log(x), 0),
+    "Exponential": _Density(lambda x, lam=1: -lam * x, 0),
+    "Gamma": _Density(lambda x, alpha, beta: (alpha - 1) * log(x) - beta * x, 0),
+    "InverseGamma": _Density(lambda x, alpha, beta=1: -(alpha + 1) * log(x) - beta / x, 0),
+    "ChiSquared": _Density(lambda x, nu: (nu / 2 - 1) * log(x) - x / 2, 0),
+    "Weibull": _Density(
+        lambda x, alpha, beta: (alpha - 1) * log(x) - exp(alpha * log(x / beta)), 0
+    ),
+    "Wald": _Density(lambda x, mu, lam=1: -1.5 * log(x) + lam * _normal(x, mu, mu) / x, 0),
+    "Pareto": _Density(lambda x, alpha, m: -(alpha + 1) * log(x), "m"),
+    "Beta": _Density(lambda x, alpha, beta: (alpha - 1) * log(x) + (beta - 1) * log1p(-x), 0, 1),
+    "Kumaraswamy": _Density(
         lambda x, a, b: (a - 1) * log(x) + (b - 1) * log1p(-exp(a * log(x))), 0, 1
     ),
-    "LogitNormal": Family(
+    "LogitNormal": _Density(
         lambda x, mu=0, sigma=1: _normal(log(x) - log1p(-x), mu, sigma) - log(x) - log1p(-x), 0, 1
     ),
 }

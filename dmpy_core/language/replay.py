@@ -8,7 +8,7 @@ from dmpy_core.graph.nodes import Node, compute, leaf
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.calls import Call
-from dmpy_core.language.tracer.plain import argument_nodes, with_tensor_methods
+from dmpy_core.language.tracer.plain_numbers import argument_nodes, with_tensor_methods
 
 
 @dataclass(frozen=True)

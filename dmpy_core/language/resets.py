@@ -36,7 +36,7 @@ def _is_numbered_on(trials: Trials, names: list[str]) -> bool:
     return bool((np.diff(trials.numbers(names[0]), prepend=0)[changes] > 0).all())
 
 
-def require_word_on_resets(model: Model, trials: Trials) -> None:
+def require_reset_rule(model: Model, trials: Trials) -> None:
     """Refuse a model that says nothing on resets, if subjects have several runs."""
     if model.reset_on is not None:
         return

@@ -11,7 +11,7 @@ from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import MAX_STATE_SIZE, Model, PerOption, start_elements
 from dmpy_core.language.options import count_options
 from dmpy_core.language.parameters import Parameter
-from dmpy_core.language.resets import require_word_on_resets, reset_columns
+from dmpy_core.language.resets import require_reset_rule, reset_columns
 from dmpy_core.language.traced_model import Carry
 
 
@@ -23,7 +23,7 @@ def map_nodes(function: Callable[..., Node], *arrays: np.ndarray | Node) -> np.n
     return np.array(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
-class Memory:
+class StateBuilder:
     """Builds the carries. `parameters` gains those declared as a state's start."""
 
     def __init__(self, model: Model, trials: Trials, parameters: dict[str, Parameter | float]):
@@ -48,8 +48,8 @@ class Memory:
         self._lagged = {name: self._open_lag(name) for name in model.lags}
         self.lags = {name: steps[-1] for name, steps in self._lagged.items()}
 
-    def require_word_on_resets(self) -> None:
-        require_word_on_resets(self._model, self._trials)
+    def require_reset_rule(self) -> None:
+        require_reset_rule(self._model, self._trials)
 
     def _start(self, name: str) -> np.ndarray:
         declared = self._model.states[name]

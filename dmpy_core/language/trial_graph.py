@@ -16,7 +16,7 @@ from dmpy_core.language.model import MAX_PARAMETERS, Model
 from dmpy_core.language.options import MAX_OPTIONS
 from dmpy_core.language.parameters import Parameter
 from dmpy_core.language.responses import Response
-from dmpy_core.language.states import Memory, element_name, map_nodes, parameter_node
+from dmpy_core.language.states import StateBuilder, element_name, map_nodes, parameter_node
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.calls import (
     Argument,
@@ -26,10 +26,10 @@ from dmpy_core.language.tracer.calls import (
 )
 from dmpy_core.language.tracer.inspection import function_name
 from dmpy_core.language.tracer.labels import Label
-from dmpy_core.language.tracer.loops import explaining_loops
-from dmpy_core.language.validation.argument_slips import check_arguments, refuse_overridden_default
+from dmpy_core.language.tracer.whole_loops import explaining_loops
+from dmpy_core.language.validation.arguments import check_arguments, refuse_overridden_default
 from dmpy_core.language.validation.probes import Probes
-from dmpy_core.language.validation.return_slips import check_returns
+from dmpy_core.language.validation.returns import check_returns
 
 
 def _scalar(value: Node) -> np.ndarray:
@@ -40,7 +40,7 @@ class TrialTracer:
     def __init__(self, model: Model, trials: Trials) -> None:
         self.model, self.trials = model, trials
         self.parameters: dict[str, Any] = {**model.parameters, **model.likelihood_defaults}
-        self.memory = Memory(model, trials, self.parameters)
+        self.memory = StateBuilder(model, trials, self.parameters)
         self.trial = _scalar(leaf("column", ("trial", *self.memory.any_reset)))
         self.declared: dict[str, np.ndarray] = {"t": self.trial, **self.memory.lags}
         self.declared |= {n: _scalar(parameter_node(n, p)) for n, p in self.parameters.items()}
@@ -93,7 +93,7 @@ class TrialTracer:
             self.memory.close_lag(name, source)
         log_lik = add_up(where(x.is_scored, x.log_density(x.values), 0) for x in likelihoods)
         if self.memory.carries or self.trial.item() in leaves([log_lik]):
-            self.memory.require_word_on_resets()
+            self.memory.require_reset_rule()
         free = {n: p for n, p in self.parameters.items() if isinstance(p, Parameter)}
         if len(free) > MAX_PARAMETERS:
             raise ModelError(

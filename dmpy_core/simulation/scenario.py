@@ -20,7 +20,7 @@ from dmpy_core.language.parameters import FromOutcomes
 from dmpy_core.language.responses import TracedResponse
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.calls import result_names
-from dmpy_core.simulation.task import OutcomeColumns, Recorded, Task, run_columns
+from dmpy_core.simulation.task_graphs import OutcomeColumns, Recorded, Task, run_columns
 
 type AnyTask = Task | Callable[..., Any] | None
 
@@ -45,7 +45,7 @@ class Scenario:
 
 
 def ungrouped(trials: Trials, values: np.ndarray) -> np.ndarray:
-    """Values whose last axis is in grouped order, in the order of the design's rows."""
+    """ParameterValues whose last axis is in grouped order, in the order of the design's rows."""
     if (trials.rows[1:] > trials.rows[:-1]).all():
         return values
     ordered = np.empty_like(values)

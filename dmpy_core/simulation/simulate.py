@@ -17,18 +17,18 @@ from dmpy_core.language.parameters import Bounds
 from dmpy_core.language.replay import typical_values
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.validation.coding import check_coding
-from dmpy_core.simulation.parameters import (
-    Values,
+from dmpy_core.simulation.given_values import (
+    ParameterValues,
     checked_values,
     expand_lists,
     given_values,
     is_list,
     with_subjects,
 )
-from dmpy_core.simulation.running import Simulator
 from dmpy_core.simulation.scenario import AnyTask, Scenario, needs_rehearsal, settle, ungrouped
+from dmpy_core.simulation.simulator import Simulator
 from dmpy_core.simulation.step import trajectory_names
-from dmpy_core.simulation.task import check_size, whole_number
+from dmpy_core.simulation.task_graphs import check_size, whole_number
 
 _REHEARSED_SUBJECTS = 8
 
@@ -175,7 +175,7 @@ def _with_simulated(scenario: Scenario, columns: dict[str, np.ndarray]) -> dict[
 
 
 def _table(
-    scenario: Scenario, columns: dict[str, np.ndarray], values: Values, trajectories: bool
+    scenario: Scenario, columns: dict[str, np.ndarray], values: ParameterValues, trajectories: bool
 ) -> pd.DataFrame:
     traced, trials = scenario.traced, scenario.trials
     names = trajectory_names(traced)

@@ -12,7 +12,7 @@ from dmpy_core.language.likelihoods.base import Likelihood, NumpyDraw
 from dmpy_core.language.traced_model import Carry, TracedModel, with_parameters
 from dmpy_core.simulation.noise import WORDS, Noise
 from dmpy_core.simulation.scenario import Scenario, names_read, not_supplied
-from dmpy_core.simulation.task import Task
+from dmpy_core.simulation.task_graphs import Task
 
 # The key of the result that numbers a trial's first problem from 1, or is 0.
 PROBLEM = " problem"

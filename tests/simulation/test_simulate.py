@@ -343,7 +343,7 @@ def test_replicates_are_simulations_with_their_own_parameters(task, monkeypatch)
             expected = by_hand(data.assign(**values))
             np.testing.assert_allclose(columns["prediction_1"][i], expected, atol=1e-12)
     whole = simulate_replicates(model, design, VALUES, 5, task)
-    monkeypatch.setattr("dmpy_core.simulation.running.CHUNK", 1)
+    monkeypatch.setattr("dmpy_core.simulation.simulator.CHUNK", 1)
     points = np.ones((2, 3, 5)) * np.array([0.3, 4])[:, None, None]
     np.testing.assert_equal(simulate_replicates(model, design, points, task=task), whole)
 

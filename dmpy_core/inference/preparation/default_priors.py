@@ -4,8 +4,8 @@ import math
 from dataclasses import replace
 
 from dmpy_core.graph.nodes import Node, compute, leaf, leaves, substitute
-from dmpy_core.inference.preparation.roles import fitted_powers
-from dmpy_core.inference.preparation.scales import Ruler, Scale
+from dmpy_core.inference.preparation.parameter_roles import fitted_powers
+from dmpy_core.inference.preparation.scales import ParameterScale, ScaleEstimator
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.parameters import PRIOR_KINDS, Bounds, DefaultPrior, Parameter
 from dmpy_core.language.traced_model import Power, TracedModel
@@ -25,7 +25,7 @@ def with_default_priors(traced: TracedModel, trials: Trials) -> TracedModel:
     scales, powers = _scales_and_powers(traced, trials)
     parameters = {}
     for name, parameter in declared.items():
-        centre, size = scales.get(name, Scale(0, 1))
+        centre, size = scales.get(name, ParameterScale(0, 1))
         size = _rounded(size)
         step = 10.0 ** math.floor(math.log10(size / 2))
         parameters[name] = parameter.with_defaults(size, round(centre / step) * step + 0.0)
@@ -42,7 +42,7 @@ def _rounded(size: float) -> float:
 
 def _scales_and_powers(
     traced: TracedModel, trials: Trials
-) -> tuple[dict[str, Scale], dict[str, list[Power]]]:
+) -> tuple[dict[str, ParameterScale], dict[str, list[Power]]]:
     """In `beta * amount ** curvature`, beta's unit depends on the curvature. So its scale is given
     for an exponent of 1, with the power of a typical amount that converts it."""
     declared, raised = traced.parameters, fitted_powers(traced)
@@ -52,8 +52,8 @@ def _scales_and_powers(
         return {}, {}
     is_open = {name: name in names and _is_undeclared(declared[name]) for name in declared}
     usual = {name: _median(each) for name, each in declared.items() if not is_open[name]}
-    ruler = Ruler(traced, trials)
-    measured = ruler.scales(names, usual)
+    estimator = ScaleEstimator(traced, trials)
+    measured = estimator.scales(names, usual)
     scales, powers = dict(measured), dict[str, list[Power]]()
     can_convert = [
         name
@@ -61,20 +61,20 @@ def _scales_and_powers(
         if is_open[name] and declared[name].bounds in _RESCALABLE and not declared[name].shared
     ]
     for exponent, nodes in raised.items() if can_convert else ():
-        again = Ruler(_magnified(traced, nodes), trials).scales(names, usual)
+        again = ScaleEstimator(_magnified(traced, nodes), trials).scales(names, usual)
         values = usual | {name: s.centre + s.size for name, s in measured.items() if is_open[name]}
-        amount = ruler.typical_size([each.args[0] for each in nodes], values)
+        amount = estimator.typical_size([each.args[0] for each in nodes], values)
         for name in can_convert:
-            is_log = name in ruler.roles.logarithms and declared[name].bounds == Bounds()
+            is_log = name in estimator.roles.logarithms and declared[name].bounds == Bounds()
             degree = _degree(measured[name], again[name], is_log)
             if (base := _rounded(amount**degree)) == 1:
                 continue
             powers.setdefault(name, []).append(Power(base, exponent, is_log))
             (centre, size), factor = scales[name], base ** (1 - _value(exponent, usual))
             scales[name] = (
-                Scale(centre - math.log(factor), size)
+                ParameterScale(centre - math.log(factor), size)
                 if is_log
-                else Scale(centre / factor, size / factor)
+                else ParameterScale(centre / factor, size / factor)
             )
     return scales, powers
 
@@ -96,7 +96,7 @@ def _magnified(traced: TracedModel, nodes: list[Node]) -> TracedModel:
     return replace(traced, log_lik=log_lik, carries=carries)
 
 
-def _degree(plain: Scale, magnified: Scale, is_log: bool) -> float:
+def _degree(plain: ParameterScale, magnified: ParameterScale, is_log: bool) -> float:
     """How many times a parameter divides by the power's unit: 1 for beta, 0 for loss aversion."""
     change = plain.centre - magnified.centre if is_log else math.log(plain.size / magnified.size)
     return round(2 * change / math.log(_MAGNIFICATION)) / 2

@@ -20,7 +20,7 @@ _DRAWS, _STARTS = 64, 8
 
 
 @dataclass(frozen=True)
-class Columns:
+class ChoiceData:
     """What is scored, and the choice and outcome from which the model learns."""
 
     scored: np.ndarray
@@ -57,7 +57,7 @@ class QuickFit:
         self.is_quick = not operations & NOT_LOWERED
         self._values: dict[Node, np.ndarray] = {}
 
-    def _kernel(self, columns: Columns) -> Kernel:
+    def _kernel(self, columns: ChoiceData) -> Kernel:
         given = {_SCORED: columns.scored, self._response.value: columns.choice}
         if columns.outcome is not None:
             given[data_leaf(self._traced.outcome)] = columns.outcome
@@ -66,7 +66,7 @@ class QuickFit:
         natural = [p.bounds.natural(x) for p, x in zip(self._priors, self._free, strict=True)]
         return Kernel(self._traced, self._trials, natural, extra=self._values | given)
 
-    def gains(self, columns: Columns, is_thorough: bool = True) -> tuple[np.ndarray, float]:
+    def gains(self, columns: ChoiceData, is_thorough: bool = True) -> tuple[np.ndarray, float]:
         """The gains, and the number of trials scored. A thorough search climbs from the draws."""
         kernel, subjects = self._kernel(columns), self._subjects
         blocks = kernel.blocks(np.repeat(subjects, _DRAWS))
@@ -82,13 +82,13 @@ class QuickFit:
         counts = self._counts(columns, True)
         return best - _log_lik_of_bias(counts), counts.sum()
 
-    def gains_of_habit(self, columns: Columns) -> np.ndarray:
+    def gains_of_habit(self, columns: ChoiceData) -> np.ndarray:
         """As `gains`, for a model that knows only the response before."""
         follows_1 = np.roll(columns.scored, 1) == 1
         parts = [self._counts(columns, rows) for rows in (follows_1, ~follows_1)]
         return sum(map(_log_lik_of_shares, parts)) - _log_lik_of_bias(parts[0] + parts[1])
 
-    def _counts(self, columns: Columns, among: np.ndarray | bool) -> np.ndarray:
+    def _counts(self, columns: ChoiceData, among: np.ndarray | bool) -> np.ndarray:
         """How often each option is scored, as (options, subjects)."""
         kernel, scored = self._kernel(columns), self._response.family.is_scored
         # A lag that may be missing counts as present; it is so on all but a few trials.

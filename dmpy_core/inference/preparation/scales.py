@@ -14,7 +14,7 @@ import numpy as np
 from dmpy_core.engine.evaluation import by_subject
 from dmpy_core.engine.kernel import Kernel
 from dmpy_core.graph.nodes import Node, leaf
-from dmpy_core.inference.preparation.roles import roles_of
+from dmpy_core.inference.preparation.parameter_roles import roles_of
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.support.parallel import generator
@@ -30,7 +30,7 @@ _MOST_PASSES = 6
 _INTERCHANGEABLE = 1e6
 
 
-class Scale(NamedTuple):
+class ParameterScale(NamedTuple):
     """By `size` from its `centre`, a parameter has had half of its effect.
 
     With one bound, the centre is that bound.
@@ -40,7 +40,7 @@ class Scale(NamedTuple):
     size: float
 
 
-class Ruler:
+class ScaleEstimator:
     """Measures parameters on a sample of a study's subjects."""
 
     def __init__(self, traced: TracedModel, trials: Trials) -> None:
@@ -48,7 +48,9 @@ class Ruler:
         self._is_density = any(response.options is None for response in traced.responses)
         self.roles = roles_of(traced)
 
-    def scales(self, names: Collection[str], usual: Mapping[str, float]) -> dict[str, Scale]:
+    def scales(
+        self, names: Collection[str], usual: Mapping[str, float]
+    ) -> dict[str, ParameterScale]:
         """The scales of `names`, while the parameters in `usual` keep those values."""
         centres = {name: self._edge(name) for name in names}
         for _ in range(_MOST_PASSES):
@@ -73,7 +75,7 @@ class Ruler:
         bounds = self.traced.parameters[name].bounds
         return -1 if bounds.link == "log" and np.isfinite(bounds.upper) else 1
 
-    def _at_work(self, name: str, scale: Scale) -> float:
+    def _at_work(self, name: str, scale: ParameterScale) -> float:
         """A value at which a parameter lets those that it multiplies have an effect."""
         if self._is_location(name):
             return scale.centre
@@ -81,9 +83,9 @@ class Ruler:
 
     def _one_pass(
         self, centres: Mapping[str, float], usual: Mapping[str, float]
-    ) -> dict[str, Scale]:
+    ) -> dict[str, ParameterScale]:
         """Each parameter is measured with as few others at work as it needs: 0 has no unit."""
-        values, stages = {**centres, **usual}, list[dict[str, Scale]]()
+        values, stages = {**centres, **usual}, list[dict[str, ParameterScale]]()
         waiting = list(centres)
         while waiting:
             # A divisor is not at rest at 0, so nothing else can be measured before it.
@@ -95,7 +97,7 @@ class Ruler:
             }
             new = {name: scale for name, scale in measured.items() if scale is not None}
             # Two that only act as a product, or one that does nothing here.
-            stages.append(new or {due[0]: Scale(centres[due[0]], 1)})
+            stages.append(new or {due[0]: ParameterScale(centres[due[0]], 1)})
             values |= {n: self._at_work(n, s) for n, s in stages[-1].items() if n not in usual}
             waiting = [name for name in waiting if name not in stages[-1]]
         first, *later = stages
@@ -104,7 +106,9 @@ class Ruler:
             first = {name: self._again(name, scale, at_rest) for name, scale in first.items()}
         return {name: scale for stage in (first, *later) for name, scale in stage.items()}
 
-    def _again(self, name: str, scale: Scale, values: Mapping[str, float]) -> Scale:
+    def _again(
+        self, name: str, scale: ParameterScale, values: Mapping[str, float]
+    ) -> ParameterScale:
         """What it multiplies may shrink with the others at work, as when losses offset gains."""
         if self._is_location(name) and name not in self.roles.logarithms:
             return scale
@@ -114,7 +118,7 @@ class Ruler:
         if name in self.roles.logarithms:
             return again
         sharper = min if name in self.roles.divisors else max
-        return Scale(scale.centre, sharper(scale.size, again.size))
+        return ParameterScale(scale.centre, sharper(scale.size, again.size))
 
     def _over_trials(
         self, roots: list[Node], values: Mapping[str, float], name: str, tried: np.ndarray
@@ -135,7 +139,7 @@ class Ruler:
     def _log_lik(self, values: Mapping[str, float], name: str, tried: np.ndarray) -> np.ndarray:
         return self._over_trials([self.traced.log_lik], values, name, tried)[0]
 
-    def _like_its_state(self, name: str, values: Mapping[str, float]) -> Scale | None:
+    def _like_its_state(self, name: str, values: Mapping[str, float]) -> ParameterScale | None:
         """A start's effect fades from trial to trial, so it is sized by where its state goes."""
         carries = [each for each in self.traced.carries if each.start is leaf("parameter", name)]
         if not carries:
@@ -148,7 +152,7 @@ class Ruler:
             return None
         centre = float(np.median(later)) if self._is_unbounded(name) else self._edge(name)
         size = float(np.quantile(np.abs(later - centre), 0.75))
-        return Scale(centre, size) if size > 0 else None
+        return ParameterScale(centre, size) if size > 0 else None
 
     def _travel(self, log_lik: np.ndarray) -> np.ndarray:
         """How far all trials have come, at each value tried."""
@@ -159,7 +163,9 @@ class Ruler:
             steps = np.abs(np.diff(np.exp(log_lik.clip(-30, 0)), axis=1))
         return np.append(0, np.nansum(steps, axis=0).cumsum())
 
-    def _by_travel(self, name: str, values: Mapping[str, float], centre: float) -> Scale | None:
+    def _by_travel(
+        self, name: str, values: Mapping[str, float], centre: float
+    ) -> ParameterScale | None:
         bounds = self.traced.parameters[name].bounds
 
         def value(log_distance: np.ndarray) -> np.ndarray:
@@ -184,11 +190,13 @@ class Ruler:
         # A weight, or a bias of choices, keeps its prior at 0. A threshold goes where the data are.
         is_placed = self._is_density or name in self.roles.logarithms or abs(middle) > spread
         if self._is_location(name) and is_placed:
-            return Scale(middle, max(spread, _SMALLEST))
+            return ParameterScale(middle, max(spread, _SMALLEST))
         edge = self._edge(name)
-        return Scale(edge, max(float(np.median(np.abs(quantiles - edge))), _SMALLEST))
+        return ParameterScale(edge, max(float(np.median(np.abs(quantiles - edge))), _SMALLEST))
 
-    def _widened(self, found: dict[str, Scale], usual: Mapping[str, float]) -> dict[str, Scale]:
+    def _widened(
+        self, found: dict[str, ParameterScale], usual: Mapping[str, float]
+    ) -> dict[str, ParameterScale]:
         """Parameters that can offset each other need more room, as a slope and its intercept do
         when the regressor is far from 0: the square root of their variance inflation."""
         if len(found) < 2 or not any(map(self._is_unbounded, found)):
@@ -204,7 +212,7 @@ class Ruler:
                 columns.append(np.diff(self._log_lik(values, name, nearby))[:, 0])
         inflation = _variance_inflation(np.nan_to_num(np.array(columns).T, posinf=0, neginf=0))
         return {
-            name: Scale(scale.centre, scale.size * np.sqrt(factor))
+            name: ParameterScale(scale.centre, scale.size * np.sqrt(factor))
             if self._is_unbounded(name) and factor < _INTERCHANGEABLE
             else scale
             for (name, scale), factor in zip(found.items(), inflation, strict=True)

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from dmpy_core.inference.preparation.default_priors import with_default_priors
-from dmpy_core.inference.preparation.readings import refuse_misreading
+from dmpy_core.inference.preparation.rival_codings import refuse_if_a_rival_fits_better
 from dmpy_core.language.checked_graph import trace_likelihood
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
@@ -15,5 +15,5 @@ def trace(model: Model | TracedModel, data: pd.DataFrame | Trials) -> TracedMode
     trials = data if isinstance(data, Trials) else Trials.of(data)
     traced = with_default_priors(trace_likelihood(model, trials), trials)
     if isinstance(model, Model) and not model.as_written:
-        refuse_misreading(traced, trials)
+        refuse_if_a_rival_fits_better(traced, trials)
     return traced

@@ -29,7 +29,7 @@ from dmpy_core.language.tracer.stand_ins import (
     numpy_call,
     when_traced,
 )
-from dmpy_core.language.tracer.unseen import unseen_by_tracing
+from dmpy_core.language.tracer.untraceable import find_untraceable_code
 from dmpy_core.language.tracer.values import elementwise, wrap
 
 _OTHER_TENSORS = ("pytensor", "pymc", "aesara", "jax", "torch", "tensorflow")
@@ -153,7 +153,7 @@ def _refuse_library(package: str, *args: Any, **options: Any) -> None:
 
 def _joining_its_own_branches(function: FunctionType, written: CodeType) -> Callable[..., Any]:
     """A helper of numbers changes nothing outside it, so its paths need not multiply others'."""
-    problem = unseen_by_tracing(written)
+    problem = find_untraceable_code(written)
 
     @wraps(function)
     def helper(*args: Any, **options: Any) -> Any:

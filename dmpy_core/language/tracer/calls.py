@@ -21,7 +21,13 @@ from dmpy_core.language.tracer.branching import (
 )
 from dmpy_core.language.tracer.inspection import function_name, return_statements
 from dmpy_core.language.tracer.labels import Label
-from dmpy_core.language.tracer.values import NUMBER_AS_TEXT, PLACEHOLDER, Condition, nodes_of, wrap
+from dmpy_core.language.tracer.values import (
+    NUMBER_AS_TEXT,
+    PLACEHOLDER,
+    TracedTruth,
+    nodes_of,
+    wrap,
+)
 
 # An array of nodes, of shape () for a number, or a column of text.
 type Argument = np.ndarray | Label
@@ -108,7 +114,7 @@ def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -
 
 def _traced(argument: Argument) -> Any:
     is_truth = not isinstance(argument, Label) and argument.ndim == 0 and argument.item().is_truth
-    return Condition(argument.item()) if is_truth else wrap(argument)
+    return TracedTruth(argument.item()) if is_truth else wrap(argument)
 
 
 def trace_call(

@@ -7,7 +7,7 @@ from dmpy_core.errors import did_you_mean, listing
 from dmpy_core.graph.nodes import Node, equal
 from dmpy_core.language.tracer import branching
 from dmpy_core.language.tracer.branching import UntraceableError
-from dmpy_core.language.tracer.values import Condition, Truth, Value
+from dmpy_core.language.tracer.values import TracedTruth, Truth, Value
 
 
 class Label(Value):
@@ -32,7 +32,7 @@ class Label(Value):
     def __eq__(self, other: object) -> Any:
         if isinstance(other, Label):
             if other.node is self.node:
-                return Condition(equal(self.node, self.node))
+                return TracedTruth(equal(self.node, self.node))
             text = str(other)
             return self == text if text in self.labels else Truth(False)
         if not isinstance(other, str):
@@ -42,7 +42,7 @@ class Label(Value):
                 f"the column {self.name!r} never holds {other!r}, only {listing(self.labels)}."
                 + did_you_mean(other, self.labels)
             )
-        return Condition(equal(self.node, self.labels.index(other)))
+        return TracedTruth(equal(self.node, self.labels.index(other)))
 
     def __ne__(self, other: object) -> Any:
         return ~(self == other)

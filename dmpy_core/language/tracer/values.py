@@ -97,11 +97,11 @@ def nodes_of(value: Any) -> np.ndarray:
 
 
 def is_boolean(value: Any) -> bool:
-    return isinstance(value, Condition | Truth | bool | np.bool_)
+    return isinstance(value, TracedTruth | Truth | bool | np.bool_)
 
 
 def as_boolean(built: Node) -> Any:
-    return Truth(built.key) if built.is_constant else Condition(built)
+    return Truth(built.key) if built.is_constant else TracedTruth(built)
 
 
 def choose(condition: Node, yes: Any, no: Any, build: Callable[..., Node] = graph.where) -> Any:
@@ -351,7 +351,7 @@ class Value(Scalar):
         return repr(self)
 
 
-class Condition(Value):
+class TracedTruth(Value):
     """A traced truth value. An array of them is a mask, where one of 0s and 1s is of indices."""
 
 

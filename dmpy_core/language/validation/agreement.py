@@ -14,8 +14,13 @@ from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.calls import Call, run, split_results
 from dmpy_core.language.tracer.inspection import function_name, is_built_in
-from dmpy_core.language.tracer.plain import argument_nodes, as_numpy, as_python, with_tensor_methods
-from dmpy_core.language.validation.situations import Situations, one_of_each, situations
+from dmpy_core.language.tracer.plain_numbers import (
+    argument_nodes,
+    as_numpy,
+    as_python,
+    with_tensor_methods,
+)
+from dmpy_core.language.validation.sample_inputs import SampleInputs, one_of_each, sample_inputs
 
 # Operations times calls spent on a subject's trials, and again on a function's branches.
 _BUDGET = 20_000
@@ -32,7 +37,7 @@ def check_against_python(traced: TracedModel, trials: Trials) -> None:
     calls = [each for each in traced.calls.values() if not is_built_in(each[0].function)]
     if not calls:
         return
-    found = situations(traced, trials, [n for call, runs in calls for n in _roots(call, runs)])
+    found = sample_inputs(traced, trials, [n for call, runs in calls for n in _roots(call, runs)])
     whole = _whole_columns(traced, trials)
     for call, runs in calls:
         silence = contextlib.redirect_stdout(io.StringIO())
@@ -50,7 +55,9 @@ def _whole_columns(traced: TracedModel, trials: Trials) -> set[str]:
     return choices | {n for n in traced.data_columns if trials.column(n).dtype.kind in "iu"}
 
 
-def _check_call(call: Call, runs: Node, found: Situations, trials: Trials, whole: set[str]) -> None:
+def _check_call(
+    call: Call, runs: Node, found: SampleInputs, trials: Trials, whole: set[str]
+) -> None:
     known: dict[Node, Any] = dict(found.values)
 
     def table(nodes: Sequence[Node]) -> np.ndarray:
@@ -127,7 +134,7 @@ def _differ(plain: np.ndarray, ours: np.ndarray) -> bool:
     return bool(((gap > _TOLERANCE) & (gap < np.inf)).any())
 
 
-def _is_rounding(result: np.ndarray, found: Situations, at: int, plain: np.ndarray) -> bool:
+def _is_rounding(result: np.ndarray, found: SampleInputs, at: int, plain: np.ndarray) -> bool:
     """Whether errors in the last bit explain a difference, as they can at a tie or in 1 - p."""
     inputs = {each: values[at] for each, values in found.values.items()}
     rng, values = np.random.default_rng(0), dict(inputs)

@@ -30,7 +30,7 @@ def check_coding(model: Model, trials: Trials, traced: TracedModel | None = None
             is_wrong = ~np.isin(values, list(coding)) & ~np.isnan(values)
             wanted = "as " + " or ".join(f"{value:g}" for value in sorted(coding))
         if traced is not None and is_wrong.any():
-            is_wrong = Reading(model, traced, trials).rows(name, is_wrong)
+            is_wrong = _ColumnUsage(model, traced, trials).rows(name, is_wrong)
         if is_wrong.any():
             found = listing(f"{value:g}" for value in np.unique(values[~np.isnan(values)])[:20])
             advice = f"It holds {found}: `recode` it, or rescale it."
@@ -41,20 +41,20 @@ def check_coding(model: Model, trials: Trials, traced: TracedModel | None = None
 
 def check_meaning(model: Model, traced: TracedModel, trials: Trials) -> None:
     """Refuse values that the model would take for what they are not."""
-    reading = Reading(model, traced, trials)
-    for name in reading.measures:
+    usage = _ColumnUsage(model, traced, trials)
+    for name in usage.measures:
         # The -1 of one subject who is coded otherwise is rare, but is no stray code.
-        values = np.where(reading.is_answered, trials.numbers(name), np.nan)
+        values = np.where(usage.is_answered, trials.numbers(name), np.nan)
         if stray_codes(values) == [-1] and not _is_declared(model, name, values):
-            _refuse_mixed_codings(reading, name, values)
-        values = reading.without_strays(name)
+            _refuse_mixed_codings(usage, name, values)
+        values = usage.without_strays(name)
         if not _is_declared(model, name, values):
-            _refuse_mixed_codings(reading, name, values)
+            _refuse_mixed_codings(usage, name, values)
     if len(trials.rows) >= _ENOUGH_TRIALS:
-        _refuse_unreached(reading)
+        _refuse_unreached(usage)
 
 
-class Reading:
+class _ColumnUsage:
     """What a traced model does with the columns of one study."""
 
     def __init__(self, model: Model, traced: TracedModel, trials: Trials) -> None:
@@ -156,11 +156,11 @@ def _declare(model: Model, name: str, values: np.ndarray) -> str:
     )
 
 
-def _refuse_mixed_codings(reading: Reading, name: str, values: np.ndarray) -> None:
-    trials, is_outcome = reading.trials, name == reading.traced.outcome
-    if not (is_outcome or reading.is_computed_with(name)):
+def _refuse_mixed_codings(usage: _ColumnUsage, name: str, values: np.ndarray) -> None:
+    trials, is_outcome = usage.trials, name == usage.traced.outcome
+    if not (is_outcome or usage.is_computed_with(name)):
         return  # subjects may well see different stimuli
-    is_response = name in reading.model.response_columns
+    is_response = name in usage.model.response_columns
     split = None if is_response else split_levels(values, trials.runs, trials.subject_of_rows)
     # Subjects' own responses can differ in size far more than what a task gives them.
     ratio = 30 if is_response else 7
@@ -171,15 +171,15 @@ def _refuse_mixed_codings(reading: Reading, name: str, values: np.ndarray) -> No
             "mean the same. If the files differ in coding or unit, bring them to one, in the "
             f"DataFrame or under `data` in the config, with `recode: {{{name}: {{old: new}}}}` or "
             "`prepare`. If the subjects really met different values, "
-            + _declare(reading.model, name, trials.numbers(name))
+            + _declare(usage.model, name, trials.numbers(name))
         )
 
 
-def _refuse_unreached(reading: Reading) -> None:
+def _refuse_unreached(usage: _ColumnUsage) -> None:
     """A branch or a parameter that no trial reaches shows that the model expects other codes."""
-    model, traced = reading.model, reading.traced
-    columns = _deciding_columns(reading)
-    roots = dict.fromkeys(reading.fitted, np.True_)
+    model, traced = usage.model, usage.traced
+    columns = _deciding_columns(usage)
+    roots = dict.fromkeys(usage.fitted, np.True_)
     needed = reached(roots, columns.get)
     idle = [each.key for each in traced.parameter_leaves if not needed.get(each, np.True_).any()]
     fix = (
@@ -188,12 +188,12 @@ def _refuse_unreached(reading: Reading) -> None:
     )
     name, outcome = traced.outcome, data_leaf(traced.outcome)
     if outcome in columns and name not in traced.labels:
-        values = reading.without_strays(name)
+        values = usage.without_strays(name)
         seen = np.unique(values[~np.isnan(values)])
         declared = model.coding.get(name)
         is_meant = isinstance(declared, tuple) or set(seen) == declared
         if len(seen) > 1 and not is_meant:
-            expects = _expected_outcome(reading, seen, columns, needed)
+            expects = _expected_outcome(usage, seen, columns, needed)
             if expects is not None:
                 found = " and ".join(f"{x:g}" for x in seen) if len(seen) < 5 else "never negative"
                 raise DataError(
@@ -214,11 +214,11 @@ def _refuse_unreached(reading: Reading) -> None:
         )
 
 
-def _deciding_columns(reading: Reading) -> dict[Node, np.ndarray]:
+def _deciding_columns(usage: _ColumnUsage) -> dict[Node, np.ndarray]:
     """The distinct rows of the columns in the model's conditions."""
-    trials, traced = reading.trials, reading.traced
-    tests = [n for n in reading.nodes if n.op in COMPARISONS and not is_test_of_presence(n)]
-    outcome = [each for each in reading.columns if each is data_leaf(traced.outcome)]
+    trials, traced = usage.trials, usage.traced
+    tests = [n for n in usage.nodes if n.op in COMPARISONS and not is_test_of_presence(n)]
+    outcome = [each for each in usage.columns if each is data_leaf(traced.outcome)]
     responses = {each.value for each in traced.responses}
     columns = {}
     for each in dict.fromkeys([*leaves(tests, "column"), *outcome]):
@@ -226,22 +226,22 @@ def _deciding_columns(reading: Reading) -> dict[Node, np.ndarray]:
             values = trials.values(each.key, traced.labels)
             # A constant may stand in for what is yet to be simulated.
             if np.fmin.reduce(values) < np.fmax.reduce(values):
-                columns[each] = values[reading.is_answered]
-    if not columns or not reading.is_answered.any():
+                columns[each] = values[usage.is_answered]
+    if not columns or not usage.is_answered.any():
         return {}
     distinct = pd.DataFrame(dict(enumerate(columns.values()))).drop_duplicates()
-    if len(distinct) * len(reading.nodes) > 2e8:
+    if len(distinct) * len(usage.nodes) > 2e8:
         return {}
     return dict(zip(columns, distinct.to_numpy().T, strict=True))
 
 
 def _expected_outcome(
-    reading: Reading, seen: np.ndarray, columns: dict[Node, np.ndarray], needed: dict[Node, Rows]
+    usage: _ColumnUsage, seen: np.ndarray, columns: dict[Node, np.ndarray], needed: dict[Node, Rows]
 ) -> str | None:
     """An outcome that the model is written for, and that the data lack."""
-    name = reading.traced.outcome
-    tested = reading.tested_values(name)
-    only_tested = all(each.op in ("equal", "not_equal") for each in reading.uses(name))
+    name = usage.traced.outcome
+    tested = usage.tested_values(name)
+    only_tested = all(each.op in ("equal", "not_equal") for each in usage.uses(name))
     absent, untested = tested - set(seen), set(seen) - tested
     # With `o == 1` and `o == -1`, outcomes of 0 would be neither a win nor a loss.
     if only_tested and absent and untested:
@@ -249,10 +249,10 @@ def _expected_outcome(
     if seen[0] < 0:
         return None
     punishment = "a punishment (an outcome below 0)"
-    if min(reading.model.coding.get(name, [0])) < 0 and reading.is_computed_with(name):
+    if min(usage.model.coding.get(name, [0])) < 0 and usage.is_computed_with(name):
         return punishment
     outcome = data_leaf(name)
     punished = columns | {outcome: np.full_like(columns[outcome], -1)}
-    opened = reached(dict.fromkeys(reading.fitted, np.True_), punished.get)
+    opened = reached(dict.fromkeys(usage.fitted, np.True_), punished.get)
     new = [each for each, rows in opened.items() if rows.any() and not needed[each].any()]
     return punishment if leaves(new, "parameter") else None

@@ -24,7 +24,7 @@ _FEW_VALUES = 24
 
 
 @dataclass(frozen=True)
-class Situations:
+class SampleInputs:
     """The first `followed` are subjects' trials in order, and the first `leading` one subject's."""
 
     values: dict[Node, np.ndarray]
@@ -33,7 +33,7 @@ class Situations:
     followed: int
 
 
-def situations(traced: TracedModel, trials: Trials, roots: Sequence[Node]) -> Situations:
+def sample_inputs(traced: TracedModel, trials: Trials, roots: Sequence[Node]) -> SampleInputs:
     """Whole subjects at several parameter values, then a row of every kind in the study."""
     carries, needed = traced.needs(roots)
     columns = {each: trials.values(each.key, traced.labels) for each in needed}
@@ -62,7 +62,7 @@ def situations(traced: TracedModel, trials: Trials, roots: Sequence[Node]) -> Si
     found = {each: column[positions] for each, column in columns.items()}
     found |= {each: values[lanes] for each, values in parameters.items()}
     found |= {c.leaf: past[followed, lanes] for c, past in zip(carries, history, strict=True)}
-    return Situations(found, positions, int(counts[0]), int(counts.sum()))
+    return SampleInputs(found, positions, int(counts[0]), int(counts.sum()))
 
 
 def _parameter_values(traced: TracedModel) -> dict[Node, np.ndarray]:

@@ -14,7 +14,7 @@ from dmpy_core.language.tracer.rewriting import codes_in
 
 # What Python says when a trial's number is treated as a whole column.
 _AS_A_COLUMN = re.compile(
-    r"'(Value|Condition|Label)' (object )?(has no len|is not iterable|is not subscriptable)"
+    r"'(Value|TracedTruth|Label)' (object )?(has no len|is not iterable|is not subscriptable)"
     r"|loop must have a fixed length|must take the outcome first"
 )
 _HOW_TO_SPLIT = """\

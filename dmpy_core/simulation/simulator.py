@@ -14,7 +14,7 @@ from dmpy_core.simulation.noise import generators, seed_words
 from dmpy_core.simulation.numpy_runner import PythonTask, StaleColumn, run_stepwise
 from dmpy_core.simulation.scenario import Scenario, not_supplied, ungrouped
 from dmpy_core.simulation.step import PROBLEM, build_step, check_starts
-from dmpy_core.simulation.task import Task
+from dmpy_core.simulation.task_graphs import Task
 
 
 class Simulator:

@@ -14,7 +14,7 @@ from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.model import Model
 from dmpy_core.language.tracer.calls import Call
 from dmpy_core.language.tracer.inspection import function_name, is_built_in, reads_argument
-from dmpy_core.language.tracer.plain import argument_nodes
+from dmpy_core.language.tracer.plain_numbers import argument_nodes
 from dmpy_core.language.validation.probes import Probes
 
 # Such a name says that the trial number is meant, whatever is done with it.

@@ -17,7 +17,7 @@ _NEVER_RAISES = (
 )
 
 
-def unseen_by_tracing(code: CodeType) -> str | None:
+def find_untraceable_code(code: CodeType) -> str | None:
     """The first such problem in a user's function, with its line."""
     for each in codes_in(code) if branching.is_users(code) else ():
         uncaught = _ARITHMETIC_ERRORS | _EVERY_ERROR

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from dmpy_core.errors import ModelError
-from dmpy_core.inference.preparation.quick_fit import Columns, QuickFit
+from dmpy_core.inference.preparation.quick_fit import ChoiceData, QuickFit
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.inspection import is_built_in
@@ -25,18 +25,18 @@ _TOTAL_BESIDE_HABIT = 45
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Rival:
     """`rearranged` gives its columns from the data's. `control` gives data without the learning."""
 
-    rearranged: Callable[[Columns], Columns]
-    control: Callable[[Columns], Columns] | None
+    rearranged: Callable[[ChoiceData], ChoiceData]
+    control: Callable[[ChoiceData], ChoiceData] | None
     finding: str
     advice: str
     # For another response, which may just be easier to predict.
     must_double: bool = False
 
 
-def refuse_misreading(traced: TracedModel, trials: Trials) -> None:
+def refuse_if_a_rival_fits_better(traced: TracedModel, trials: Trials) -> None:
     """Refuse a model of two options if another reading of it fits overwhelmingly better."""
     if not traced.likelihoods[0].predicts_probabilities or traced.responses[0].options != 2:
         return
@@ -44,8 +44,8 @@ def refuse_misreading(traced: TracedModel, trials: Trials) -> None:
     choice = trials.numbers(traced.responses[0].name)
     is_number = traced.outcome not in (*traced.labels, traced.responses[0].name)
     has_outcome = is_number and data_leaf(traced.outcome) in fit.learns_from
-    written = Columns(choice, choice, trials.numbers(traced.outcome) if has_outcome else None)
-    readings = list(_readings(traced, trials, written, fit)) if fit.is_quick else []
+    written = ChoiceData(choice, choice, trials.numbers(traced.outcome) if has_outcome else None)
+    readings = list(_rivals(traced, trials, written, fit)) if fit.is_quick else []
     if not readings or np.isnan(choice).all():
         return
     rough, _ = fit.gains(written, is_thorough=False)
@@ -67,7 +67,7 @@ def refuse_misreading(traced: TracedModel, trials: Trials) -> None:
         )
 
 
-def _confirmed_lead(fit: QuickFit, reading: _Reading, written: Columns) -> np.ndarray | None:
+def _confirmed_lead(fit: QuickFit, reading: _Rival, written: ChoiceData) -> np.ndarray | None:
     """Each subject's lead, if it comes from the task, and not from mimicking a bias or a habit."""
     own, _ = fit.gains(written)
     other, count = fit.gains(reading.rearranged(written))
@@ -100,7 +100,7 @@ def _is_far_better(gains: np.ndarray, count: float, rival: np.ndarray, share: fl
     )
 
 
-def _shuffled(trials: Trials, columns: Columns, by_choice: bool = True) -> Columns:
+def _shuffled(trials: Trials, columns: ChoiceData, by_choice: bool = True) -> ChoiceData:
     """With each subject's outcomes in random order; `by_choice` keeps each option's own."""
     assert columns.outcome is not None
     rows = np.flatnonzero(~np.isnan(columns.outcome) & ~np.isnan(columns.choice))
@@ -113,24 +113,24 @@ def _shuffled(trials: Trials, columns: Columns, by_choice: bool = True) -> Colum
     return replace(columns, outcome=outcome)
 
 
-def _backwards(trials: Trials, columns: Columns) -> Columns:
+def _backwards(trials: Trials, columns: ChoiceData) -> ChoiceData:
     """Each subject's last trial first. Habits and a task's blocks survive that; learning cannot."""
     assert columns.outcome is not None
     ends = np.repeat(2 * trials.starts + trials.counts - 1, trials.counts)
     rows = ends - np.arange(len(ends))
-    return Columns(columns.scored[rows], columns.choice[rows], columns.outcome[rows])
+    return ChoiceData(columns.scored[rows], columns.choice[rows], columns.outcome[rows])
 
 
-def _flipped(columns: Columns) -> Columns:
+def _flipped(columns: ChoiceData) -> ChoiceData:
     return replace(columns, scored=1 - columns.scored)
 
 
-def _reflected(total: float, columns: Columns) -> Columns:
+def _reflected(total: float, columns: ChoiceData) -> ChoiceData:
     assert columns.outcome is not None
     return replace(columns, outcome=total - columns.outcome)
 
 
-def _converted(total: float, columns: Columns) -> Columns:
+def _converted(total: float, columns: ChoiceData) -> ChoiceData:
     """Rewards as "option 1 was right", or the reverse: `total` is the best plus the worst."""
     assert columns.outcome is not None
     is_chosen = [columns.choice == 1, columns.choice == 0]
@@ -138,21 +138,23 @@ def _converted(total: float, columns: Columns) -> Columns:
     return replace(columns, outcome=outcome)
 
 
-def _exchanged(columns: Columns, in_data: bool) -> Columns:
+def _exchanged(columns: ChoiceData, in_data: bool) -> ChoiceData:
     assert columns.outcome is not None
-    return Columns(columns.outcome if in_data else columns.scored, columns.outcome, columns.choice)
+    return ChoiceData(
+        columns.outcome if in_data else columns.scored, columns.outcome, columns.choice
+    )
 
 
-def _readings(
-    traced: TracedModel, trials: Trials, written: Columns, fit: QuickFit
-) -> Iterator[_Reading]:
+def _rivals(
+    traced: TracedModel, trials: Trials, written: ChoiceData, fit: QuickFit
+) -> Iterator[_Rival]:
     name, outcome = traced.responses[0].name, written.outcome
     reads_choice = traced.responses[0].value in fit.learns_from
     is_ours = all(is_built_in(call.function) for call, _ in traced.calls.values())
     shuffled = partial(_shuffled, trials)
     # Built-in bandits treat the options alike. A model of habit alone may just meet alternators.
     if not (reads_choice and (is_ours or outcome is None)):
-        yield _Reading(
+        yield _Rival(
             _flipped,
             None if outcome is None else partial(shuffled, by_choice=not reads_choice),
             "its prediction is taken for the other option's",
@@ -166,7 +168,7 @@ def _readings(
         return
     levels = np.unique(outcome[~np.isnan(outcome) & ~np.isnan(written.choice)])
     if reads_choice and is_ours and len(levels) > 1:
-        yield _Reading(
+        yield _Rival(
             partial(_reflected, levels[0] + levels[-1]),
             partial(shuffled, by_choice=False),
             f"a low {traced.outcome!r} is the good one",
@@ -177,21 +179,21 @@ def _readings(
     if len(levels) == 2 or (len(levels) > 2 and not reads_choice):
         total = levels[0] + levels[-1]
         texts = _about_outcomes(name, traced.outcome, total, reads_choice)
-        yield _Reading(partial(_converted, total), shuffled, *texts)
+        yield _Rival(partial(_converted, total), shuffled, *texts)
     if not reads_choice or levels.tolist() != [0, 1]:
         return
     both = f"{traced.outcome!r} and {name!r}"
     # With two of each, the exchange hardly shows in the fit, so the graph must suggest it too.
     learns_choice = traced.responses[0].value in fit.computes_with
     if learns_choice and data_leaf(traced.outcome) not in fit.computes_with and not is_ours:
-        yield _Reading(
+        yield _Rival(
             partial(_exchanged, in_data=False),
             None,
             f"its learning function is given {both} in each other's place",
             "The function's first argument is the outcome, and the option chosen comes later, "
             f"under the name {name!r}: (outcome, t, {name}, ...). Check what it does with each.",
         )
-    yield _Reading(
+    yield _Rival(
         partial(_exchanged, in_data=True),
         partial(_backwards, trials),
         f"the columns {both} are exchanged",

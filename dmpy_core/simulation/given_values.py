@@ -14,11 +14,11 @@ from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.scenario import ungrouped
-from dmpy_core.simulation.task import check_size
+from dmpy_core.simulation.task_graphs import check_size
 
 
 @dataclass(frozen=True)
-class Values:
+class ParameterValues:
     """Checked parameter values. Those in `by_row` (grouped order) are not read from `matrix`."""
 
     matrix: np.ndarray  # (parameters, subjects)
@@ -134,9 +134,11 @@ def _each_row(name: str, value: Any, trials: Trials) -> np.ndarray:
         raise ConfigError(f"The values of {name!r} must be numbers.") from None
 
 
-def checked_values(traced: TracedModel, trials: Trials, given: dict | pd.DataFrame) -> Values:
+def checked_values(
+    traced: TracedModel, trials: Trials, given: dict | pd.DataFrame
+) -> ParameterValues:
     if isinstance(given, pd.DataFrame):
-        return Values(parameter_matrix(traced, trials.subjects, given), {})
+        return ParameterValues(parameter_matrix(traced, trials.subjects, given), {})
     varying = {
         name: _each_row(name, value, trials)[trials.rows]
         for name, value in given.items()
@@ -163,4 +165,4 @@ def checked_values(traced: TracedModel, trials: Trials, given: dict | pd.DataFra
             row[:] = varying[name][trials.starts]
             if (np.repeat(row, trials.counts) != varying[name]).any():
                 by_row[name] = varying[name]
-    return Values(matrix, by_row)
+    return ParameterValues(matrix, by_row)
