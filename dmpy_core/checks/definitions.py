@@ -10,10 +10,9 @@ from dmpy_core.errors import ConfigError, did_you_mean, listing
 from dmpy_core.graph.nodes import leaves
 from dmpy_core.inference.formulas import variables_in
 from dmpy_core.inference.preparation.tracing import trace
-from dmpy_core.language.inputs import Trials
+from dmpy_core.language.inputs import Trials, names_read
 from dmpy_core.language.model import Model
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.simulation.scenario import names_read
 
 _MOST_FACTOR_LEVELS = 6
 _FEWEST_SHOWINGS = 4  # of a stimulus in a run, on average
@@ -63,7 +62,7 @@ def check_definitions(
 
 def varies(trials: Trials, name: str, runs: Sequence[str] = ()) -> bool:
     """Whether a column changes within a subject's run."""
-    codes = pd.factorize(trials.column(name))[0][trials.rows]
+    codes = trials.codes(name)
     return bool(((codes[1:] != codes[:-1]) & ~trials.changes(runs)[1:]).any())
 
 
@@ -110,11 +109,9 @@ def _cues(
 def _outcome_role(models: Sequence[TracedModel], trials: Trials) -> str:
     is_answer = []
     for model in models:
-        carries, _ = model.needs(each for x in model.likelihoods for each in x.inputs)
-        read = names_read([carry.next for carry in carries])
-        if model.outcome in read:
+        if model.outcome in model.learns_from:
             values = trials.numbers(model.outcome, model.labels.get(model.outcome))
             options = model.responses[0].options
             could_be = not options or np.isin(values[~np.isnan(values)], range(options)).all()
-            is_answer.append(could_be and not any(r.name in read for r in model.responses))
+            is_answer.append(could_be and not model.reads_past_responses)
     return "answer" if is_answer and all(is_answer) else "reward"

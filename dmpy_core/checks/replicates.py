@@ -73,7 +73,10 @@ def _drawn(likelihood: Likelihood, inputs: np.ndarray, rng: np.random.Generator)
 
 
 def one_step(space: ParameterSpace, positions: np.ndarray, rng: np.random.Generator) -> Replicates:
-    """Each response drawn after the recorded history, at (coordinates, subjects, draws)."""
+    """Each response drawn after the recorded history.
+
+    `positions` is (coordinates, subjects, draws).
+    """
     trials, columns = space.trials, {}
     is_broken, reason = np.zeros(positions.shape[1:], dtype=bool), ""
     for likelihood in space.traced.likelihoods:
@@ -122,7 +125,7 @@ def closed_loop(
     points = np.reshape(natural, (len(natural), *positions.shape[1:]))
     varying = [name for name, effects in space.effects.items() if effects.within]
     varying += [name for name in space.traced.powers if varying and name not in varying]
-    # StatisticValues that vary by row are columns of the design, so each such draw is played by itself.
+    # Values that vary by row are columns of the design, so each such draw is played by itself.
     together = 1 if varying else points.shape[2]
     runs, broken, reason = [], [], ""
     for first in range(0, points.shape[2], together):

@@ -22,10 +22,9 @@ from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model, PerOption
 from dmpy_core.language.parameters import truncated
-from dmpy_core.language.replay import typical_values
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.given_values import with_subjects
-from dmpy_core.simulation.scenario import AnyTask, settle, ungrouped
+from dmpy_core.simulation.scenario import AnyTask, settle
 from dmpy_core.simulation.simulate import simulate
 from dmpy_core.simulation.task_graphs import Task, check_size, run_columns, subject_labels
 from dmpy_core.support.parallel import Work
@@ -43,7 +42,7 @@ _POOLED: WeakKeyDictionary[Fit, np.ndarray] = WeakKeyDictionary()
 
 def trial_in_run(trials: Trials) -> np.ndarray:
     """Each row's number within its run, from 0, in the design's order."""
-    return ungrouped(trials, trials.values(("trial", *run_columns(trials)), {}))
+    return trials.ungrouped(trials.values(("trial", *run_columns(trials)), {}))
 
 
 def from_task(task: AnyTask, subjects: int, trials: int, runs: int, seed: int) -> pd.DataFrame:
@@ -90,7 +89,7 @@ def rehearse(
     A model, design and task that do not go together are refused here.
     """
     setting = settle(model, Trials.of(with_subjects(design, {})), task, 0, keep)
-    played = simulate(model, design, typical_values(setting.traced), task, keep=keep)
+    played = simulate(model, design, setting.traced.typical_values, task, keep=keep)
     if setting.recorded:
         return trace(model, design), design
     is_counted = isinstance(model, Model) and model.options is None
@@ -129,7 +128,7 @@ class Population:
         # Any schedule that the task draws must be the same at every try, and be in the data.
         if isinstance(task, Task):
             schedule = task.schedule(Trials.of(design), int(rng.integers(2**62)))
-            design = design.assign(**{n: ungrouped(trials, x) for n, x in schedule.items()})
+            design = design.assign(**{n: trials.ungrouped(x) for n, x in schedule.items()})
         is_pending = np.ones(len(trials.counts), dtype=bool)
         columns: dict[str, np.ndarray] = {}
         for _ in range(tries):
@@ -139,7 +138,7 @@ class Population:
                 columns[name] = np.where(is_new, values[0], columns.get(name, np.nan))
             is_pending &= made.is_broken[:, 0]
             if not is_pending.any():
-                simulated = {name: ungrouped(trials, x) for name, x in columns.items()}
+                simulated = {name: trials.ungrouped(x) for name, x in columns.items()}
                 return positions, design.assign(**simulated)
             positions = np.where(np.outer(is_own, is_pending), self.members(), positions)
         raise DataError(made.reason)

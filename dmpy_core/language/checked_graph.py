@@ -5,7 +5,7 @@ import pandas as pd
 from dmpy_core.errors import ModelError
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.outcomes import with_outcome_facts
+from dmpy_core.language.outcomes import with_outcome_values
 from dmpy_core.language.resets import check_resets, reset_columns
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.trial_graph import TrialTracer
@@ -15,8 +15,12 @@ from dmpy_core.language.validation.history import check_history
 
 
 def trace_likelihood(model: Model | TracedModel, data: pd.DataFrame | Trials) -> TracedModel:
-    """Check a model against data, and give its graphs. `dm.trace` adds the default priors."""
-    trials = data if isinstance(data, Trials) else Trials.of(data)
+    """Trace a model, and check it and the data against each other.
+
+    Priors that were not declared stay empty; `dm.trace` fills them in. A model that is already
+    traced has only its responses checked.
+    """
+    trials = Trials.of(data)
     if isinstance(model, TracedModel):
         model.check_responses(trials)
         return model
@@ -26,7 +30,7 @@ def trace_likelihood(model: Model | TracedModel, data: pd.DataFrame | Trials) ->
         trials.column(name)
     for name in model.coding:
         trials.numbers(name)
-    traced = TrialTracer(with_outcome_facts(model, trials), trials).traced()
+    traced = TrialTracer(with_outcome_values(model, trials), trials).traced()
     traced.check_responses(trials)
     _check_study(model, traced, trials)
     check_against_python(traced, trials)

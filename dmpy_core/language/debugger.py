@@ -12,12 +12,14 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError, ModelError, did_you_mean, listing
+from dmpy_core.graph.nodes import compute
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.replay import replay, typical_values
+from dmpy_core.language.replay import replay
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.branching import place_of
-from dmpy_core.language.tracer.calls import result_names, run, split_results
+from dmpy_core.language.tracer.calls import argument_nodes, result_names, run, split_results
 from dmpy_core.language.tracer.inspection import function_name
+from dmpy_core.language.tracer.plain_numbers import with_tensor_methods
 from dmpy_core.language.tracer.rewriting import rewritten
 from dmpy_core.language.tracer.values import Whole, is_boolean, wrap
 
@@ -27,8 +29,19 @@ _HOOK = "__log__"
 def model_check(function: Callable[..., Any], values: Mapping[str, Any]) -> dict[str, Any]:
     """Run a learning or observation function once, printing each statement and its value.
 
-    `values` gives the arguments by name; the trial number is 0 unless given. The first NaN or
-    infinity is pointed out. Returns what the function returns, by name.
+    The first NaN or infinity is pointed out.
+
+    Parameters
+    ----------
+    function
+        A model's function, such as `model.learning`.
+    values
+        Its arguments by name, as numbers or lists. The trial number is 0 unless given.
+
+    Returns
+    -------
+    dict
+        What the function returns, by name.
     """
     if not callable(function):
         raise ConfigError(
@@ -42,24 +55,32 @@ def model_check(function: Callable[..., Any], values: Mapping[str, Any]) -> dict
 
 
 def check_on_data(traced: TracedModel, data: pd.DataFrame | Trials, trials: int = 3) -> str:
-    """Every step of the first subject's first trials, at typical parameter values."""
+    """A text of every step of the first subject's first `trials`, at typical parameter values."""
     if not traced.calls:
         return f"{traced.name} was loaded without its functions, so their steps cannot be shown."
-    table = data if isinstance(data, Trials) else Trials.of(data)
-    parameters = typical_values(traced)
+    table = Trials.of(data)
+    parameters = traced.typical_values
     chosen = listing((f"{name} = {value:.6g}" for name, value in parameters.items()), most=50)
     lines = [f"{traced.name}, with {chosen or 'no free parameter'}"]
-    calls = list(replay(traced, table, parameters, trials))
-    for position in range(min(trials, table.counts[0])):
+    roots = [node for call, runs in traced.calls.values() for node in [runs, *call.nodes]]
+    carries, needed = traced.needs(roots)
+    columns = {each: table.values(each.key, traced.labels) for each in needed}
+    count = min(trials, table.counts[0])
+    rows = ({each: column[i] for each, column in columns.items()} for i in range(count))
+    inputs = dict(zip(traced.parameter_leaves, parameters.values(), strict=True))
+    for position, values in enumerate(replay(carries, inputs, rows)):
         lines += ["", table.place(position)]
-        made = {each.role: each for each in calls if each.position == position}
-        for role in traced.calls:
-            if role not in made:
+        for role, (call, runs) in traced.calls.items():
+            if not compute([runs], values)[0]:
                 lines.append(f"  {role}: skipped, because a value that it needs is missing")
                 continue
             log = _Log()
+            arguments = {
+                name: with_tensor_methods(each, compute(argument_nodes(each), values))
+                for name, each in call.arguments.items()
+            }
             try:
-                log.call(made[role].call.function, made[role].arguments, made[role].call.leading)
+                log.call(call.function, arguments, call.leading)
             except ModelError as error:
                 log.lines += str(error).splitlines()
             lines += [f"  {role}: {log.lines[0]}", *(f"  {line}" for line in log.lines[1:])]

@@ -24,7 +24,10 @@ MAX_LAG = 200
 
 @dataclass(frozen=True)
 class PerOption:
-    """A state with one element per option. The data say how many options there are."""
+    """A state with one element per option, each starting at `start`.
+
+    The data say how many options there are, unless the model's `options` does.
+    """
 
     start: float | Parameter | str = 0
 
@@ -78,7 +81,7 @@ class Model:
     allow_missing
         Arguments that arrive as NaN when missing, instead of the trial being skipped.
     options
-        The number of options for `PerOption` states, where the data do not settle it.
+        The number of options for `PerOption` states, where the data do not assign it.
     coding
         For a column such as `outcome`, the set of values, or the (lowest, highest) pair, that
         the model assumes. Data that differ are refused. A range also says that far-out values, or
@@ -86,6 +89,8 @@ class Model:
     as_written
         Fit the model even if the data fit far better with the options, or the outcome's meaning,
         the other way round.
+    name, description
+        For messages and the report. The name defaults to that of the first function.
     """
 
     learning: Callable[..., Any] | None
@@ -105,7 +110,7 @@ class Model:
     description: str = ""
 
     def __post_init__(self) -> None:
-        def settle(name: str, value: Any) -> None:
+        def assign(name: str, value: Any) -> None:
             object.__setattr__(self, name, value)
 
         for role, function in (("learning", self.learning), ("observation", self.observation)):
@@ -113,20 +118,21 @@ class Model:
                 raise ModelError(f"The {role} model must be a function or None, not {function!r}.")
         if (main := self.learning or self.observation) is None:
             raise ModelError("A model needs a learning function, an observation function or both.")
-        settle("name", self.name or function_name(main))
-        settle("states", dict(self.states or {}))
-        settle("parameters", dict(self.parameters or {}))
-        settle("allow_missing", _names(self.allow_missing))
+        assign("name", self.name or function_name(main))
+        assign("description", inspect.cleandoc(self.description))
+        assign("states", dict(self.states or {}))
+        assign("parameters", dict(self.parameters or {}))
+        assign("allow_missing", _names(self.allow_missing))
         responses = self.responses
         if not isinstance(responses, Mapping):
             responses = dict.fromkeys(_names(responses))
         if not responses:
             raise ModelError("A model needs a response. Leave `responses` out to use 'choice'.")
-        settle(
+        assign(
             "responses",
             {k: v if isinstance(v, Response) else Response(v) for k, v in responses.items()},
         )
-        settle("parameters", _without_replaced_facts(self))
+        assign("parameters", _without_unused_from_outcomes(self))
         _check_declarations(self)
         with explaining_loops((self.learning, self.observation), bool(self.states)):
             _check_bindings(self)
@@ -135,7 +141,10 @@ class Model:
             _check_returned_states(self)
 
     def replace(self, **changes: Any) -> "Model":
-        """A variant. Given `parameters` and `states` replace only those that they name."""
+        """A copy with these arguments changed.
+
+        `parameters` and `states` replace only the entries that they name.
+        """
         for group in ("parameters", "states"):
             changes[group] = {**getattr(self, group), **changes.get(group, {})}
         return replace(self, **changes)
@@ -145,17 +154,27 @@ class Model:
         return {a: a for a in _signature(function)} | self.bound(function)
 
     def bound(self, function: Callable[..., Any] | None) -> dict[str, str]:
-        """The arguments of one of the model's functions of which `bind` speaks."""
+        """As `arguments`, for only those arguments that `bind` renames."""
         role = "learning" if function is self.learning else "observation"
         found = {}
         for argument in _signature(function):
-            # A state that nothing else stands for has to reach the learning function.
+            # The learning function must take every state, so a plain bind cannot take one from it.
             is_kept = role == "learning" and argument in self.states.keys() - self.bind.values()
             if f"{role}.{argument}" in self.bind:
                 found[argument] = self.bind[f"{role}.{argument}"]
             elif argument in self.bind and not is_kept:
                 found[argument] = self.bind[argument]
         return found
+
+    @property
+    def names_taken(self) -> list[str]:
+        """What the arguments of the learning function, then the observation function, stand for."""
+        return [*self.arguments(self.learning).values(), *self.arguments(self.observation).values()]
+
+    @property
+    def counts_options(self) -> bool:
+        """Whether the size of a state waits for the number of options in the data."""
+        return self.options is None and any(isinstance(s, PerOption) for s in self.states.values())
 
     @property
     def outcome(self) -> str:
@@ -193,6 +212,7 @@ class Model:
         return [n for n in list(self.arguments(self.learning).values())[2:] if n in self.states]
 
     def resets(self, state: str) -> tuple[str, ...]:
+        """The columns whose change resets this state, as `reset_on` gives them."""
         if isinstance(self.reset_on, Mapping):
             return _names(self.reset_on[state])
         return _names(self.reset_on or ())
@@ -234,12 +254,11 @@ def _quantities(model: Model) -> list[Quantity]:
     return [each for columns, one in declared for each in one.quantities(columns).values()]
 
 
-def _without_replaced_facts(model: Model) -> dict[str, Any]:
-    """A variant that gives a state another start has no use for the one from the outcomes."""
+def _without_unused_from_outcomes(model: Model) -> dict[str, Any]:
+    """The parameters, less any `FromOutcomes` that a variant's new starts have left unused."""
     starts = {name: list(start_elements(start).flat) for name, start in model.states.items()}
     named = {each for start in starts.values() for each in start if isinstance(each, str)}
-    for function in (model.learning, model.observation):
-        named |= set(model.arguments(function).values())
+    named |= set(model.names_taken)
     fitted = {f"{n}_start" for n in starts if any(isinstance(e, Parameter) for e in starts[n])}
     return {
         name: each
@@ -288,7 +307,10 @@ def _check_declarations(model: Model) -> None:
 
 
 def _check_bindings(model: Model) -> None:
-    """With `a` still declared, bind={"a": "b"} can be meant for only one of two functions."""
+    """Refuse bind={"a": "b"} if both functions take `a` and it is still declared.
+
+    The author probably means it for only one of them.
+    """
     in_both = set(_signature(model.learning)) & set(_signature(model.observation))
     spare = {*model.parameters, *model.lags} - set(model.bind.values())
     for argument in sorted(in_both & spare & model.bind.keys()):
@@ -319,9 +341,12 @@ def _check_arguments(model: Model) -> None:
     used = {name for function in functions for name in model.arguments(function).values()}
     qualified = {f"learning.{a}" for a in _signature(model.learning)}
     qualified |= {f"observation.{a}" for a in _signature(model.observation)}
-    binds = model.bind.keys() - qualified
-    for option, names in (("bind", binds), ("allow_missing", model.allow_missing)):
-        for name in set(names) - set(every) - (used | {"outcome"} if option != "bind" else set()):
+    unknown = {
+        "bind": model.bind.keys() - qualified - set(every),
+        "allow_missing": set(model.allow_missing) - {*every, *used, "outcome"},
+    }
+    for option, names in unknown.items():
+        for name in names:
             raise ModelError(
                 f"{option} names {name!r}, which is no argument of the model's functions "
                 f"({listing(every)}).{did_you_mean(name, every)}"
@@ -332,11 +357,11 @@ def _check_arguments(model: Model) -> None:
             f"{did_you_mean(name, learning[2:])} Add it there, or remove it from `states`."
         )
     used |= {e for s in model.states.values() for e in start_elements(s).flat if isinstance(e, str)}
-    noise = [each.name for each in _quantities(model)]
-    for name in sorted(declared - used - set(noise)):
+    others = [each.name for each in _quantities(model)]
+    for name in sorted(declared - used - set(others)):
         raise ModelError(
             f"{name!r} is declared, but neither function takes it."
-            f"{did_you_mean(name, [*every, *noise])} Remove it, rename it, or say which argument "
+            f"{did_you_mean(name, [*every, *others])} Remove it, rename it, or say which argument "
             f"it is with bind={{'argument': {name!r}}}."
         )
     if model.observation is None and (not model.states or len(model.responses) > 1):
@@ -347,7 +372,7 @@ def _check_arguments(model: Model) -> None:
 
 
 def _check_first_arguments(model: Model) -> None:
-    """They go by position, so `learn(trial, outcome, ...)` would learn from the trial number."""
+    """Refuse `learn(trial, outcome, ...)`: the first two arguments go by position."""
     if model.learning is None:
         return
     first, second = _signature(model.learning)[:2]

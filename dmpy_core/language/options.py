@@ -1,7 +1,7 @@
-"""Telling a task's options from the other codes in a column of choices."""
+"""Checks a column of choices, counts its options, and tells them from stray codes and misses."""
 
+import itertools
 from collections.abc import Callable
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,9 +18,9 @@ _MISS_WORDS = MISSING_AMONG_NUMBERS | {
     *("miss", "missed", "timeout", "timedout", "late", "toolate", "slow", "tooslow"),
     *("noresponse", "noresp", "noanswer", "nr", "omission", "omitted", "invalid"),
 }
-# The opening trials of the first subjects are evidence enough.
+# Only this much of a study is used to judge a code, which keeps the check quick.
 _MOST_SUBJECTS, _MOST_TRIALS = 60, 150
-_DECISIVE = 4.0  # log odds
+_DECISIVE_LOG_ODDS = 4.0
 
 
 class _Choices(NamedTuple):
@@ -38,15 +38,17 @@ def _doubtful_options(choices: _Choices) -> dict[object, str]:
     codes = counts.index.get_indexer(choices.values)  # 0 is the commonest, and -1 is missed
     doubts: dict[object, str] = {}
     odds = {}
-    for code in range(max(1, len(counts) - 3), len(counts) if len(counts) > 2 else 0):
+    if len(counts) <= 2:
+        return doubts
+    for code in range(max(1, len(counts) - 3), len(counts)):  # the three rarest
         if _has_no_outcome(choices, codes == code, (codes >= 0) & (codes != code)):
             odds[code] = np.inf
         elif _is_rare(counts.to_numpy(), code) and not _is_inside(counts, code):
-            odds[code] = _odds_of_accident(choices, codes, code)
+            odds[code] = _log_odds_of_stray(choices, codes, code)
     for code in sorted(odds, key=odds.__getitem__, reverse=True)[: len(counts) - 2]:
         if odds[code] == np.inf:
             doubts[counts.index[code]] = "never has an outcome"
-        elif odds[code] > _DECISIVE:
+        elif odds[code] > _DECISIVE_LOG_ODDS:
             doubts[counts.index[code]] = (
                 f"is taken on only {counts.iloc[code]:,} of {counts.sum():,} trials, and not when "
                 "a learner would try it"
@@ -66,7 +68,7 @@ def _has_no_outcome(choices: _Choices, is_code: np.ndarray, is_other: np.ndarray
 
 
 def _is_inside(counts: pd.Series, code: int) -> bool:
-    """Whether it has its place in a row of four or more numbered options."""
+    """Whether a code lies between commoner ones, among four or more numbered options."""
     label, commoner = counts.index[code], counts.index[:code]
     return (
         len(counts) > 3 and counts.index.dtype == float and commoner.min() < label < commoner.max()
@@ -74,7 +76,10 @@ def _is_inside(counts: pd.Series, code: int) -> bool:
 
 
 def _is_rare(counts: np.ndarray, code: int) -> bool:
-    """Among more than three codes, the poorer of a pair is rare too, so a stray must stand out."""
+    """Whether a code is rare enough to be doubted. `counts` is in falling order.
+
+    Among more than three codes, the poorer option of a pair is rare too, so the bar is higher.
+    """
     share = counts[code] / counts.sum()
     if len(counts) == 3:
         return bool(share < 0.25)
@@ -85,10 +90,10 @@ def _is_rare(counts: np.ndarray, code: int) -> bool:
     return bool(is_apart and share < 0.03)
 
 
-def _odds_of_accident(choices: _Choices, codes: np.ndarray, code: int) -> float:
-    """The log odds that a code is an accident, equally likely on any trial, and not an option.
+def _log_odds_of_stray(choices: _Choices, codes: np.ndarray, code: int) -> float:
+    """The log odds that a code is a stray key, equally likely on any trial, and not an option.
 
-    A real option is tried at first, and taken again when it pays. Both readings are scored on a
+    A real option is tried at first, and taken again when it pays. Both hypotheses are scored on a
     grid of simple learners.
     """
     subject = (choices.trial == 0).cumsum() - 1
@@ -104,21 +109,24 @@ def _odds_of_accident(choices: _Choices, codes: np.ndarray, code: int) -> float:
         rewards[at] = np.clip((choices.outcomes[is_used] - low) / ((high - low) or 1), 0, 1)
         own = choices.outcomes[codes == code]
         if (own == own[0]).all() and own[0] in (0, low):
+            # Always paying nothing is evidence too, up to a limit.
             odds += min(2.0, -len(own) * np.log(np.mean(paid == own[0])))
 
-    chances = _chances(chosen, rewards, codes.max() + 1, code)
-    as_option = np.log(np.where(is_answered, chances[0], 1)).sum(axis=-1)
-    among_others = np.where(is_answered & ~is_taken, chances[0] / (1 - chances[1]), 1)
+    p_chosen, p_code = _learners_probabilities(chosen, rewards, codes.max() + 1, code)
+    as_option = np.log(np.where(is_answered, p_chosen, 1)).sum(axis=-1)
+    among_others = np.where(is_answered & ~is_taken, p_chosen / (1 - p_code), 1)
     rates = np.array([1e-4, 0.005, 0.015, 0.04, 0.08, 0.15, 0.25])[:, None]
     taken, others = is_taken.sum(axis=1), (is_answered & ~is_taken).sum(axis=1)
     accidents = taken * np.log(rates) + others * np.log1p(-rates)
-    as_accident = _pooled(np.log(among_others).sum(axis=-1)) + _pooled(accidents)
-    return odds + as_accident - _pooled(as_option)
+    as_accident = _mixture_log_lik(np.log(among_others).sum(axis=-1)) + _mixture_log_lik(accidents)
+    return odds + as_accident - _mixture_log_lik(as_option)
 
 
-def _chances(chosen: np.ndarray, rewards: np.ndarray, options: int, code: int) -> np.ndarray:
+def _learners_probabilities(
+    chosen: np.ndarray, rewards: np.ndarray, options: int, code: int
+) -> np.ndarray:
     """The probability of each choice made, and of `code`: (2, learners, subjects, trials)."""
-    grid = product((0, 0.5), (0.15, 0.5), (0, 2, 4, 7, 11, 18), (0, 2))
+    grid = itertools.product((0, 0.5), (0.15, 0.5), (0, 2, 4, 7, 11, 18), (0, 2))
     start, rate, beta, stickiness = np.array(list(grid)).T[:, :, None, None]
     values = np.zeros((len(start), len(chosen), options)) + start
     last = np.zeros(values.shape[1:], dtype=bool)
@@ -132,7 +140,7 @@ def _chances(chosen: np.ndarray, rewards: np.ndarray, options: int, code: int) -
     return chances
 
 
-def _pooled(log_liks: np.ndarray) -> float:
+def _mixture_log_lik(log_liks: np.ndarray) -> float:
     """The log-likelihood of all subjects (columns), under the best mixture of the rows."""
     best = log_liks.max(axis=0)
     liks, shares = np.exp(log_liks - best), np.full(len(log_liks), 1 / len(log_liks))
@@ -180,20 +188,25 @@ def _recode_lines(name: str, values: pd.Series, options: list[object]) -> str:
     )
 
 
+def count_outcome_columns(trials: Trials) -> int:
+    """How many of the columns outcome_0, outcome_1, ... there are, up to the first gap."""
+    return next(option for option in itertools.count() if not trials.has(f"outcome_{option}"))
+
+
 def count_options(trials: Trials, name: str, outcome: str = "outcome") -> int:
-    """The number of options, for a model that takes it from the data."""
+    """The number of options in the column `name`. Raises a DataError where that is in doubt."""
     check_choices(trials, name, MAX_OPTIONS)
     chosen = trials.numbers(name)
     seen = np.unique(chosen[~np.isnan(chosen)]).astype(int)
-    offered = 0
-    while trials.has(f"outcome_{offered}"):
-        offered += 1
+    offered = count_outcome_columns(trials)
     if offered > max(seen.max(initial=0), 1):
         return offered
     say = "model.replace(options={0}), or `options: {0}` in the config."
     if len(seen) < 2 or seen[-1] >= len(seen):
         found = f"holds only {listing(seen)}" if len(seen) else "is empty"
-        recode = f"If those are all the codes, {_recode(trials, name)}" if len(seen) > 1 else ""
+        recode = (
+            f"If those are all the codes, {_recoding_advice(trials, name)}" if len(seen) > 1 else ""
+        )
         raise DataError(
             f"{name!r} {found}, but options are numbered from 0 and the model counts them in the "
             f"data. {recode}If some were never chosen, say how many there are: {say.format('N')}"
@@ -219,6 +232,7 @@ def count_options(trials: Trials, name: str, outcome: str = "outcome") -> int:
 
 
 def check_choices(trials: Trials, name: str, options: int) -> None:
+    """Raise a DataError, with a recoding to paste, unless a column holds 0 to `options` - 1."""
     rule = "Options are numbered from 0" + (f" to {options - 1}" if options < MAX_OPTIONS else "")
     if trials.labels(name) is not None:
         is_wrong = trials.column(name).notna().to_numpy()[trials.rows]
@@ -226,7 +240,7 @@ def check_choices(trials: Trials, name: str, options: int) -> None:
         values = trials.numbers(name)
         is_wrong = (values < 0) | (values >= options) | (np.floor(values) < values)
     if is_wrong.any():
-        trials.refuse(name, is_wrong, f"{rule}: {_recode(trials, name, options)}")
+        trials.refuse(name, is_wrong, f"{rule}: {_recoding_advice(trials, name, options)}")
 
 
 def _choices(trials: Trials, name: str, outcome: str = "outcome") -> _Choices:
@@ -253,7 +267,7 @@ def _mixed_codings(trials: Trials, choices: _Choices) -> str | None:
     )
 
 
-def _recode(trials: Trials, name: str, options: int = MAX_OPTIONS) -> str:
+def _recoding_advice(trials: Trials, name: str, options: int = MAX_OPTIONS) -> str:
     """Advice with a mapping to paste, in which codes for a miss become missing."""
     choices = _choices(trials, name)
     counts = choices.values.value_counts()

@@ -30,9 +30,13 @@ class Bounds:
 
     @property
     def link(self) -> str:
-        return ("identity", "log", "logit")[math.isfinite(self.lower) + math.isfinite(self.upper)]
+        """ "logit" with two finite bounds, "log" with one and "identity" with none."""
+        if math.isfinite(self.lower) and math.isfinite(self.upper):
+            return "logit"
+        return "log" if math.isfinite(self.lower) or math.isfinite(self.upper) else "identity"
 
     def natural(self, free: Node) -> Node:
+        """The graph of a value within the bounds, from that of one on the unbounded scale."""
         if self.link == "logit":
             return self.lower + (self.upper - self.lower) * expit(free)
         if self.link == "log":
@@ -40,6 +44,7 @@ class Bounds:
         return free
 
     def free(self, natural: Node) -> Node:
+        """The inverse of `natural`."""
         if self.link == "identity":
             return natural
         above = log(natural - self.lower) if math.isfinite(self.lower) else ZERO
@@ -47,14 +52,17 @@ class Bounds:
         return above - below if self.link == "logit" else above + below
 
     def log_jacobian(self, free: Node) -> Node:
+        """The log of the slope of `natural`, which carries a density to the unbounded scale."""
         if self.link == "logit":
             return math.log(self.upper - self.lower) - softplus(free) - softplus(-free)
         return free if self.link == "log" else ZERO
 
     def to_natural(self, free: Any) -> np.ndarray:
+        """`natural`, for a number or an array."""
         return np.asarray(compute([self.natural(_X)], {_X: free})[0])
 
     def to_free(self, natural: Any) -> np.ndarray:
+        """`free`, for a number or an array. A value on a bound becomes infinite."""
         return np.asarray(compute([self.free(_X)], {_X: natural})[0])
 
 
@@ -66,30 +74,36 @@ class Distribution:
     bounds: Bounds
 
     def log_density(self, free: Node) -> Node:
-        """Up to the constant `log_mass`."""
+        """The log density on the unbounded scale. Subtract `log_mass` to normalise it."""
         return self.prior.log_density(self.bounds.natural(free)) + self.bounds.log_jacobian(free)
 
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray, float]:
+        """Points on the unbounded scale, the distribution function at each, and `log_mass`."""
         # The grid starts wide and is refined where the mass turns out to be.
         grid = np.sinh(np.linspace(-30, 30, 1201))
         for _ in range(4):
             points = grid
-            heights = compute([self.log_density(_X)], {_X: points})[0]
-            heights = np.where(np.isfinite(heights), heights, -INF)
-            weights = np.exp(heights - heights.max())
+            log_densities = compute([self.log_density(_X)], {_X: points})[0]
+            log_densities = np.where(np.isfinite(log_densities), log_densities, -INF)
+            weights = np.exp(log_densities - log_densities.max())
             mass = np.append(0, np.cumsum(np.diff(points) * (weights[1:] + weights[:-1]) / 2))
             levels = (1 + np.tanh(np.linspace(-9, 9, 1201))) / 2
             grid = np.union1d(points, np.interp(levels, mass / mass[-1], points))
-        return points, mass / mass[-1], heights.max() + math.log(mass[-1])
+        return points, mass / mass[-1], log_densities.max() + math.log(mass[-1])
 
     @property
     def log_mass(self) -> float:
+        """The log of the integral of exp(`log_density`)."""
         return self._table[2]
 
     def quantile(self, levels: Any) -> np.ndarray:
-        """On the unbounded scale; uniform `levels` give random draws."""
+        """The quantiles at `levels` (0 to 1), on the unbounded scale."""
         return np.interp(levels, self._table[1], self._table[0])
+
+    def natural_quantile(self, levels: Any) -> np.ndarray:
+        """As `quantile`, on the natural scale."""
+        return self.bounds.to_natural(self.quantile(levels))
 
     @cached_property
     def centre_and_width(self) -> tuple[float, float]:
@@ -100,6 +114,7 @@ class Distribution:
 
 @cache
 def truncated(text: str, lower: float = -INF, upper: float = INF) -> Distribution:
+    """The prior written as `text`, such as "Gamma(2, 0.5)", cut to these bounds."""
     prior = parse_prior(text)
     bounds = Bounds(max(lower, prior.support[0]), min(upper, prior.support[1]))
     if not bounds.lower < bounds.upper:
@@ -184,14 +199,18 @@ class Parameter:
 
     @property
     def bounds(self) -> Bounds:
+        """Its bounds, which are infinite where it has none."""
         return Bounds(
             -INF if self.lower is None else float(self.lower),
             INF if self.upper is None else float(self.upper),
         )
 
     def with_defaults(self, size: float = 1, centre: float = 0) -> "Parameter":
-        """With every prior filled in, for a parameter that has had half of its effect at `size`
-        from its bound, or with no bound from `centre`."""
+        """A copy with a default for each prior that is not given.
+
+        `size` is its scale, in its own unit: the distance from its bound, or with no bound from
+        `centre`, at which it has had half of its effect on the predictions.
+        """
         bounds = self.bounds
         spread, effect = "HalfStudentT(4, 1)", "StudentT(4, mu=0, sigma=1.5)"
         if bounds.link == "logit":
@@ -225,18 +244,21 @@ class Parameter:
 
     @property
     def mean_prior(self) -> Distribution:
+        """The prior of the group's mean, which is on the parameter's unbounded scale."""
         return truncated(str(self.with_defaults().group_mean))
 
     @property
     def sd_prior(self) -> Distribution:
+        """The prior of the SD between subjects, on the parameter's unbounded scale."""
         return truncated(str(self.with_defaults().group_sd), 0)
 
     @property
     def effect_prior(self) -> Distribution:
+        """The prior of each effect, on the parameter's unbounded scale."""
         return truncated(str(self.with_defaults().effect))
 
 
 def with_priors(lower: float | None = None, upper: float | None = None, **priors: str) -> Parameter:
-    """A built-in model's parameter. The user did not choose its priors, so they are defaults."""
+    """A parameter for a built-in model, whose `priors` count as defaults: no user chose them."""
     marked: dict[str, Any] = {kind: DefaultPrior(text) for kind, text in priors.items()}
     return Parameter(lower, upper, **marked)

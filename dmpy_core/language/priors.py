@@ -16,7 +16,10 @@ INF = math.inf
 
 
 class _Density(NamedTuple):
-    """A log density, up to a constant, with PyMC's argument names, and where it is positive."""
+    """A log density up to a constant, with PyMC's argument names, and the ends of its support.
+
+    An end is a number, or the name of the argument that gives it.
+    """
 
     log_density: Callable[..., Node]
     lower: float | str = -INF
@@ -95,11 +98,12 @@ class Prior:
     arguments: tuple[tuple[str, float], ...]
 
     def log_density(self, x: Node) -> Node:
-        """Up to a constant, for x inside the support."""
+        """The log density up to a constant, for x inside the support."""
         return FAMILIES[self.name].log_density(x, **dict(self.arguments))
 
     @property
     def support(self) -> tuple[float, float]:
+        """The lowest and the highest value that it allows."""
         arguments = dict(self.arguments)
         lower, upper = (
             arguments[end] if isinstance(end, str) else end for end in FAMILIES[self.name][1:]

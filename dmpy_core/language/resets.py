@@ -11,7 +11,10 @@ from dmpy_core.language.model import Model
 
 
 def reset_columns(names: tuple[str, ...], trials: Trials) -> tuple[str, ...]:
-    """`names`, with the columns that they imply: a new session is a new run, and so a new block."""
+    """The columns that reset a state: `names`, and the ones that they imply.
+
+    A new session is a new run, and a new run is a new block if blocks lie within runs.
+    """
     folded = set(map(fold, names))
     if "block" in folded and "run" not in folded and _blocks_lie_in_runs(trials):
         names = (*(key for key in ("session", "run") if trials.has(key)), *names)
@@ -28,7 +31,7 @@ def _blocks_lie_in_runs(trials: Trials) -> bool:
 
 
 def _is_numbered_on(trials: Trials, names: list[str]) -> bool:
-    """Whether a column counts up through each subject's trials, so that equal means the same."""
+    """Whether a column only counts up within each subject, so that no value is used twice."""
     is_later = ~trials.changes([])
     changes = trials.changes(names) & is_later
     if len(names) > 1 or not changes.any() or trials.labels(names[0]) is not None:
@@ -37,12 +40,12 @@ def _is_numbered_on(trials: Trials, names: list[str]) -> bool:
 
 
 def require_reset_rule(model: Model, trials: Trials) -> None:
-    """Refuse a model that says nothing on resets, if subjects have several runs."""
+    """Raise a DataError if subjects have several runs and the model gives no `reset_on`."""
     if model.reset_on is not None:
         return
     for name in ("run", "session", "block"):
         if trials.has(name):
-            codes = pd.factorize(trials.column(name))[0][trials.rows]
+            codes = trials.codes(name)
             known, starts = np.where(codes < 0, np.nan, codes), trials.starts
             if (np.fmin.reduceat(known, starts) < np.fmax.reduceat(known, starts)).any():
                 raise _undecided(model, name, f"Subjects have more than one {name}")
@@ -69,14 +72,17 @@ def _undecided(model: Model, name: str, finding: str) -> DataError:
 
 
 def _dividers(model: Model, trials: Trials) -> list[Divider]:
-    """A column that the model reads is one that its author has thought about."""
-    functions = (model.learning, model.observation)
-    read = [name for function in functions for name in model.arguments(function).values()]
-    return find_dividers(trials.grouped, trials.changes([]), [*read, *model.response_columns])
+    """The columns that divide trials as runs do, but for those that the model itself reads."""
+    return find_dividers(
+        trials.grouped, trials.changes([]), [*model.names_taken, *model.response_columns]
+    )
 
 
 def check_resets(model: Model, trials: Trials, resets: list[tuple[str, ...]]) -> None:
-    """Refuse columns that would reset states far more often, or less, than can be meant."""
+    """Refuse columns that would reset states far more or less often than can be meant.
+
+    `resets` has the resetting columns of each state.
+    """
     stated = [names for names in dict.fromkeys(resets) if names]
     if not stated:
         return
@@ -111,8 +117,7 @@ def _refuse_interleaved(trials: Trials, name: str, names: tuple[str, ...]) -> No
         returns = int(stretches.duplicated().sum())
     if not is_short or returns < max(4, 0.2 * len(sizes)):
         return
-    keys = [key for key in ("subject", "session", "run") if trials.has(key) and key != name]
-    keys = [str(trials.column(key).name) for key in (*keys, name)]
+    keys = trials.spellings([*(key for key in ("subject", "session", "run") if key != name), name])
     raise DataError(
         f"reset_on has {name!r}, whose values are interleaved: states would be wiped on "
         f"{starts.sum():,} of {len(starts):,} trials. If each {name} has values of its own, let "
@@ -125,18 +130,22 @@ def _refuse_interleaved(trials: Trials, name: str, names: tuple[str, ...]) -> No
 
 
 def _refuse_spanning(trials: Trials, names: tuple[str, ...], divider: Divider) -> None:
-    """With gain, loss in one run and loss, gain in the next, the two losses would be one block."""
+    """Refuse resets that would carry states across the start of a new run, or the like.
+
+    With blocks of gain, loss in one run and loss, gain in the next, a reset on the block's kind
+    would take the two loss blocks for one.
+    """
     first, resets = trials.changes([]), trials.changes(names)
     outer = divider.rows | first
     is_missed = outer & ~resets
     if not is_missed.any() or any(_is_numbered_on(trials, [name]) for name in names):
         return
-    labels = trials.grouped.loc[resets, [trials.column(name).name for name in names]]
+    labels = trials.grouped.loc[resets, trials.spellings(names)]
     comes_back = labels.assign(_subject=first.cumsum()[resets]).duplicated().any()
     is_constant = resets.sum() == first.sum() and not {"run", "block"}.isdisjoint(map(fold, names))
     is_finer = (resets & ~outer).any() and resets.sum() >= outer.sum()
     if fold(divider.column) not in ("session", "run") and outer.sum() > resets.sum():
-        comes_back = False  # resets on runs say all that is needed about what lies within them
+        comes_back = False  # the divider lies within the stretches, so the resets already cover it
     if is_finer or comes_back or is_constant:
         both = [divider.column, *names]
         raise DataError(

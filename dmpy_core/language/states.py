@@ -11,20 +11,27 @@ from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import MAX_STATE_SIZE, Model, PerOption, start_elements
 from dmpy_core.language.options import count_options
 from dmpy_core.language.parameters import Parameter
-from dmpy_core.language.resets import require_reset_rule, reset_columns
+from dmpy_core.language.resets import reset_columns
 from dmpy_core.language.traced_model import Carry
 
 
 def element_name(name: str, position: tuple[int, ...]) -> str:
+    """The name of an array's element, such as "q_0_1"; for a scalar, the name itself."""
     return "_".join([name, *map(str, position)])
 
 
 def map_nodes(function: Callable[..., Node], *arrays: np.ndarray | Node) -> np.ndarray:
+    """Apply a function of nodes element by element, giving an array of nodes."""
     return np.array(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
 class StateBuilder:
-    """Builds the carries. `parameters` gains those declared as a state's start."""
+    """Builds the graphs of a model's states and lags.
+
+    `states` and `lags` hold each one's value on this trial, as an array of nodes. `close` and
+    `close_lag` say what it is on the next, and add to `carries`. A `Parameter` that is declared as
+    a state's start is added to the given `parameters`.
+    """
 
     def __init__(self, model: Model, trials: Trials, parameters: dict[str, Parameter | float]):
         self._model, self._trials, self._parameters = model, trials, parameters
@@ -48,9 +55,6 @@ class StateBuilder:
         self._lagged = {name: self._open_lag(name) for name in model.lags}
         self.lags = {name: steps[-1] for name, steps in self._lagged.items()}
 
-    def require_reset_rule(self) -> None:
-        require_reset_rule(self._model, self._trials)
-
     def _start(self, name: str) -> np.ndarray:
         declared = self._model.states[name]
         elements = start_elements(declared)
@@ -66,7 +70,8 @@ class StateBuilder:
         for position, each in np.ndenumerate(elements):
             if isinstance(each, Parameter):
                 if id(each) not in names:
-                    names[id(each)] = element_name(f"{name}_start", position[: 2 * (len(free) > 1)])
+                    suffix = position[:2] if len(free) > 1 else ()
+                    names[id(each)] = element_name(f"{name}_start", suffix)
                     if self._parameters.setdefault(names[id(each)], each) is not each:
                         raise ModelError(f"{names[id(each)]!r} is declared twice. Keep one.")
                 each = names[id(each)]
@@ -82,11 +87,12 @@ class StateBuilder:
         return start
 
     def _open(self, name: str, start: np.ndarray, resets: tuple[str, ...]) -> np.ndarray:
-        """This trial's value of something carried: its start, after a reset."""
+        """New carry leaves, and from them this trial's value: the start after a reset."""
         carried = np.empty(start.shape, dtype=object)
         for position in np.ndindex(start.shape):
             carried[position] = leaf("carry", element_name(f"{name}:", position))
         from_column = any(each.op == "column" for each in start.flat)
+        # A start from a column is not known before the first trial, so it enters as a reset.
         self._carried[name] = carried, np.full_like(start, node(0)) if from_column else start
         if not (resets or from_column):
             return carried
@@ -105,6 +111,7 @@ class StateBuilder:
         self.carries += map(Carry, carried.flat, start.flat, following.flat)
 
     def close_lag(self, name: str, now: np.ndarray) -> None:
+        """Move a lag on by one trial, given its source's value `now`."""
         lag, steps = self._model.lags[name], self._lagged[name]
         if now.shape != steps[0].shape:
             raise ModelError(
@@ -118,4 +125,5 @@ class StateBuilder:
 
 
 def parameter_node(name: str, declared: Parameter | float) -> Node:
+    """The leaf of a free parameter, or the constant of a fixed one."""
     return leaf("parameter", name) if isinstance(declared, Parameter) else node(declared)

@@ -25,7 +25,7 @@ from dmpy_core.graph.nodes import (
     substitute,
     where,
 )
-from dmpy_core.language.inputs import Trials
+from dmpy_core.language.inputs import Trials, names_read
 from dmpy_core.language.likelihoods import family_named
 from dmpy_core.language.likelihoods.base import Likelihood
 from dmpy_core.language.options import check_choices
@@ -44,9 +44,10 @@ class Carry(NamedTuple):
 
 
 class Power(NamedTuple):
-    """A parameter's prior is for it divided by `base ** (1 - exponent)`.
+    """Says that a parameter's priors are on its value divided by `base ** (1 - exponent)`.
 
-    That makes it the same in any unit, where the model raises amounts to a fitted exponent.
+    In `beta * amount ** curvature` the unit of beta depends on the curvature. With `base` a typical
+    amount, the divided value does not, so one prior serves in any currency.
     """
 
     base: float
@@ -55,18 +56,19 @@ class Power(NamedTuple):
 
     def __str__(self) -> str:
         names = ", ".join(each.key for each in leaves([self.exponent]))
-        power = f"{self.base:g}^(1 - {f'exponent({names})' if self.exponent.args else names})"
+        exponent = f"exponent({names})" if self.exponent.args else names
+        power = f"{self.base:g}^(1 - {exponent})"
         return f"- log({power})" if self.is_log else f"/ {power}"
 
 
 def with_parameters(
     roots: Sequence[Node], carries: Sequence[Carry], meaning: Mapping[Node, Node]
 ) -> tuple[list[Node], list[Carry]]:
-    """Roots and carries, with each parameter leaf replaced by what it stands for."""
+    """`roots` and `carries`, with each parameter leaf replaced by its graph in `meaning`."""
     meaning, starts = dict(meaning), substitute([carry.start for carry in carries], meaning)
     is_first = leaf("column", ("reset",)) > 0
     for position, (carry, start) in enumerate(zip(carries, starts, strict=True)):
-        # A start that varies by row can only be read once the first trial has begun.
+        # Starts are computed before the first row is read, so one that needs a row moves into it.
         if leaves([start], "column"):
             meaning[carry.leaf], starts[position] = where(is_first, start, carry.leaf), ZERO
     parts = substitute([*roots, *(carry.next for carry in carries)], meaning)
@@ -127,16 +129,20 @@ class TracedModel:
 
     @property
     def parameter_leaves(self) -> list[Node]:
+        """The leaf of each free parameter, in the order of `parameters`."""
         return [leaf("parameter", name) for name in self.parameters]
 
     def conversion(self, name: str) -> tuple[Node, Node]:
-        """From the value that a parameter's priors speak of to its own: a factor, then a shift."""
+        """The graphs of `factor` and `shift` in: own value = prior's value * factor + shift.
+
+        They are 1 and 0 unless the parameter has `powers`.
+        """
         powers = self.powers.get(name, ())
         change = add_up(math.log(each.base) * (1 - each.exponent) for each in powers)
         return (ONE, change) if powers and powers[0].is_log else (exp(change), ZERO)
 
     def converted(self, name: str) -> Node:
-        """A parameter's own value, as a graph of the values that the priors speak of."""
+        """A parameter's own value, as a graph of the values that the priors are on."""
         factor, shift = self.conversion(name)
         return leaf("parameter", name) * factor + shift
 
@@ -146,17 +152,17 @@ class TracedModel:
         return compute(graphs, {each: value_of(each.key) for each in leaves(graphs)})
 
     def convert(self, name: str, value_of: Callable[[str], Any]) -> Any:
-        """`converted` as numbers."""
+        """`converted` as numbers, given a function from a parameter's name to its values."""
         factor, shift = self.conversion_at(name, value_of)
         return value_of(name) * factor + shift
 
     def label(self, name: str) -> str:
-        """What a parameter's priors, and its group's mean and spread, are of."""
+        """The quantity that a parameter's priors are on, as text: its name, with any `powers`."""
         return " ".join([name, *map(str, self.powers.get(name, ()))])
 
     @property
     def priors(self) -> pd.DataFrame:
-        """A row per prior: `parameter`, `kind`, `scale`, `distribution`, and if a `default`."""
+        """A row per prior: its `parameter`, `kind`, `scale`, `distribution` and `default` flag."""
         rows = [
             (
                 self.label(name),
@@ -182,12 +188,32 @@ class TracedModel:
         carries = [carry for carry in self.carries if carry.leaf in found]
         return carries, [each for each in found if each.op == "column"]
 
+    def updates(self, roots: Iterable[Node]) -> list[Node]:
+        """The first and the next value of every carry on which `roots` depend."""
+        return [part for carry in self.needs(roots)[0] for part in (carry.start, carry.next)]
+
     @cached_property
+    def likelihood_nodes(self) -> list[Node]:
+        """Every node that the likelihood needs, on this trial or earlier, after its arguments."""
+        return ordered([self.log_lik, *self.updates([self.log_lik])])
+
+    @cached_property
+    def learns_from(self) -> set[str]:
+        """The data's columns that affect the likelihood of later trials."""
+        return names_read(self.updates([self.log_lik]))
+
+    @property
     def reads_past_responses(self) -> bool:
-        """Whether a response, once made, has a say in later predictions."""
-        carries, _ = self.needs([self.log_lik])
-        read = leaves([carry.next for carry in carries], "column")
-        return any(response.value in read for response in self.responses)
+        """Whether a response, once made, affects later predictions."""
+        return not self.learns_from.isdisjoint(self.response_columns)
+
+    @property
+    def typical_values(self) -> dict[str, float]:
+        """Parameter values near their priors' medians, all different so that mix-ups show."""
+        return {
+            name: float(each.individual.natural_quantile(0.35 + 0.3 / (2 + i)))
+            for i, (name, each) in enumerate(self.parameters.items())
+        }
 
     @cached_property
     def data_columns(self) -> list[str]:
@@ -212,14 +238,19 @@ class TracedModel:
                     trials.refuse(name, is_partial & ~empty, advice)
 
     def to_json(self) -> str:
-        return _dumps({each.name: getattr(self, each.name) for each in fields(self)[:-1]})
+        """The stored form, which holds everything but the user's functions."""
+        return _dumps({f.name: getattr(self, f.name) for f in fields(self) if f.name != "calls"})
 
     @classmethod
     def from_json(cls, text: str) -> "TracedModel":
+        """The model that `to_json` stored, in this or any earlier format."""
         stored = json.loads(text)
         nodes: list[Node] = []
         for op, args, key in stored["nodes"]:
-            key = float(key) if op == "constant" else tuple(key) if isinstance(key, list) else key
+            if op == "constant":
+                key = float(key)
+            elif isinstance(key, list):
+                key = tuple(key)
             nodes.append(intern(op, tuple(nodes[arg] for arg in args), key))
         parts = _with_nodes(stored["parts"], nodes)
         parts["parameters"] = {name: Parameter(**p) for name, p in parts["parameters"].items()}
@@ -258,14 +289,10 @@ def _dumps(parts: Any) -> str:
         return asdict(part)
 
     encoded = json.loads(json.dumps(parts, default=encode))
-    nodes = [
-        [
-            each.op,
-            [numbers[arg] for arg in each.args],
-            repr(each.key) if each.is_constant else each.key,
-        ]
-        for each in numbers
-    ]
+    nodes = []
+    for each in numbers:
+        key = repr(each.key) if each.is_constant else each.key  # JSON has no NaN or infinity
+        nodes.append([each.op, [numbers[arg] for arg in each.args], key])
     return json.dumps({"parts": encoded, "nodes": nodes})
 
 

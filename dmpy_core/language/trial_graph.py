@@ -15,12 +15,14 @@ from dmpy_core.language.likelihoods.base import Likelihood
 from dmpy_core.language.model import MAX_PARAMETERS, Model
 from dmpy_core.language.options import MAX_OPTIONS
 from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.resets import require_reset_rule
 from dmpy_core.language.responses import Response
 from dmpy_core.language.states import StateBuilder, element_name, map_nodes, parameter_node
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.calls import (
     Argument,
     Call,
+    argument_nodes,
     result_names,
     trace_call,
 )
@@ -37,33 +39,41 @@ def _scalar(value: Node) -> np.ndarray:
 
 
 class TrialTracer:
+    """Traces a model's functions and likelihoods into the graphs of one trial. Use it once."""
+
     def __init__(self, model: Model, trials: Trials) -> None:
         self.model, self.trials = model, trials
         self.parameters: dict[str, Any] = {**model.parameters, **model.likelihood_defaults}
-        self.memory = StateBuilder(model, trials, self.parameters)
-        self.trial = _scalar(leaf("column", ("trial", *self.memory.any_reset)))
-        self.declared: dict[str, np.ndarray] = {"t": self.trial, **self.memory.lags}
+        self.builder = StateBuilder(model, trials, self.parameters)
+        self.trial = _scalar(leaf("column", ("trial", *self.builder.any_reset)))
+        self.declared: dict[str, np.ndarray] = {"t": self.trial, **self.builder.lags}
         self.declared |= {n: _scalar(parameter_node(n, p)) for n, p in self.parameters.items()}
-        self.declared |= self.memory.states
+        self.declared |= self.builder.states
         self.labels: dict[str, list[str]] = {}
         self.calls: dict[str, tuple[Call, Node]] = {}
         self.returned: dict[str, np.ndarray] = {}
+        self.predictions: list[np.ndarray] = []
+        self.following: list[np.ndarray] = []  # each state's value on the next trial
         self.outcome = model.outcome
-        # The observation function's first argument, if only its place makes it the first state.
+        # For each name under which the learning function returns a state, that state.
+        self.learned_names: dict[str, str] = {}
+        # The observation function's first argument, if it has no known name and so is taken to be
+        # the first state.
         self.by_position: str | None = None
-        # Inputs that can be missing: columns, and lags with nothing to fill in.
+        # The lags that can be missing, having no start or fill: each one's value, by its leaf.
         self.may_miss = {
-            found: self.memory.lags[name].item()
+            found: self.builder.lags[name].item()
             for name, lag in model.lags.items()
             if lag.fill is None and lag.source not in model.states
-            for found in leaves([self.memory.lags[name].item()], "carry")
+            for found in leaves([self.builder.lags[name].item()], "carry")
         }
 
     def traced(self) -> TracedModel:
+        """The traced model, once its arguments and returns have been checked for mix-ups."""
         model = self.model
         with explaining_loops((model.learning, model.observation), bool(model.states)):
             traced = self._joined()
-        probes = Probes(traced, self.trials, self.memory.states)
+        probes = Probes(traced, self.trials, self.builder.states)
         check_arguments(model, probes, self.by_position, self.learned_names)
         check_returns(probes)
         return traced
@@ -75,25 +85,25 @@ class TrialTracer:
         wanted = [*model.arguments(model.observation).values()]
         reads_learning = any(n in learned[len(states) :] and not self._is_known(n) for n in wanted)
         self.learned_names = {n: states[i] for i, n in enumerate(learned[: len(states)]) if n}
-        steps = [self._trace_observation, self._trace_learning]
-        for step in reversed(steps) if reads_learning else steps:
-            step()
+        if reads_learning:
+            self._trace_learning()
+        self._trace_observation()
+        if not reads_learning:
+            self._trace_learning()
         declared = zip(model.declared_responses.items(), self.predictions, strict=True)
         likelihoods = [self._likelihood(*each, prediction) for each, prediction in declared]
         table = self._table(likelihoods)
         for name, lag in model.lags.items():
-            is_output = lag.source in table and lag.source not in model.states
-            source = (
-                _scalar(table[lag.source])
-                if is_output
-                else self._find(lag.source, f"The lag {name!r}")
-            )
+            if lag.source in table and lag.source not in model.states:
+                source: Argument = _scalar(table[lag.source])
+            else:
+                source = self._find(lag.source, f"The lag {name!r}")
             if isinstance(source, Label):
                 raise ModelError(f"The lag {name!r} is of a column of text. Recode it to numbers.")
-            self.memory.close_lag(name, source)
+            self.builder.close_lag(name, source)
         log_lik = add_up(where(x.is_scored, x.log_density(x.values), 0) for x in likelihoods)
-        if self.memory.carries or self.trial.item() in leaves([log_lik]):
-            self.memory.require_reset_rule()
+        if self.builder.carries or self.trial.item() in leaves([log_lik]):
+            require_reset_rule(model, self.trials)
         free = {n: p for n, p in self.parameters.items() if isinstance(p, Parameter)}
         if len(free) > MAX_PARAMETERS:
             raise ModelError(
@@ -108,7 +118,7 @@ class TrialTracer:
             name=model.name,
             parameters=free,
             fixed={n: float(p) for n, p in self.parameters.items() if not isinstance(p, Parameter)},
-            carries=self.memory.carries,
+            carries=self.builder.carries,
             likelihoods=likelihoods,
             log_lik=log_lik,
             table=table,
@@ -129,7 +139,7 @@ class TrialTracer:
     def _find(self, name: str, asker: str) -> Argument:
         """What a name stands for: something declared, something returned, or else a column."""
         if name in self.declared or name in self.returned:
-            return self.declared.get(name, self.returned.get(name))  # type: ignore[return-value]
+            return (self.returned | self.declared)[name]
         if not self.trials.has(name):
             raise ModelError(
                 f"{asker} needs {name!r}, which is not a declared state or parameter, nor a column "
@@ -149,6 +159,7 @@ class TrialTracer:
         return _scalar(data_leaf(name))
 
     def _arguments(self, function: Callable[..., Any], given: Mapping[int, Argument]) -> dict:
+        """The graph of each argument of a function. Those in `given` go by position."""
         declared = inspect.signature(function).parameters
         found = {}
         for position, (argument, name) in enumerate(self.model.arguments(function).items()):
@@ -170,10 +181,10 @@ class TrialTracer:
         function = self.model.learning if role == "learning" else self.model.observation
         bound = {**self.model.bind, **self.model.bound(function)}
         optional |= {bound.get(name, name) for name in optional}
-        if optional & set(list(self.model.arguments(self.model.learning))[:1]):
+        if next(iter(self.model.arguments(self.model.learning)), None) in optional:
             optional.add(self.outcome)
         excused = {data_leaf(name) for name in optional}
-        excused |= {self.memory.lags[n].flat[0] for n in optional if n in self.memory.lags}
+        excused |= {self.builder.lags[n].flat[0] for n in optional if n in self.builder.lags}
         inputs = [
             self.may_miss.get(each, each)
             for each in leaves(roots)
@@ -182,7 +193,7 @@ class TrialTracer:
         return all_of(is_present(each) for each in inputs if each not in excused)
 
     def _trace_observation(self) -> None:
-        model, states = self.model, self.memory.states
+        model, states = self.model, self.builder.states
         if model.observation is None:
             self.predictions = [next(iter(states.values()))]
         else:
@@ -209,18 +220,15 @@ class TrialTracer:
                 self.returned.setdefault(name, result)
 
     def _trace_learning(self) -> None:
-        function, states = self.model.learning, self.memory.states
+        function, states = self.model.learning, self.builder.states
         if function is None:
             return
         arguments = self._arguments(function, {0: self._column(self.outcome), 1: self.trial})
         is_vector = len(states) == 1 and next(iter(states.values())).ndim > 0
         call = trace_call(function, arguments, len(states), is_vector)
-        read = [
-            n for a in arguments.values() for n in ([a.node] if isinstance(a, Label) else a.flat)
-        ]
+        read = [each for argument in arguments.values() for each in argument_nodes(argument)]
         learns = self._inputs_present(read, "learning")
         self.calls["learning"] = call, learns
-        self.following = []
         for (state, old), new in zip(states.items(), call.results, strict=False):
             if new.shape != old.shape:
                 raise ModelError(
@@ -229,7 +237,7 @@ class TrialTracer:
                     f"this order: {listing(states)}."
                 )
             self.following.append(map_nodes(where, learns, new, old))
-            self.memory.close(state, self.following[-1])
+            self.builder.close(state, self.following[-1])
         self._note_results(call, len(states))
 
     def _likelihood(
@@ -275,10 +283,11 @@ class TrialTracer:
                     "earlier trials through a state or a dm.Lag."
                 )
         # The row that gives a state its start would otherwise predict itself.
-        seen = [each for name in not_yet_known for each in self.memory.seen.get(name, [])]
+        seen = [each for name in not_yet_known for each in self.builder.seen.get(name, [])]
         return all_of([leaf("column", ("scored",)) > 0, *seen])
 
     def _table(self, likelihoods: Iterable[Likelihood]) -> dict[str, Node]:
+        """The trial table's columns. A name used for two different values gains its role."""
         table: dict[str, Node] = {}
         unmasked: dict[str, Node] = {"log_lik": NAN}
 
@@ -295,8 +304,8 @@ class TrialTracer:
         for likelihood in likelihoods:
             for column, nodes in likelihood.expected().items():
                 add(f"prediction_{column}", "likelihood", np.array(nodes, dtype=object).squeeze())
-        predictions = list(table)
-        states = self.memory.states
+        predictions = dict(table)
+        states = self.builder.states
         for name, state in states.items():
             add(name, "state", state, ONE)
         for role in ("learning", "observation"):
@@ -311,7 +320,7 @@ class TrialTracer:
                 elif named is not None or i >= call.leading:
                     is_known = runs if role == "learning" else None
                     add(named or f"{role}_output_{i + 1 - call.leading}", role, result, is_known)
-        return {name: table[name] for name in sorted(table, key=predictions.__contains__)}
+        return {name: table[name] for name in table if name not in predictions} | predictions
 
 
 def _source(functions: Iterable[Callable[..., Any]]) -> str:

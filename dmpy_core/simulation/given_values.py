@@ -13,7 +13,6 @@ from dmpy_core.engine.evaluation import parameter_matrix
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.simulation.scenario import ungrouped
 from dmpy_core.simulation.task_graphs import check_size
 
 
@@ -119,7 +118,7 @@ def expand_lists(trials: Trials, given: dict[str, Any], grid: bool) -> tuple[Tri
 def _each_row(name: str, value: Any, trials: Trials) -> np.ndarray:
     """A column's name, an array or a Series, as a value for each row in the design's order."""
     if isinstance(value, str):
-        return ungrouped(trials, trials.numbers(value))
+        return trials.ungrouped(trials.numbers(value))
     if isinstance(value, pd.Series) and not value.index.equals(trials.frame.index):
         is_labelled = value.index.is_unique and not isinstance(value.index, pd.RangeIndex)
         if not (is_labelled and trials.subjects.isin(value.index).all()):

@@ -13,8 +13,8 @@ import pandas as pd
 from dmpy_core.data.columns import find_column
 from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
 from dmpy_core.graph.nodes import Node, compute, leaves
-from dmpy_core.language.inputs import data_leaf
-from dmpy_core.simulation.scenario import Scenario, names_read
+from dmpy_core.language.inputs import data_leaf, names_read
+from dmpy_core.simulation.scenario import Scenario
 from dmpy_core.simulation.step import PROBLEM, Step, drawn_leaf, read_too_early
 
 

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError, DataError, ModelError, listing
-from dmpy_core.graph.nodes import Node, leaves
+from dmpy_core.graph.nodes import leaves
 from dmpy_core.language.checked_graph import trace_likelihood
-from dmpy_core.language.inputs import Trials, data_leaf
-from dmpy_core.language.model import Model, PerOption
+from dmpy_core.language.inputs import Trials, names_read
+from dmpy_core.language.model import Model
+from dmpy_core.language.options import count_outcome_columns
 from dmpy_core.language.outcomes import given_outcomes
 from dmpy_core.language.parameters import FromOutcomes
 from dmpy_core.language.responses import TracedResponse
@@ -44,26 +45,13 @@ class Scenario:
     awaited: frozenset[str]
 
 
-def ungrouped(trials: Trials, values: np.ndarray) -> np.ndarray:
-    """ParameterValues whose last axis is in grouped order, in the order of the design's rows."""
-    if (trials.rows[1:] > trials.rows[:-1]).all():
-        return values
-    ordered = np.empty_like(values)
-    ordered[..., trials.rows] = values
-    return ordered
-
-
 def with_columns(trials: Trials, columns: Mapping[str, Any]) -> Trials:
     """`trials` with more columns, each a constant or in grouped order."""
     if not columns:
         return trials
-    added = {name: ungrouped(trials, x) if np.ndim(x) else x for name, x in columns.items()}
+    added = {name: trials.ungrouped(x) if np.ndim(x) else x for name, x in columns.items()}
     frame = pd.DataFrame(dict(trials.frame.items()) | added, trials.frame.index, copy=False)
     return replace(trials, frame=frame)
-
-
-def names_read(roots: Collection[Node], kind: str = "data") -> set[str]:
-    return {each.key[1] for each in leaves(roots, "column") if each.key[0] == kind}
 
 
 def settle(
@@ -150,9 +138,7 @@ def _chosen_task(model: Model | TracedModel, trials: Trials, task: AnyTask) -> A
         return None
     if trials.has("outcome_1") and not trials.has("outcome_0") and trials.has("outcome_2"):
         raise DataError("The design has outcome_1 but no outcome_0. Number the options from 0.")
-    options = 0
-    while trials.has(f"outcome_{options}"):
-        options += 1
+    options = count_outcome_columns(trials)
     return OutcomeColumns(options) if options > 1 else None
 
 
@@ -162,7 +148,7 @@ def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> Traced
         absent = [name for name in model.response_columns if not trials.has(name)]
         return trace_likelihood(model, with_columns(trials, dict.fromkeys(absent, np.nan)))
     first = model.response_columns[0]
-    if model.options is None and any(isinstance(s, PerOption) for s in model.states.values()):
+    if model.counts_options:
         if not isinstance(task, Recorded) and hasattr(task, "options"):
             model = model.replace(options=task.options)  # type: ignore[union-attr]
         elif not trials.has(first):
@@ -217,21 +203,15 @@ def _is_recorded(response: TracedResponse, trials: Trials) -> bool:
     return bool(is_free.any())
 
 
-def _learned_from(traced: TracedModel) -> tuple[bool, bool]:
-    """Whether the predictions depend on past outcomes, and on past responses."""
-    carries, _ = traced.needs(each for x in traced.likelihoods for each in x.inputs)
-    read = set(leaves([carry.next for carry in carries], "column"))
-    return data_leaf(traced.outcome) in read, any(r.value in read for r in traced.responses)
-
-
 def _learns_from_responses(traced: TracedModel) -> bool:
-    return all(_learned_from(traced))
+    return traced.outcome in traced.learns_from and traced.reads_past_responses
 
 
 def _learns_without_responses(traced: TracedModel) -> bool:
-    from_outcomes, from_responses = _learned_from(traced)
     reads_options = any(name.startswith("outcome_") for name in traced.data_columns)
-    return from_outcomes and not from_responses and not reads_options
+    return traced.outcome in traced.learns_from and not (
+        traced.reads_past_responses or reads_options
+    )
 
 
 def _may_be_feedback(name: str, trials: Trials, cues: Collection[str]) -> bool:
@@ -240,9 +220,9 @@ def _may_be_feedback(name: str, trials: Trials, cues: Collection[str]) -> bool:
         return False
     if _FEEDBACK.search(name):
         return True
-    codes = pd.factorize(trials.column(name))[0][trials.rows]
+    codes = trials.codes(name)
     stretch = np.cumsum(trials.changes(run_columns(trials)))
-    shown = [pd.factorize(trials.column(cue))[0][trials.rows] for cue in cues if trials.has(cue)]
+    shown = [trials.codes(cue) for cue in cues if trials.has(cue)]
     known = pd.Series(codes).where(codes >= 0)
     # Also from one showing of a cue to the next, since cues may be interleaved.
     for keys in ([stretch], [stretch, *shown]):

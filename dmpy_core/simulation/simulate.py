@@ -14,7 +14,6 @@ from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.outcomes import given_outcomes
 from dmpy_core.language.parameters import Bounds
-from dmpy_core.language.replay import typical_values
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.validation.coding import check_coding
 from dmpy_core.simulation.given_values import (
@@ -25,7 +24,7 @@ from dmpy_core.simulation.given_values import (
     is_list,
     with_subjects,
 )
-from dmpy_core.simulation.scenario import AnyTask, Scenario, needs_rehearsal, settle, ungrouped
+from dmpy_core.simulation.scenario import AnyTask, Scenario, needs_rehearsal, settle
 from dmpy_core.simulation.simulator import Simulator
 from dmpy_core.simulation.step import trajectory_names
 from dmpy_core.simulation.task_graphs import check_size, whole_number
@@ -143,7 +142,7 @@ def _settled(
         rows = trials.rows[: trials.counts[:_REHEARSED_SUBJECTS].sum()]
         few = Trials.of(trials.frame.iloc[rows])
         scenario = settle(given_outcomes(model, np.empty(0)), few, task, 0, keep)
-        values = typical_values(scenario.traced)
+        values = scenario.traced.typical_values
         for name, parameter in scenario.traced.parameters.items():
             if parameter.bounds == Bounds(0):
                 values[name] = 1e-9  # an inverse temperature that tries every option
@@ -189,7 +188,7 @@ def _table(
         table = {name: x for name, x in table.items() if name not in names}
     for name, row in zip(traced.parameters, values.matrix, strict=True):
         each = values.by_row[name] if name in values.by_row else np.repeat(row, trials.counts)
-        table[name] = ungrouped(trials, each)
+        table[name] = trials.ungrouped(each)
     for name, renamed in names_beside(table, outputs).items():
         table[renamed] = table.pop(name)
     return pd.DataFrame(table | outputs, index=trials.frame.index, copy=False)

@@ -12,7 +12,7 @@ from dmpy_core.errors import DataError, listing
 from dmpy_core.graph.nodes import leaf, leaves
 from dmpy_core.simulation.noise import generators, seed_words
 from dmpy_core.simulation.numpy_runner import PythonTask, StaleColumn, run_stepwise
-from dmpy_core.simulation.scenario import Scenario, not_supplied, ungrouped
+from dmpy_core.simulation.scenario import Scenario, not_supplied
 from dmpy_core.simulation.step import PROBLEM, build_step, check_starts
 from dmpy_core.simulation.task_graphs import Task
 
@@ -60,7 +60,7 @@ class Simulator:
             if values.dtype == object and not any(isinstance(x, str) for x in values.flat):
                 with contextlib.suppress(TypeError, ValueError):
                     columns[name] = values.astype(float)
-        return {name: ungrouped(self.trials, values) for name, values in columns.items()}
+        return {name: self.trials.ungrouped(values) for name, values in columns.items()}
 
     def _run(
         self, points: np.ndarray, seed: int, first: int, blank: set[str]

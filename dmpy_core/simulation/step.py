@@ -7,11 +7,11 @@ from dmpy_core.engine.kernel import point_leaves
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.graph.functions import all_of, is_finite, is_present
 from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, leaf, leaves, substitute, where
-from dmpy_core.language.inputs import data_leaf
+from dmpy_core.language.inputs import data_leaf, names_read
 from dmpy_core.language.likelihoods.base import Likelihood, NumpyDraw
 from dmpy_core.language.traced_model import Carry, TracedModel, with_parameters
 from dmpy_core.simulation.noise import WORDS, Noise
-from dmpy_core.simulation.scenario import Scenario, names_read, not_supplied
+from dmpy_core.simulation.scenario import Scenario, not_supplied
 from dmpy_core.simulation.task_graphs import Task
 
 # The key of the result that numbers a trial's first problem from 1, or is 0.

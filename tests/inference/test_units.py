@@ -31,11 +31,41 @@ AMOUNTS = {
 # The others state their outcomes' coding, and refuse any other.
 ANY_UNIT = [n for n in MODELS if LOOPS[n][1] in AMOUNTS and "outcome" not in MODELS[n].coding]
 ANY_ORIGIN = [n for n in ANY_UNIT if "outcome" in AMOUNTS[LOOPS[n][1]]]
-# In these, option 1 is not just a label: it is the one with the bias, or with the `_pos` rate.
-SIDED = ("biased_random", "dual_rate")
-ANY_LABELS = [
-    n for n in MODELS if LOOPS[n][1] in ("two", "three", "signed", "decks") and n not in SIDED
-]
+# These predict a number, and so have no options to swap.
+NO_OPTIONS = [name for name in MODELS if LOOPS[name][1] == "numbers"]
+# These are the pull towards option 1, so a swap changes their sign.
+TOWARDS_OPTION_1 = ("go_bias", "pavlovian_bias")
+
+
+def exchanged(data, *pairs):
+    return data.rename(columns={a: b for pair in pairs for a, b in (pair, pair[::-1])})
+
+
+def swapped(name, data):
+    """The model and the same behaviour, with the options numbered the other way round."""
+    model, kind = MODELS[name], LOOPS[name][1]
+    other = data.assign(choice=data.choice.max() - data.choice)
+    if kind == "stages":  # choice1 = k commonly leads to state k, so the states swap too
+        other = data.assign(**{c: 1 - data[c] for c in ("choice1", "state", "choice2")})
+    elif kind == "cues":
+        other["cue"] = 3 - data.cue
+    elif kind in ("sides", "stimuli"):
+        other = other.assign(left=5 - data.right, right=5 - data.left)
+    elif kind == "feedback":
+        other = exchanged(other, ("outcome_0", "outcome_1"))
+    elif kind == "delays":
+        other = exchanged(other, ("amount_sooner", "amount_later"), ("delay_sooner", "delay_later"))
+    elif kind == "gambles":  # the columns cannot say that option 0 is the gamble, so the model does
+
+        def refuse(gain, loss, certain, curvature, loss_aversion, beta):
+            return 1 - gamble(gain, loss, certain, curvature, loss_aversion, beta)[0]
+
+        gamble, model = model.observation, model.replace(observation=refuse)
+    elif "choice" not in model.arguments(model.learning) and name != "biased_random":
+        other["outcome"] = 1 - data.outcome  # it says whether option 1 was right
+    if name == "dual_rate":  # a positive error for one option is a negative one for the other
+        model = model.replace(bind=model.bind | {"alpha_p": "alpha_neg", "alpha_n": "alpha_pos"})
+    return model, other
 
 
 def played(name):
@@ -79,13 +109,24 @@ def test_shifting_outcomes(fit, name):
     assert_same(fit, (MODELS[name], data), (MODELS[name], shifted))
 
 
-@pytest.mark.parametrize("name", ANY_LABELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in NO_OPTIONS])
 def test_swapping_the_options(fit, name):
-    data = played(name)
-    swapped = data.assign(choice=data.choice.max() - data.choice)
-    if "choice" not in MODELS[name].arguments(MODELS[name].learning):
-        swapped["outcome"] = 1 - data.outcome  # it says whether option 1 was right
-    assert_same(fit, (MODELS[name], data), (MODELS[name], swapped))
+    first = MODELS[name], played(name)
+    second = swapped(name, first[1])
+    one, other = dm.trace(*first), dm.trace(*second)
+    pd.testing.assert_frame_equal(one.priors, other.priors)
+    values = likely_values(*first, 5)
+    mirrored = {key: -x if key in TOWARDS_OPTION_1 else x for key, x in values.items()}
+    np.testing.assert_allclose(
+        dm.evaluate(*first, values).log_lik, dm.evaluate(*second, mirrored).log_lik, atol=1e-9
+    )
+    assert_same(fit, first, second)
+
+
+def test_every_built_in_is_tried():
+    """Each has options or amounts. One that states its outcomes' coding refuses another unit."""
+    assert set(NO_OPTIONS) <= set(ANY_UNIT)
+    assert all("outcome" in MODELS[name].coding for name in MODELS.keys() - ANY_UNIT)
 
 
 @pytest.mark.parametrize("name", ["prospect_theory", "hyperbolic_discounting", "kalman_filter"])

@@ -1,1 +1,1 @@
-"""What needs the engine before a fit starts: default priors, and slips that only data show."""
+"""What needs the engine before a fit starts: default priors, and mix-ups that only data show."""

@@ -13,12 +13,13 @@ from dmpy_core.language.traced_model import Power, TracedModel
 # Sizes are rounded to a tenth of a decade. That moves an estimate by far less than its error, and
 # lets a study gain a subject without the priors of the others changing.
 _STEPS_PER_DECADE = 10
-_WIDE, _MAGNIFICATION = 2, 1000
+_WIDE = 2  # an upper bound above this is taken for a limit, and not for the parameter's scale
+_MAGNIFICATION = 1000
 _RESCALABLE = (Bounds(), Bounds(0), Bounds(upper=0))
 
 
 def with_default_priors(traced: TracedModel, trials: Trials) -> TracedModel:
-    """The model with every prior filled in. One that has them all stays as it is."""
+    """The model with every prior filled in, at scales measured on these trials."""
     declared = traced.parameters
     if all(getattr(each, kind) for each in declared.values() for kind in PRIOR_KINDS):
         return traced
@@ -43,8 +44,11 @@ def _rounded(size: float) -> float:
 def _scales_and_powers(
     traced: TracedModel, trials: Trials
 ) -> tuple[dict[str, ParameterScale], dict[str, list[Power]]]:
-    """In `beta * amount ** curvature`, beta's unit depends on the curvature. So its scale is given
-    for an exponent of 1, with the power of a typical amount that converts it."""
+    """The scale of each parameter that has a unit, and the `Power`s in that unit.
+
+    In `beta * amount ** curvature`, beta's unit depends on the curvature. So its scale is given for
+    an exponent of 1, with the power of a typical amount that converts it.
+    """
     declared, raised = traced.parameters, fitted_powers(traced)
     in_exponents = {each.key for each in leaves(raised)}
     names = [n for n, each in declared.items() if n not in in_exponents and _has_unit(each)]
@@ -71,17 +75,19 @@ def _scales_and_powers(
                 continue
             powers.setdefault(name, []).append(Power(base, exponent, is_log))
             (centre, size), factor = scales[name], base ** (1 - _value(exponent, usual))
-            scales[name] = (
-                ParameterScale(centre - math.log(factor), size)
-                if is_log
-                else ParameterScale(centre / factor, size / factor)
-            )
+            if is_log:
+                scales[name] = ParameterScale(centre - math.log(factor), size)
+            else:
+                scales[name] = ParameterScale(centre / factor, size / factor)
     return scales, powers
 
 
 def _has_unit(parameter: Parameter) -> bool:
-    """Whether to measure it. Between wide bounds only the others' sake calls for that, as the
-    middle of 0 to 10 is no typical value."""
+    """Whether a parameter's scale must be measured.
+
+    One between wide bounds, such as 0 to 10, keeps its uniform prior. It is measured so that it can
+    be held at a realistic value while the others are.
+    """
     bounds = parameter.bounds
     if bounds.link == "logit":
         return bounds.lower >= 0 and bounds.upper > _WIDE and _is_undeclared(parameter)
@@ -107,10 +113,10 @@ def _is_undeclared(parameter: Parameter) -> bool:
 
 
 def _median(parameter: Parameter) -> float:
-    """Of its prior, on the natural scale."""
+    """The median of a parameter's prior, on the natural scale."""
     if parameter.group_mean and not parameter.prior:
         return float(parameter.bounds.to_natural(parameter.mean_prior.quantile(0.5)))
-    return float(parameter.individual.bounds.to_natural(parameter.individual.quantile(0.5)))
+    return float(parameter.individual.natural_quantile(0.5))
 
 
 def _value(exponent: Node, values: dict[str, float]) -> float:

@@ -2,27 +2,25 @@
 
 from typing import NamedTuple
 
-from dmpy_core.graph.nodes import Node, leaves, ordered
+from dmpy_core.graph.nodes import Node, leaves
 from dmpy_core.language.traced_model import TracedModel
 
 
-class Roles(NamedTuple):
+class ParameterRoles(NamedTuple):
+    """The names of the free parameters that enter the likelihood in each way."""
+
     weights: set[str]  # they only ever multiply or divide something
     divisors: set[str]  # something is divided by them alone, as by a temperature
     logarithms: set[str]  # the model takes their exponential
 
 
-def _likelihood_nodes(traced: TracedModel) -> list[Node]:
-    carries, _ = traced.needs([traced.log_lik])
-    return ordered([traced.log_lik, *(carry.next for carry in carries)])
-
-
-def roles_of(traced: TracedModel) -> Roles:
+def roles_of(traced: TracedModel) -> ParameterRoles:
+    """Read the parameters' roles from the graph of the likelihood."""
     # The nodes that are a parameter, or a fixed multiple of one.
     multiples: dict[Node, set[str]] = {x: {x.key} for x in traced.parameter_leaves}
     added = {x.key for x in leaves([carry.start for carry in traced.carries], "parameter")}
     divisors, logarithms = set[str](), set[str]()
-    for each in _likelihood_nodes(traced):
+    for each in traced.likelihood_nodes:
         names = set[str]().union(*(multiples.get(arg, ()) for arg in each.args))
         is_scaling = each.op in ("multiply", "divide")
         if each.op == "divide":
@@ -34,13 +32,13 @@ def roles_of(traced: TracedModel) -> Roles:
             multiples[each] = names
         elif not is_scaling:
             added |= names
-    return Roles(set(traced.parameters) - added, divisors, logarithms)
+    return ParameterRoles(set(traced.parameters) - added, divisors, logarithms)
 
 
 def fitted_powers(traced: TracedModel) -> dict[Node, list[Node]]:
     """The powers of data or states, by their exponent, where that is made of parameters alone."""
     found: dict[Node, list[Node]] = {}
-    for each in _likelihood_nodes(traced):
+    for each in traced.likelihood_nodes:
         if each.op != "power":
             continue
         base, exponent = (leaves([arg]) for arg in each.args)

@@ -1,14 +1,16 @@
 """Rough fits of a model of two options to some subjects, with the columns rearranged."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from dmpy_core.engine.kernel import Kernel, point_leaves
 from dmpy_core.engine.lowering import NOT_LOWERED
 from dmpy_core.graph.functions import add_up
-from dmpy_core.graph.nodes import Node, compute, leaf, leaves, ordered, where
+from dmpy_core.graph.nodes import compute, leaf, leaves, where
 from dmpy_core.inference.optimize.bfgs import Objective, climb, stratified
+from dmpy_core.inference.preparation.subsample import sample_of_subjects
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.parameters import Distribution
 from dmpy_core.language.traced_model import TracedModel
@@ -19,17 +21,22 @@ _MOST_SUBJECTS, _MOST_ROWS = 32, 20_000
 _DRAWS, _STARTS = 64, 8
 
 
-@dataclass(frozen=True)
-class ChoiceData:
-    """What is scored, and the choice and outcome from which the model learns."""
+class ChoiceData(NamedTuple):
+    """The choices that are scored, and the choices and outcomes from which the model learns.
+
+    Each has a value for each row of `QuickFit.trials`.
+    """
 
     scored: np.ndarray
     choice: np.ndarray
-    outcome: np.ndarray | None
+    outcome: np.ndarray  # all NaN if the model learns from none
 
 
 class QuickFit:
-    """Each of some subjects' log-likelihood at its best, less that of a bias that all share."""
+    """Maximises the likelihood for each subject of `trials`, a sample of the study.
+
+    `is_quick` is False if the model cannot run on the vector kernel.
+    """
 
     def __init__(self, traced: TracedModel, trials: Trials) -> None:
         self._response = traced.responses[0]
@@ -37,38 +44,33 @@ class QuickFit:
         self._traced = replace(
             traced, log_lik=where(self._response.family.is_scored, term, 0), faults={}
         )
-        self._trials = trials
-        count = int(np.clip(_MOST_ROWS // trials.counts.mean(), 1, _MOST_SUBJECTS))
-        spread = np.linspace(0, len(trials.counts) - 1, count)
-        self._subjects = np.unique(spread.round().astype(int))
+        self.trials = sample_of_subjects(trials, _MOST_ROWS, most=_MOST_SUBJECTS)
         self._priors = [each.individual for each in traced.parameters.values()]
         levels = 0.02 + 0.96 * stratified(len(self._priors), _DRAWS, np.random.default_rng(0))
         draws = [prior.quantile(row) for prior, row in zip(self._priors, levels, strict=True)]
         self._draws = np.reshape(draws, (len(draws), _DRAWS))
         self._free = point_leaves(len(draws))
-        carries, needed = self._traced.needs([self._traced.log_lik])
-        self.reads = set(needed)
-        self.learns_from = set(leaves([carry.next for carry in carries], "column"))
-        updates = ordered(carry.next for carry in carries)
-        # As against what only picks an element or a branch.
-        arithmetic = [each for each in updates if not (each.is_truth or each.op == "trunc")]
-        self.computes_with = {arg for each in arithmetic for arg in each.args}
-        operations = {each.op for each in [*ordered([term]), *updates]}
-        self.is_quick = not operations & NOT_LOWERED
-        self._values: dict[Node, np.ndarray] = {}
+        nodes = self._traced.likelihood_nodes
+        self.is_quick = not {each.op for each in nodes} & NOT_LOWERED
+        self._values = {
+            each: self.trials.values(each.key, traced.labels)
+            for each in nodes
+            if each.op == "column" and each is not _SCORED
+        }
 
     def _kernel(self, columns: ChoiceData) -> Kernel:
         given = {_SCORED: columns.scored, self._response.value: columns.choice}
-        if columns.outcome is not None:
+        if not np.isnan(columns.outcome).all():
             given[data_leaf(self._traced.outcome)] = columns.outcome
-        for each in self.reads - given.keys() - self._values.keys():
-            self._values[each] = self._trials.values(each.key, self._traced.labels)
         natural = [p.bounds.natural(x) for p, x in zip(self._priors, self._free, strict=True)]
-        return Kernel(self._traced, self._trials, natural, extra=self._values | given)
+        return Kernel(self._traced, self.trials, natural, extra=self._values | given)
 
     def gains(self, columns: ChoiceData, is_thorough: bool = True) -> tuple[np.ndarray, float]:
-        """The gains, and the number of trials scored. A thorough search climbs from the draws."""
-        kernel, subjects = self._kernel(columns), self._subjects
+        """Each subject's best log-likelihood less that of a shared bias, and the trials scored.
+
+        The best is that of some draws from the prior. A thorough search also climbs from them.
+        """
+        kernel, subjects = self._kernel(columns), np.arange(len(self.trials.counts))
         blocks = kernel.blocks(np.repeat(subjects, _DRAWS))
         values = kernel.log_lik(blocks, np.tile(self._draws, len(subjects)))
         values = np.nan_to_num(values, nan=-np.inf, neginf=-np.inf).reshape(len(subjects), _DRAWS)
@@ -83,7 +85,7 @@ class QuickFit:
         return best - _log_lik_of_bias(counts), counts.sum()
 
     def gains_of_habit(self, columns: ChoiceData) -> np.ndarray:
-        """As `gains`, for a model that knows only the response before."""
+        """Each subject's gain, as in `gains`, for a model that knows only the response before."""
         follows_1 = np.roll(columns.scored, 1) == 1
         parts = [self._counts(columns, rows) for rows in (follows_1, ~follows_1)]
         return sum(map(_log_lik_of_shares, parts)) - _log_lik_of_bias(parts[0] + parts[1])
@@ -95,8 +97,7 @@ class QuickFit:
         inputs = {x: kernel.column(x) if x.op == "column" else 0.0 for x in leaves([scored])}
         rows = among & (compute([scored], inputs)[0] > 0)
         is_option = [rows & (columns.scored == option) for option in (0, 1)]
-        counts = np.add.reduceat(is_option, self._trials.starts, axis=1, dtype=float)
-        return counts[:, self._subjects]
+        return np.add.reduceat(is_option, self.trials.starts, axis=1, dtype=float)
 
 
 def _log_lik_of_shares(counts: np.ndarray) -> np.ndarray:

@@ -1,64 +1,67 @@
-"""Slips that only the data can show, found by a quick fit under the other reading.
+"""Finds mix-ups that only the data can show, by a quick fit under a rival coding of them.
 
 A model may give the probability of the wrong option, take rewards for "option 1 was right" or the
-reverse, or take the choice for the outcome. Each such reading is the same graph on other columns.
+reverse, or take the choice for the outcome. Each rival is the same graph on rearranged columns.
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from dmpy_core.errors import ModelError
+from dmpy_core.graph.nodes import ordered
 from dmpy_core.inference.preparation.quick_fit import ChoiceData, QuickFit
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.inspection import is_built_in
 
-# The other reading must gain this much log-likelihood in all, per trial and in the median subject.
+# The rival must gain this much log-likelihood in all, per trial and in the median subject.
 _TOTAL, _PER_TRIAL, _PER_SUBJECT = 20, 0.01, 1
 # What it loses in some subjects must be at most this share of what it gains in others.
 _LOSSES = 0.2
-# The total where repeating or alternating choices would explain as much as the other reading.
+# The total where repeating or alternating choices would explain as much as the rival.
 _TOTAL_BESIDE_HABIT = 45
 
 
 @dataclass(frozen=True)
 class _Rival:
-    """`rearranged` gives its columns from the data's. `control` gives data without the learning."""
+    """`rearranged` recodes the data. `control` removes from them whatever could be learned."""
 
     rearranged: Callable[[ChoiceData], ChoiceData]
     control: Callable[[ChoiceData], ChoiceData] | None
     finding: str
     advice: str
-    # For another response, which may just be easier to predict.
+    # Whether it must double the gain, as when it scores another column, which may just be easier.
     must_double: bool = False
 
 
 def refuse_if_a_rival_fits_better(traced: TracedModel, trials: Trials) -> None:
-    """Refuse a model of two options if another reading of it fits overwhelmingly better."""
-    if not traced.likelihoods[0].predicts_probabilities or traced.responses[0].options != 2:
+    """Raise a ModelError if a model of two options fits overwhelmingly better on recoded data."""
+    response = traced.responses[0]
+    if not response.family.predicts_probabilities or response.options != 2:
         return
     fit = QuickFit(traced, trials)
-    choice = trials.numbers(traced.responses[0].name)
-    is_number = traced.outcome not in (*traced.labels, traced.responses[0].name)
-    has_outcome = is_number and data_leaf(traced.outcome) in fit.learns_from
-    written = ChoiceData(choice, choice, trials.numbers(traced.outcome) if has_outcome else None)
-    readings = list(_rivals(traced, trials, written, fit)) if fit.is_quick else []
-    if not readings or np.isnan(choice).all():
+    choice = fit.trials.numbers(response.name)
+    if not fit.is_quick or np.isnan(choice).all():
+        return
+    has_outcome = traced.outcome in traced.learns_from - {*traced.labels, response.name}
+    outcome = fit.trials.numbers(traced.outcome) if has_outcome else np.full_like(choice, np.nan)
+    written, found = ChoiceData(choice, choice, outcome), []
+    rivals = list(_rivals(traced, fit.trials, written))
+    if not rivals:
         return
     rough, _ = fit.gains(written, is_thorough=False)
-    found = []
-    for reading in readings:
-        other, count = fit.gains(reading.rearranged(written), is_thorough=False)
+    for rival in rivals:
+        other, count = fit.gains(rival.rearranged(written), is_thorough=False)
         if not _is_far_better(other, count, rough, share=0.5):
             continue
-        if (lead := _confirmed_lead(fit, reading, written)) is not None:
+        if (lead := _confirmed_lead(fit, rival, written)) is not None:
             found.append(
-                f"The data fit {traced.name} far better if {reading.finding}: by {lead.sum():.0f} "
+                f"The data fit {traced.name} far better if {rival.finding}: by {lead.sum():.0f} "
                 f"in log-likelihood, and in {(lead > 0).sum()} of the {len(lead)} subjects tried.\n"
-                f"{reading.advice}\n"
+                f"{rival.advice}\n"
             )
     if found:
         raise ModelError(
@@ -67,21 +70,21 @@ def refuse_if_a_rival_fits_better(traced: TracedModel, trials: Trials) -> None:
         )
 
 
-def _confirmed_lead(fit: QuickFit, reading: _Rival, written: ChoiceData) -> np.ndarray | None:
-    """Each subject's lead, if it comes from the task, and not from mimicking a bias or a habit."""
+def _confirmed_lead(fit: QuickFit, rival: _Rival, written: ChoiceData) -> np.ndarray | None:
+    """Each subject's gain under the rival, or None if it only mimics a bias or a habit."""
     own, _ = fit.gains(written)
-    other, count = fit.gains(reading.rearranged(written))
-    rival = np.fmax(2 * own, own) if reading.must_double else own
+    other, count = fit.gains(rival.rearranged(written))
+    baseline = np.fmax(2 * own, own) if rival.must_double else own
     beats_bias = _is_far_better(other, count, np.zeros_like(other), share=0.5)
-    if not (beats_bias and _is_far_better(other, count, rival)):
+    if not (beats_bias and _is_far_better(other, count, baseline)):
         return None
-    if reading.control is not None:
-        control = reading.control(written)
+    if rival.control is not None:
+        control = rival.control(written)
         with np.errstate(invalid="ignore"):
             own_learning = own - fit.gains(control)[0]
-            learning = other - fit.gains(reading.rearranged(control))[0]
-        # Over a few subjects, a reading can mimic a habit better than its control by luck.
-        is_like_habit = other.sum() < fit.gains_of_habit(reading.rearranged(written)).sum()
+            learning = other - fit.gains(rival.rearranged(control))[0]
+        # Over a few subjects, a rival can mimic a habit better than its control by luck.
+        is_like_habit = other.sum() < fit.gains_of_habit(rival.rearranged(written)).sum()
         for least in (own_learning, np.zeros_like(own)):
             is_lucky = is_like_habit and np.nansum(learning - least) < _TOTAL_BESIDE_HABIT
             if is_lucky or not _is_far_better(learning, count, least, share=0.5):
@@ -89,10 +92,10 @@ def _confirmed_lead(fit: QuickFit, reading: _Rival, written: ChoiceData) -> np.n
     return other[np.isfinite(own)] - own[np.isfinite(own)]
 
 
-def _is_far_better(gains: np.ndarray, count: float, rival: np.ndarray, share: float = 1) -> bool:
-    """Whether `gains` overwhelm `rival`, at a `share` of the usual margins."""
-    is_compared = np.isfinite(rival)
-    lead = gains[is_compared] - rival[is_compared]
+def _is_far_better(gains: np.ndarray, count: float, baseline: np.ndarray, share: float = 1) -> bool:
+    """Whether subjects' `gains` on `count` trials beat `baseline` by a `share` of the margins."""
+    is_compared = np.isfinite(baseline)
+    lead = gains[is_compared] - baseline[is_compared]
     return bool(
         lead.sum() > share * max(_TOTAL, _PER_TRIAL * count)
         and np.median(lead) > share * _PER_SUBJECT
@@ -102,7 +105,6 @@ def _is_far_better(gains: np.ndarray, count: float, rival: np.ndarray, share: fl
 
 def _shuffled(trials: Trials, columns: ChoiceData, by_choice: bool = True) -> ChoiceData:
     """With each subject's outcomes in random order; `by_choice` keeps each option's own."""
-    assert columns.outcome is not None
     rows = np.flatnonzero(~np.isnan(columns.outcome) & ~np.isnan(columns.choice))
     groups = 2 * np.repeat(np.arange(len(trials.counts)), trials.counts)[rows]
     if by_choice:
@@ -110,49 +112,45 @@ def _shuffled(trials: Trials, columns: ChoiceData, by_choice: bool = True) -> Ch
     mixed = np.argsort(groups + np.random.default_rng(0).random(len(rows)))
     outcome = columns.outcome.copy()
     outcome[rows[np.argsort(groups, kind="stable")]] = columns.outcome[rows[mixed]]
-    return replace(columns, outcome=outcome)
+    return columns._replace(outcome=outcome)
 
 
 def _backwards(trials: Trials, columns: ChoiceData) -> ChoiceData:
     """Each subject's last trial first. Habits and a task's blocks survive that; learning cannot."""
-    assert columns.outcome is not None
     ends = np.repeat(2 * trials.starts + trials.counts - 1, trials.counts)
     rows = ends - np.arange(len(ends))
     return ChoiceData(columns.scored[rows], columns.choice[rows], columns.outcome[rows])
 
 
 def _flipped(columns: ChoiceData) -> ChoiceData:
-    return replace(columns, scored=1 - columns.scored)
+    return columns._replace(scored=1 - columns.scored)
 
 
 def _reflected(total: float, columns: ChoiceData) -> ChoiceData:
-    assert columns.outcome is not None
-    return replace(columns, outcome=total - columns.outcome)
+    return columns._replace(outcome=total - columns.outcome)
 
 
 def _converted(total: float, columns: ChoiceData) -> ChoiceData:
     """Rewards as "option 1 was right", or the reverse: `total` is the best plus the worst."""
-    assert columns.outcome is not None
     is_chosen = [columns.choice == 1, columns.choice == 0]
     outcome = np.select(is_chosen, [columns.outcome, total - columns.outcome], np.nan)
-    return replace(columns, outcome=outcome)
+    return columns._replace(outcome=outcome)
 
 
 def _exchanged(columns: ChoiceData, in_data: bool) -> ChoiceData:
-    assert columns.outcome is not None
     return ChoiceData(
         columns.outcome if in_data else columns.scored, columns.outcome, columns.choice
     )
 
 
-def _rivals(
-    traced: TracedModel, trials: Trials, written: ChoiceData, fit: QuickFit
-) -> Iterator[_Rival]:
-    name, outcome = traced.responses[0].name, written.outcome
-    reads_choice = traced.responses[0].value in fit.learns_from
+def _rivals(traced: TracedModel, trials: Trials, written: ChoiceData) -> Iterator[_Rival]:
+    name = traced.responses[0].name
+    outcome = None if np.isnan(written.outcome).all() else written.outcome
+    reads_choice = name in traced.learns_from
     is_ours = all(is_built_in(call.function) for call, _ in traced.calls.values())
     shuffled = partial(_shuffled, trials)
-    # Built-in bandits treat the options alike. A model of habit alone may just meet alternators.
+    # Flipping is not tried on built-in bandits, which treat the options alike, nor on a model of
+    # habit alone, whose subjects may simply alternate.
     if not (reads_choice and (is_ours or outcome is None)):
         yield _Rival(
             _flipped,
@@ -183,9 +181,13 @@ def _rivals(
     if not reads_choice or levels.tolist() != [0, 1]:
         return
     both = f"{traced.outcome!r} and {name!r}"
-    # With two of each, the exchange hardly shows in the fit, so the graph must suggest it too.
-    learns_choice = traced.responses[0].value in fit.computes_with
-    if learns_choice and data_leaf(traced.outcome) not in fit.computes_with and not is_ours:
+    # With two choices and two outcomes an exchange hardly shows in the fit. So the graph must
+    # suggest it too, by doing arithmetic with the choice and only indexing with the outcome.
+    updates = ordered(traced.updates([traced.log_lik]))
+    operands = {
+        arg for each in updates if not (each.is_truth or each.op == "trunc") for arg in each.args
+    }
+    if data_leaf(name) in operands and data_leaf(traced.outcome) not in operands and not is_ours:
         yield _Rival(
             partial(_exchanged, in_data=False),
             None,

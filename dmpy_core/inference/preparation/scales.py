@@ -1,9 +1,9 @@
 """The size of each parameter in the data's units, from how it moves the likelihood.
 
-As a parameter goes from one end of its range to the other, each trial's probability travels some
-way. Summed over trials, that travel is a distribution over the parameter's values, and its
-quantiles follow any change of unit, in the data or inside the model. No trial can travel far, so
-one odd cell has no say, and a row that the model does not read has none at all.
+As a parameter goes from one end of its range to the other, each trial's probability changes. We
+call the sum of the absolute changes "travel". It is a distribution over the parameter's values,
+whose quantiles follow any change of unit, in the data or inside the model. A probability cannot
+change by much, so one odd cell has little weight, and a row that is not read has none.
 """
 
 from collections.abc import Collection, Mapping
@@ -15,12 +15,12 @@ from dmpy_core.engine.evaluation import by_subject
 from dmpy_core.engine.kernel import Kernel
 from dmpy_core.graph.nodes import Node, leaf
 from dmpy_core.inference.preparation.parameter_roles import roles_of
+from dmpy_core.inference.preparation.subsample import sample_of_subjects
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.support.parallel import generator
 
 # A sample of the study is enough to place a prior that spans a factor of 400.
-_ROWS, _FEWEST_SUBJECTS, _MOST_TRIALS, _MOST_STATES = 4000, 8, 2000, 16
+_ROWS, _FEWEST_SUBJECTS, _MOST_STATES = 4000, 8, 16
 # Parameters are tried from 1e-12 to 1e12, and then again where the travel turns out to be.
 _SMALLEST, _LOG_RANGE = 1e-12, np.log(1e24)
 _FIRST_POINTS, _FURTHER_POINTS, _REFINEMENTS = 24, 16, 2
@@ -31,7 +31,7 @@ _INTERCHANGEABLE = 1e6
 
 
 class ParameterScale(NamedTuple):
-    """By `size` from its `centre`, a parameter has had half of its effect.
+    """At a distance `size` from `centre`, in its own unit, a parameter has had half its effect.
 
     With one bound, the centre is that bound.
     """
@@ -41,10 +41,13 @@ class ParameterScale(NamedTuple):
 
 
 class ScaleEstimator:
-    """Measures parameters on a sample of a study's subjects."""
+    """Measures the scales of a model's parameters on a sample of a study's subjects."""
 
     def __init__(self, traced: TracedModel, trials: Trials) -> None:
-        self.traced, self.kernel = traced, Kernel(traced, _sample(trials))
+        self.traced, self.kernel = (
+            traced,
+            Kernel(traced, sample_of_subjects(trials, _ROWS, fewest=_FEWEST_SUBJECTS)),
+        )
         self._is_density = any(response.options is None for response in traced.responses)
         self.roles = roles_of(traced)
 
@@ -52,7 +55,7 @@ class ScaleEstimator:
         self, names: Collection[str], usual: Mapping[str, float]
     ) -> dict[str, ParameterScale]:
         """The scales of `names`, while the parameters in `usual` keep those values."""
-        centres = {name: self._edge(name) for name in names}
+        centres = {name: self._origin(name) for name in names}
         for _ in range(_MOST_PASSES):
             found = self._one_pass(centres, usual)
             # Sizes were measured around the old centres, which may have been far off.
@@ -61,7 +64,8 @@ class ScaleEstimator:
             centres = {name: scale.centre for name, scale in found.items()}
         return self._widened(found, usual)
 
-    def _edge(self, name: str) -> float:
+    def _origin(self, name: str) -> float:
+        """A parameter's first finite bound, or else 0."""
         bounds = self.traced.parameters[name].bounds
         return next((end for end in (bounds.lower, bounds.upper) if np.isfinite(end)), 0.0)
 
@@ -75,7 +79,7 @@ class ScaleEstimator:
         bounds = self.traced.parameters[name].bounds
         return -1 if bounds.link == "log" and np.isfinite(bounds.upper) else 1
 
-    def _at_work(self, name: str, scale: ParameterScale) -> float:
+    def _active_value(self, name: str, scale: ParameterScale) -> float:
         """A value at which a parameter lets those that it multiplies have an effect."""
         if self._is_location(name):
             return scale.centre
@@ -84,32 +88,41 @@ class ScaleEstimator:
     def _one_pass(
         self, centres: Mapping[str, float], usual: Mapping[str, float]
     ) -> dict[str, ParameterScale]:
-        """Each parameter is measured with as few others at work as it needs: 0 has no unit."""
+        """Measure each parameter with the others held at their centres, where that gives it an
+        effect.
+
+        A centre of 0 is the same in any unit. A parameter that has no effect there, such as one
+        that is multiplied by another, is measured in a later stage, with those already measured
+        active.
+        """
         values, stages = {**centres, **usual}, list[dict[str, ParameterScale]]()
         waiting = list(centres)
         while waiting:
-            # A divisor is not at rest at 0, so nothing else can be measured before it.
+            # A divisor cannot be held at 0 while others are measured, so it goes first.
             due = [name for name in waiting if name in self.roles.divisors] or waiting
             measured = {
-                name: self._like_its_state(name, values)
+                name: self._by_state_range(name, values)
                 or self._by_travel(name, values, centres[name])
                 for name in due
             }
             new = {name: scale for name, scale in measured.items() if scale is not None}
-            # Two that only act as a product, or one that does nothing here.
+            # If none has an effect (two act only as a product, say), one is given size 1.
             stages.append(new or {due[0]: ParameterScale(centres[due[0]], 1)})
-            values |= {n: self._at_work(n, s) for n, s in stages[-1].items() if n not in usual}
+            values |= {n: self._active_value(n, s) for n, s in stages[-1].items() if n not in usual}
             waiting = [name for name in waiting if name not in stages[-1]]
         first, *later = stages
         if later and not self._is_density:
-            at_rest = values | {name: centres[name] for name in first if name not in usual}
-            first = {name: self._again(name, scale, at_rest) for name, scale in first.items()}
+            inactive = values | {name: centres[name] for name in first if name not in usual}
+            first = {name: self._remeasured(name, scale, inactive) for name, scale in first.items()}
         return {name: scale for stage in (first, *later) for name, scale in stage.items()}
 
-    def _again(
+    def _remeasured(
         self, name: str, scale: ParameterScale, values: Mapping[str, float]
     ) -> ParameterScale:
-        """What it multiplies may shrink with the others at work, as when losses offset gains."""
+        """A first-stage scale, measured again with the later parameters active.
+
+        What the parameter multiplies may then be smaller, as when losses offset gains.
+        """
         if self._is_location(name) and name not in self.roles.logarithms:
             return scale
         again = self._by_travel(name, values, scale.centre)
@@ -139,8 +152,8 @@ class ScaleEstimator:
     def _log_lik(self, values: Mapping[str, float], name: str, tried: np.ndarray) -> np.ndarray:
         return self._over_trials([self.traced.log_lik], values, name, tried)[0]
 
-    def _like_its_state(self, name: str, values: Mapping[str, float]) -> ParameterScale | None:
-        """A start's effect fades from trial to trial, so it is sized by where its state goes."""
+    def _by_state_range(self, name: str, values: Mapping[str, float]) -> ParameterScale | None:
+        """For a state's start, the range of that state; else None. Its own effect soon fades."""
         carries = [each for each in self.traced.carries if each.start is leaf("parameter", name)]
         if not carries:
             return None
@@ -150,12 +163,12 @@ class ScaleEstimator:
         later = after[(after != before) & np.isfinite(after)]
         if not len(later):
             return None
-        centre = float(np.median(later)) if self._is_unbounded(name) else self._edge(name)
+        centre = float(np.median(later)) if self._is_unbounded(name) else self._origin(name)
         size = float(np.quantile(np.abs(later - centre), 0.75))
         return ParameterScale(centre, size) if size > 0 else None
 
     def _travel(self, log_lik: np.ndarray) -> np.ndarray:
-        """How far all trials have come, at each value tried."""
+        """The travel up to each value tried, from `log_lik` as (trials, values)."""
         with np.errstate(all="ignore"):
             if self._is_density:
                 # A density has the response's unit. As a share of its peak it has none.
@@ -187,25 +200,28 @@ class ScaleEstimator:
         quantiles = value(np.interp(_levels(200), travel / travel[-1], grid))
         middle = float(np.median(quantiles))
         spread = float(np.median(np.abs(quantiles - middle)))
-        # A weight, or a bias of choices, keeps its prior at 0. A threshold goes where the data are.
+        # The prior of a weight or a choice bias is centred on 0; that of a threshold on the data.
         is_placed = self._is_density or name in self.roles.logarithms or abs(middle) > spread
         if self._is_location(name) and is_placed:
             return ParameterScale(middle, max(spread, _SMALLEST))
-        edge = self._edge(name)
+        edge = self._origin(name)
         return ParameterScale(edge, max(float(np.median(np.abs(quantiles - edge))), _SMALLEST))
 
     def _widened(
         self, found: dict[str, ParameterScale], usual: Mapping[str, float]
     ) -> dict[str, ParameterScale]:
-        """Parameters that can offset each other need more room, as a slope and its intercept do
-        when the regressor is far from 0: the square root of their variance inflation."""
+        """Widen the scales of parameters that can offset each other.
+
+        A slope and its intercept do when the regressor is far from 0. The factor is the square root
+        of their variance inflation.
+        """
         if len(found) < 2 or not any(map(self._is_unbounded, found)):
             return found
-        at_rest = {
-            name: scale.centre if self._is_unbounded(name) else self._at_work(name, scale)
+        inactive = {
+            name: scale.centre if self._is_unbounded(name) else self._active_value(name, scale)
             for name, scale in found.items()
         }
-        values, columns = at_rest | dict(usual), []
+        values, columns = inactive | dict(usual), []
         for name, scale in found.items():
             nearby = values[name] + np.array([-1e-4, 1e-4]) * scale.size
             with np.errstate(invalid="ignore"):
@@ -234,12 +250,3 @@ def _variance_inflation(slopes: np.ndarray) -> np.ndarray:
     products = slopes.T @ slopes
     np.fill_diagonal(products, 1 + 1e-10)
     return np.linalg.inv(products).diagonal()
-
-
-def _sample(trials: Trials) -> Trials:
-    """Chosen by ID, so that the order of rows plays no part, and one more subject seldom does."""
-    counts = trials.counts.clip(max=_MOST_TRIALS)
-    order = np.argsort([generator(0, "scales", name).random() for name in trials.subjects])
-    enough = max(_FEWEST_SUBJECTS, int(np.searchsorted(counts[order].cumsum(), _ROWS)) + 1)
-    rows = [trials.rows[trials.starts[i] :][: counts[i]] for i in order[:enough]]
-    return Trials.of(trials.frame.iloc[np.concatenate(rows)])

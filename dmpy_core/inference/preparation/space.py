@@ -13,7 +13,6 @@ from dmpy_core.inference.preparation.tracing import trace
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.replay import typical_values
 from dmpy_core.language.traced_model import TracedModel
 
 MAX_DRAWS_HELD = 10**9
@@ -45,7 +44,7 @@ def prepare(
             "or a column that its prediction reads is missing, or `scored` is 0."
         )
     typical = np.zeros((space.size, len(space.subjects)))
-    for name, value in typical_values(traced).items():
+    for name, value in traced.typical_values.items():
         typical[space.rows(name)[0]] = space.bounds(name).to_free(value)
     check_faults(space.kernel, typical)
     return space

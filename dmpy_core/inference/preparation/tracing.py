@@ -11,8 +11,21 @@ from dmpy_core.language.traced_model import TracedModel
 
 
 def trace(model: Model | TracedModel, data: pd.DataFrame | Trials) -> TracedModel:
-    """Check a model against data, and give it, with all its priors, in the form that is stored."""
-    trials = data if isinstance(data, Trials) else Trials.of(data)
+    """Check a model against data, and compile it with all its priors filled in.
+
+    Parameters
+    ----------
+    model
+        A `Model`, or one that is already traced.
+    data
+        A row per trial, with `subject` and the columns that the model reads.
+
+    Returns
+    -------
+    TracedModel
+        It can be given wherever a model is taken. Its `priors` is a table of the priors in use.
+    """
+    trials = Trials.of(data)
     traced = with_default_priors(trace_likelihood(model, trials), trials)
     if isinstance(model, Model) and not model.as_written:
         refuse_if_a_rival_fits_better(traced, trials)

@@ -36,6 +36,8 @@ _OTHER_TENSORS = ("pytensor", "pymc", "aesara", "jax", "torch", "tensorflow")
 
 
 class _Module(joining.Constant):
+    """A module whose attributes are adapted as they are read."""
+
     def __init__(self, module: ModuleType, adapter: "Adapter") -> None:
         self._module, self._adapter = module, adapter
 
@@ -44,7 +46,11 @@ class _Module(joining.Constant):
 
 
 class Adapter:
-    """Adapts a function and whatever it refers to, each once."""
+    """Adapts a function and whatever it refers to, each once.
+
+    With `join_early`, the two sides of each `if` are joined where it ends (see `joining`).
+    Afterwards, `prints` says whether any adapted function calls `print`.
+    """
 
     def __init__(self, join_early: bool = False) -> None:
         self._join_early = join_early
@@ -60,6 +66,7 @@ class Adapter:
         return module if args[1:2] == ([],) else self.adapt(module)
 
     def adapt(self, thing: Any) -> Any:
+        """The version of any Python object that a traced function should see."""
         if isinstance(thing, ModuleType):
             return _Module(thing, self)
         if isinstance(thing, np.ndarray) and thing.dtype.kind in "biuf":
@@ -152,7 +159,10 @@ def _refuse_library(package: str, *args: Any, **options: Any) -> None:
 
 
 def _joining_its_own_branches(function: FunctionType, written: CodeType) -> Callable[..., Any]:
-    """A helper of numbers changes nothing outside it, so its paths need not multiply others'."""
+    """The function, with its branches joined on return whenever it is given only numbers.
+
+    Such a call can change nothing outside itself, so its paths need not multiply the caller's.
+    """
     problem = find_untraceable_code(written)
 
     @wraps(function)

@@ -19,45 +19,46 @@ _LARGEST = float(np.finfo(float).max)
 
 
 def where(condition: Any, *sides: Any) -> Any:
+    """`np.where`. With only a condition, it branches on each element."""
     if not sides:
         return np.nonzero(np.array(condition, dtype=object).astype(bool))
     return elementwise("where", condition, *sides)
 
 
-def clip(a: Any, a_min: Any = None, a_max: Any = None, **options: Any) -> Any:
+def _clip(a: Any, a_min: Any = None, a_max: Any = None, **options: Any) -> Any:
     return wrap(a).clip(**{"min": a_min, "max": a_max} | options)
 
 
-def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
     for condition, choice in reversed(list(zip(condlist, choicelist, strict=True))):
         default = where(condition, choice, default)
     return default
 
 
-def take(a: Any, indices: Any, axis: int | None = None) -> Any:
+def _take(a: Any, indices: Any, axis: int | None = None) -> Any:
     elements = wrap(a).ravel() if axis is None else wrap(a)
     return elements[(slice(None),) * ((axis or 0) % elements.ndim) + (indices,)].copy()
 
 
-def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     position = obj.__index__() if np.ndim(obj) == 0 and not isinstance(obj, slice) else obj
     return wrap(np.delete(np.array(arr, dtype=object), position, axis))
 
 
-def mean(a: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+def _mean(a: Any, axis: int | None = None, keepdims: bool = False) -> Any:
     elements = np.array(a, dtype=object)
     count = elements.size if axis is None else elements.shape[axis]
     return reduction("add", a, axis, keepdims) / count
 
 
-def var(a: Any, axis: int | None = None, ddof: int = 0) -> Any:
-    squares = (wrap(a) - mean(a, axis, keepdims=True)) ** 2
+def _var(a: Any, axis: int | None = None, ddof: int = 0) -> Any:
+    squares = (wrap(a) - _mean(a, axis, keepdims=True)) ** 2
     count = squares.size if axis is None else squares.shape[axis]
     return reduction("add", squares, axis) / (count - ddof)
 
 
-def sort(a: Any, axis: int = -1) -> Any:
-    """By exchanges, which a fixed sequence of minima and maxima can do."""
+def _sort(a: Any, axis: int = -1) -> Any:
+    """An insertion sort that makes every comparison, so that no step depends on the values."""
     rows = list(wrap(np.moveaxis(np.array(a, dtype=object), axis, 0)))
     for end in range(1, len(rows)):
         for i in range(end, 0, -1):
@@ -69,9 +70,9 @@ def sort(a: Any, axis: int = -1) -> Any:
     return wrap(np.moveaxis(np.array(rows, dtype=object), 0, axis))
 
 
-def median(a: Any, axis: int | None = None) -> Any:
+def _median(a: Any, axis: int | None = None) -> Any:
     elements = np.array(a, dtype=object)
-    rows = sort(elements.ravel() if axis is None else np.moveaxis(elements, axis, 0), 0)
+    rows = _sort(elements.ravel() if axis is None else np.moveaxis(elements, axis, 0), 0)
     return (rows[len(rows) // 2] + rows[(len(rows) - 1) // 2]) / 2
 
 
@@ -95,10 +96,11 @@ def softmax(x: Any, axis: int | None = None) -> Any:
 
 
 def logsumexp(a: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+    """`scipy.special.logsumexp`, for traced values."""
     return reduction("logaddexp", a, axis, keepdims)
 
 
-def isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
+def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
     return abs(wrap(a) - b) <= atol + rtol * abs(wrap(b))
 
 
@@ -113,23 +115,24 @@ def _filled_like(value: float) -> Callable[..., Any]:
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    """`np.full`, where the value may be traced."""
     filled = wrap(np.broadcast_to(np.array(fill_value, dtype=object), shape))
     return filled if dtype is None else filled.astype(dtype)
 
 
-def nan_to_num(
+def _nan_to_num(
     x: Any, nan: float = 0.0, posinf: float = _LARGEST, neginf: float = -_LARGEST
 ) -> Any:
     finite = where(wrap(x) == np.inf, posinf, where(wrap(x) == -np.inf, neginf, x))
     return where(elementwise("isnan", x), nan, finite)
 
 
-def isin(element: Any, test_elements: Any) -> Any:
+def _isin(element: Any, test_elements: Any) -> Any:
     tests = [wrap(element) == each for each in np.array(test_elements, dtype=object).flat]
     return reduce(partial(elementwise, "logical_or"), tests, wrap(False))
 
 
-def solve(a: Any, b: Any) -> Any:
+def _solve(a: Any, b: Any) -> Any:
     """Gauss-Jordan elimination, with the largest pivot chosen without branching."""
     rows = list(wrap(np.column_stack([np.array(a, dtype=object), np.array(b, dtype=object)])))
     for i in range(len(rows)):
@@ -152,15 +155,15 @@ def _dot(a: Any, b: Any) -> Any:
 ARRAY_FUNCTIONS.update(
     {
         np.where: where,
-        np.clip: clip,
-        np.mean: mean,
-        np.median: median,
-        np.sort: sort,
-        np.select: select,
-        np.take: take,
-        np.delete: delete,
-        np.var: var,
-        np.std: lambda a, axis=None, ddof=0: var(a, axis, ddof).sqrt(),
+        np.clip: _clip,
+        np.mean: _mean,
+        np.median: _median,
+        np.sort: _sort,
+        np.select: _select,
+        np.take: _take,
+        np.delete: _delete,
+        np.var: _var,
+        np.std: lambda a, axis=None, ddof=0: _var(a, axis, ddof).sqrt(),
         np.sum: _reducing("add"),
         np.prod: _reducing("multiply"),
         np.max: _reducing("maximum"),
@@ -175,13 +178,13 @@ ARRAY_FUNCTIONS.update(
         np.copy: lambda a: wrap(a).copy(),
         np.round: lambda a, decimals=0: wrap(a).round(decimals),
         np.around: lambda a, decimals=0: wrap(a).round(decimals),
-        np.isclose: isclose,
-        np.allclose: lambda *args, **options: reduction("logical_and", isclose(*args, **options)),
-        np.nan_to_num: nan_to_num,
-        np.isin: isin,
+        np.isclose: _isclose,
+        np.allclose: lambda *args, **options: reduction("logical_and", _isclose(*args, **options)),
+        np.nan_to_num: _nan_to_num,
+        np.isin: _isin,
         np.count_nonzero: lambda a, axis=None: reduction("add", (wrap(a) != 0) * 1, axis),
-        np.linalg.solve: solve,
-        np.linalg.inv: lambda a: solve(a, np.eye(len(a))),
+        np.linalg.solve: _solve,
+        np.linalg.inv: lambda a: _solve(a, np.eye(len(a))),
         np.zeros_like: _filled_like(0.0),
         np.empty_like: _filled_like(0.0),
         np.ones_like: _filled_like(1.0),

@@ -16,10 +16,10 @@ from types import CodeType, FrameType
 from typing import Any
 
 from dmpy_core.errors import ModelError
-from dmpy_core.graph.nodes import ONE, ZERO, Node, equal, node, substitute, truth, where
+from dmpy_core.graph.nodes import ONE, ZERO, Node, equal, substitute, truth, where
 
 MAX_PATHS = 4096
-MAX_DECISIONS = 400
+_MAX_DECISIONS = 400
 _PACKAGE = str(Path(__file__).parents[2])
 _LANGUAGE = tuple(str(Path(_PACKAGE, name)) for name in ("graph", "language", "tensor.py"))
 _LIBRARIES = (_PACKAGE, *map(sysconfig.get_path, ("stdlib", "purelib", "platlib")), "<frozen")
@@ -41,17 +41,19 @@ class UntraceableError(BaseException):
 
 
 class TooManyPathsError(UntraceableError):
-    pass
+    """The conditions of a function can go more ways than we are willing to run."""
 
 
 @dataclass
 class _Path:
-    script: list[bool]
-    known: dict[Node, Node]
+    """One run of a function, with one answer to each of its conditions."""
+
+    script: list[bool]  # the answers to give at the first decisions; later ones are True
+    known: dict[Node, Node]  # the conditions, and the values, that the decisions so far imply
     limit: int = MAX_PATHS
     decisions: list[tuple[Node, bool]] = field(default_factory=list)
     faults: Faults = field(default_factory=dict)
-    open_index_at: int | None = None
+    open_index_at: int | None = None  # decisions made when a list of unknown length was indexed
     result: Any = None
     error: Exception | None = None
 
@@ -59,16 +61,13 @@ class _Path:
 _PATH: ContextVar[_Path] = ContextVar("path")
 
 
-def is_users(code: CodeType) -> bool:
-    """Whether code is the user's own, and not that of an installed library."""
-    return is_users_file(code.co_filename)
-
-
 def is_users_file(path: str) -> bool:
+    """Whether a source file is the user's own, and not that of an installed library."""
     return not path.startswith(_LIBRARIES)
 
 
 def describe_line(code: CodeType, number: int) -> str:
+    """The file, line number, function and text of a line, for an error message."""
     line = linecache.getline(code.co_filename, number).strip()
     # The closures that join branches are no part of what the user wrote.
     name = code.co_qualname.split(".<locals>.__branch__")[0].rpartition(".")[2]
@@ -82,7 +81,7 @@ def _place(frames: Iterable[tuple[FrameType, int]]) -> str:
     for frame, number in frames:
         if frame.f_code is _ENTRY:
             break
-        if is_users(frame.f_code):
+        if is_users_file(frame.f_code.co_filename):
             return describe_line(frame.f_code, number)
         if not frame.f_code.co_filename.startswith(_LANGUAGE):
             outermost = frame.f_code, number
@@ -108,7 +107,7 @@ def place_of(error: BaseException) -> str:
 
 
 def decide(value: Node) -> bool:
-    """Which way a condition goes on the path now being run."""
+    """Which way a condition goes on the path now being run. `explore` later runs the other way."""
     path, condition = _PATH.get(), truth(value)
     if condition.op == "logical_not":
         return not decide(condition.args[0])
@@ -116,7 +115,7 @@ def decide(value: Node) -> bool:
     if settled.is_constant:
         return bool(settled.key)
     position = len(path.decisions)
-    if position >= MAX_DECISIONS:
+    if position >= _MAX_DECISIONS:
         raise UntraceableError("a loop must have a fixed length, not one that values decide")
     answer = path.script[position] if position < len(path.script) else True
     path.decisions.append((condition, answer))
@@ -134,7 +133,7 @@ def decide_index(index: Node, length: int | None = None) -> int:
     Without a length, as for a Python list, positions are tried until one raises IndexError.
     """
     path = _PATH.get()
-    for position in range(MAX_DECISIONS if length is None else length):
+    for position in range(_MAX_DECISIONS if length is None else length):
         before = len(path.decisions)
         if decide(equal(index, position)):
             if length is None and len(path.decisions) > before:
@@ -144,6 +143,7 @@ def decide_index(index: Node, length: int | None = None) -> int:
 
 
 def add_faults(faults: Faults) -> None:
+    """Record, on the path now being run, conditions under which plain Python would raise."""
     path = _PATH.get()
     for message, condition in faults.items():
         path.faults[message] = path.faults.get(message, ZERO) | condition
@@ -152,7 +152,11 @@ def add_faults(faults: Faults) -> None:
 def explore(
     run: Callable[[], Any], join: Callable[[Node, Any, Any], Any], limit: int = MAX_PATHS
 ) -> tuple[Any, Faults]:
-    """Run every path; `join(condition, yes, no)` merges the results of two sides."""
+    """Run every path of `run`, and give the joined result and the faults.
+
+    `join(condition, yes, no)` merges the results of two sides. A path that raises becomes a fault,
+    unless every path does. More than `limit` paths raise a TooManyPathsError.
+    """
     outer = _PATH.get(None)
     count, limit = 0, outer.limit if outer else limit
 
@@ -198,7 +202,7 @@ def explore(
 def _joined(condition: Node, yes: _Path, no: _Path, join: Callable[..., Any]) -> _Path:
     merged = _Path([], {})
     for message in yes.faults | no.faults:
-        sides = [side.faults.get(message, node(0)) for side in (yes, no)]
+        sides = [side.faults.get(message, ZERO) for side in (yes, no)]
         merged.faults[message] = where(condition, *sides)
     if yes.error is None and no.error is None:
         merged.result = join(condition, yes.result, no.result)

@@ -35,6 +35,11 @@ type Argument = np.ndarray | Label
 _FEW_PATHS = 48
 
 
+def argument_nodes(argument: Argument) -> list[Node]:
+    """The graph of each element of an argument, in flat order."""
+    return [argument.node] if isinstance(argument, Label) else list(argument.flat)
+
+
 @dataclass(frozen=True)
 class Call:
     """A function's arguments and results as graphs. `leading` results are states or predictions."""
@@ -48,10 +53,18 @@ class Call:
 
     @property
     def is_vector(self) -> bool:
+        """Whether its one state or prediction is an array, so that a returned list means that."""
         return self.leading == 1 and self.results[0].ndim > 0
 
     @property
+    def nodes(self) -> list[Node]:
+        """The graphs of all its faults, arguments and results."""
+        parts = [*self.arguments.values(), *self.results]
+        return [*self.faults.values(), *(each for part in parts for each in argument_nodes(part))]
+
+    @property
     def names(self) -> list[str | None]:
+        """The variable under which each result is returned, or None for an expression."""
         return result_names(self.function, self.leading, len(self.results))
 
 
@@ -63,7 +76,11 @@ def run(function: Callable[..., Any], arguments: Mapping[str, Any]) -> Any:
 
 
 def result_names(function: Callable[..., Any], leading: int, count: int = 0) -> list[str | None]:
-    """The name of each result, from the last `return` that gives it one."""
+    """The name of each result, from the last `return` that gives it one, or None.
+
+    The first `leading` results are states or predictions. With `count`, only statements that return
+    that many are read.
+    """
     names: dict[int, str] = {}
     for items in return_statements(function):
         if len(items) == leading + 1 and isinstance(others := items[-1], list):
@@ -71,9 +88,8 @@ def result_names(function: Callable[..., Any], leading: int, count: int = 0) -> 
         if count and len(items) != count:
             continue
         names |= {position: item for position, item in enumerate(items) if isinstance(item, str)}
-    return [
-        names.get(position) for position in range(max([count, leading, *(p + 1 for p in names)]))
-    ]
+    length = max(count, leading, max(names, default=-1) + 1)
+    return [names.get(position) for position in range(length)]
 
 
 def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -> Callable:
@@ -120,9 +136,13 @@ def _traced(argument: Argument) -> Any:
 def trace_call(
     function: Callable[..., Any], arguments: Mapping[str, Argument], leading: int, is_vector: bool
 ) -> Call:
+    """Run a function on graphs. Raises a ModelError, with the line, if that cannot be done.
+
+    It must return at least `leading` results. `is_vector` is as in `split_results`.
+    """
     name = function_name(function)
     split = split_results(function, leading, is_vector)
-    bind = inspect.signature(function)
+    signature = inspect.signature(function)
     adapters: list[Adapter] = []
 
     def explore(join_early: bool, limit: int) -> tuple[list[np.ndarray], Faults]:
@@ -130,7 +150,7 @@ def trace_call(
         adapted = adapters[-1].adapt(function)
 
         def one_path() -> list[np.ndarray]:
-            fresh = inspect.BoundArguments(bind, {k: _traced(v) for k, v in arguments.items()})  # type: ignore[arg-type]
+            fresh = inspect.BoundArguments(signature, {k: _traced(v) for k, v in arguments.items()})  # type: ignore[arg-type]
             returned = branching.enter(adapted, *fresh.args, **fresh.kwargs)
             adapters[-1].copies.refuse_changes(name)
             return [nodes_of(item) for item in split(returned)]

@@ -76,7 +76,7 @@ class FixedSet(frozenset, joining.Constant):
 
 
 def with_sets(code: CodeType) -> CodeType:
-    """Python keeps the set of `x in {0, 1}` among a function's constants."""
+    """The code with each constant set, as in `x in {0, 1}`, replaced by a `FixedSet`."""
 
     def adapted(constant: Any) -> Any:
         if isinstance(constant, CodeType):

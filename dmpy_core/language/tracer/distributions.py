@@ -48,6 +48,7 @@ class _Distribution(Constant):
 
 
 def refuse_randomness(*args: Any, **options: Any) -> None:
+    """Stands in for every function that draws random numbers, and raises."""
     raise UntraceableError("a model cannot draw random numbers. Return a probability instead")
 
 

@@ -14,11 +14,13 @@ type Returned = str | list[Returned] | None
 
 
 def function_name(function: Callable[..., Any]) -> str:
+    """The name of a function, a partial or a callable object, for messages."""
     inner = function.func if isinstance(function, partial) else function
     return getattr(inner, "__name__", type(inner).__name__)
 
 
 def is_built_in(function: Callable[..., Any]) -> bool:
+    """Whether a function comes with this package."""
     return str(getattr(function, "__module__", "")).startswith("dmpy_core.")
 
 
@@ -87,7 +89,9 @@ def _from_bytecode(function: Callable[..., Any]) -> Iterator[Returned]:
     for each in dis.get_instructions(function):
         if "LOAD_FAST" in each.opname or each.opname == "LOAD_DEREF":
             names = each.argval if isinstance(each.argval, tuple) else (each.argval,)
-            steps += [("load", name, 1) for name in names[each.opname.startswith("STORE") :]]
+            # STORE_FAST_LOAD_FAST stores to its first name, and loads only its second.
+            loaded = names[1:] if each.opname.startswith("STORE") else names
+            steps += [("load", name, 1) for name in loaded]
         elif each.opname == "RETURN_VALUE":
             yield _last_item(list(steps))
         else:

@@ -26,10 +26,11 @@ _STAYS_IN_PLACE = (
 
 
 class _CannotJoinError(BaseException):
-    pass
+    """Two sides differ in more than numbers, so each must run on as a path of its own."""
 
 
 def is_number(value: Any) -> bool:
+    """Whether a value is one number, plain or traced, and not text or an array."""
     return isinstance(value, Scalar | int | float) and not isinstance(value, Label)
 
 
@@ -44,7 +45,10 @@ def _join(condition: Node, yes: Any, no: Any) -> Any:
 
 
 def run_joined(step: Callable[[], Any], places: tuple = ()) -> Any:
-    """Run every path of a step that changes nothing but `places`, and go on as one path."""
+    """Run every path of `step`, join them, and return the joined result.
+
+    `places` are the variables, lists and arrays that it may change, which are joined too.
+    """
     before = tuple(map(_read, places))
 
     def restore(contents: tuple) -> None:
@@ -66,7 +70,7 @@ def run_joined(step: Callable[[], Any], places: tuple = ()) -> Any:
 
 
 def run_statement(step: FunctionType) -> Any:
-    """What `HOOK` names: `step` is an `if` or a conditional expression, made into a closure."""
+    """Run an `if` that `JoinEarly` made into a closure, and join its sides if that is possible."""
     try:
         places = tuple(_places(step, set()))
     except _CannotJoinError:
@@ -131,7 +135,7 @@ class _ContinueAsReturn(ast.NodeTransformer):
 
 
 class JoinEarly(ast.NodeTransformer):
-    """Hands each `if` that runs to its end to `run_statement`."""
+    """Rewrites each `if` that no `return` or `break` leaves as a call of `run_statement`."""
 
     def __init__(self) -> None:
         # The variables that closures set in the function being read; None where none may.

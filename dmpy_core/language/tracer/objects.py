@@ -80,6 +80,7 @@ class Copies:
         return self._adapt(member)
 
     def refuse_changes(self, function: str) -> None:
+        """Raise a ModelError if the function of this name has set an attribute of any copy."""
         for copy, before in self._as_made:
             kind = copy if isinstance(copy, type) else type(copy)
             for name, value in vars(copy).items():

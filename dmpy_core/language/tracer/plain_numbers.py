@@ -5,14 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from dmpy_core.graph.nodes import Node
 from dmpy_core.language.tracer.calls import Argument
 from dmpy_core.language.tracer.labels import Label
 from dmpy_core.language.tracer.values import Real, Truth, Whole, wrap
-
-
-def argument_nodes(argument: Argument) -> list[Node]:
-    return [argument.node] if isinstance(argument, Label) else list(argument.flat)
 
 
 def with_tensor_methods(argument: Argument, values: Iterable[Any]) -> Any:
@@ -28,6 +23,7 @@ def with_tensor_methods(argument: Argument, values: Iterable[Any]) -> Any:
 
 
 def as_python(argument: Argument, numbers: np.ndarray) -> Any:
+    """An argument with these values, as Python's own bool, int, float or text, or an array."""
     if isinstance(argument, Label):
         return argument.labels[int(numbers[0])] if numbers[0] >= 0 else np.nan
     if argument.ndim:
@@ -39,7 +35,7 @@ def as_python(argument: Argument, numbers: np.ndarray) -> Any:
 
 
 def as_numpy(whole: set[str]) -> Callable[[Argument, np.ndarray], Any]:
-    """Numbers of the types that the data's columns have."""
+    """A function like `as_python` that gives NumPy's numbers; integers for the columns `whole`."""
 
     def form(argument: Argument, numbers: np.ndarray) -> Any:
         value = as_python(argument, numbers)
@@ -47,8 +43,8 @@ def as_numpy(whole: set[str]) -> Callable[[Argument, np.ndarray], Any]:
             return value
         if isinstance(value, bool):
             return np.bool_(value)
-        kind, *names = argument.item().key if argument.item().op == "column" else [""]
-        is_whole = kind == "trial" or (kind == "data" and names[0] in whole)
+        key = argument.item().key if argument.item().op == "column" else ("", "")
+        is_whole = key[0] == "trial" or (key[0] == "data" and key[1] in whole)
         return np.array(value if is_whole else float(value))[()]
 
     return form

@@ -29,6 +29,7 @@ _FROM_SHAPE = ("zeros", "ones", "eye", "identity", "arange", "linspace", "tri")
 
 
 def is_traced(value: Any) -> bool:
+    """Whether a value is traced, or is a list or an array that may hold traced values."""
     if isinstance(value, list | tuple):
         return any(map(is_traced, value))
     if isinstance(value, np.ndarray):
@@ -37,6 +38,8 @@ def is_traced(value: Any) -> bool:
 
 
 def when_traced(original: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that calls `replacement` if any argument is traced, and else `original`."""
+
     def either(*args: Any, **options: Any) -> Any:
         has_traced = is_traced([*args, *options.values()])
         return (replacement if has_traced else original)(*args, **options)
@@ -101,7 +104,7 @@ def _from_shape(create: Callable[..., Any], *args: Any, dtype: Any = None, **opt
 
 
 def library_call(name: str, function: Callable[..., Any], /, *args: Any, **options: Any) -> Any:
-    """Call what may need plain numbers, and say so if it does."""
+    """Call a library's function. If it fails on traced values, refuse it under `name`."""
     try:
         return function(*args, **options)
     except (TypeError, AttributeError, NeedsNumberError) as error:
@@ -112,7 +115,7 @@ def library_call(name: str, function: Callable[..., Any], /, *args: Any, **optio
 
 
 def numpy_call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """Lists of traced values become arrays, so that NumPy hands the call to them."""
+    """Call a NumPy function, or our version of it, with lists of traced values as arrays."""
     name = f"numpy's {getattr(function, '__name__', 'function')}"
     converted = [
         wrap(arg)
@@ -128,6 +131,8 @@ def numpy_call(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
 
 
 class Ufunc:
+    """A NumPy or SciPy ufunc that also takes lists of traced values."""
+
     def __init__(self, ufunc: np.ufunc) -> None:
         self._ufunc = ufunc
 

@@ -1,4 +1,6 @@
-"""Python that would mean something else on traced values, without their being told of it."""
+"""Finds Python that tracing would silently get wrong, such as `x is True` or `except
+OverflowError`.
+"""
 
 import dis
 from itertools import pairwise
@@ -18,8 +20,8 @@ _NEVER_RAISES = (
 
 
 def find_untraceable_code(code: CodeType) -> str | None:
-    """The first such problem in a user's function, with its line."""
-    for each in codes_in(code) if branching.is_users(code) else ():
+    """The first such problem in a user's function, with its line, or None."""
+    for each in codes_in(code) if branching.is_users_file(code.co_filename) else ():
         uncaught = _ARITHMETIC_ERRORS | _EVERY_ERROR
         if _LIMITED.intersection(each.co_names):
             uncaught |= {"ValueError"}

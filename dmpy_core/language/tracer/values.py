@@ -46,15 +46,16 @@ _ON_MASKS = {
 _TESTS = graph.COMPARISONS | graph.LOGIC
 _TESTS |= {"greater", "greater_equal", "logical_xor", "isnan", "isinf", "isfinite"}
 
-# NumPy functions that need more than ufuncs; `array_functions` fills it.
+# Our version of each NumPy function that is not a ufunc. `array_functions` fills this in.
 ARRAY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
 
 
 class NeedsNumberError(UntraceableError):
-    """Compiled code asked a traced value for its number."""
+    """A library, or `float()`, asked a traced value for its number, which is not yet known."""
 
 
 def refuse_function(name: str, *args: Any, **options: Any) -> NoReturn:
+    """Raise for a call of the function `name`, which has no traced form."""
     raise UntraceableError(
         f"{name} is not among the functions that a model can use. Write out its formula with "
         "arithmetic, np.exp, np.log, scipy.special.gammaln and the like"
@@ -62,6 +63,7 @@ def refuse_function(name: str, *args: Any, **options: Any) -> NoReturn:
 
 
 def as_node(value: Any) -> Node:
+    """The graph of a number or a traced value. Raises a TypeError for anything else."""
     if isinstance(value, Value):
         return value.number()
     if isinstance(value, np.ndarray) and value.size == 1:
@@ -72,7 +74,10 @@ def as_node(value: Any) -> Node:
 
 
 def wrap(value: Any) -> Any:
-    """A number, node or array of them, as the kind that models compute with."""
+    """A number, a node or an array of them as a `Real`, `Whole`, `Truth`, `Value` or `Array`.
+
+    Anything else, such as text, is returned as it is.
+    """
     if isinstance(value, Node):
         return Real(value.key) if value.is_constant else Value(value)
     if isinstance(value, _TensorMethods):
@@ -97,15 +102,17 @@ def nodes_of(value: Any) -> np.ndarray:
 
 
 def is_boolean(value: Any) -> bool:
+    """Whether a value, traced or plain, is true or false, as against the number 1 or 0."""
     return isinstance(value, TracedTruth | Truth | bool | np.bool_)
 
 
 def as_boolean(built: Node) -> Any:
+    """A graph that is 0 or 1, as a truth value."""
     return Truth(built.key) if built.is_constant else TracedTruth(built)
 
 
 def choose(condition: Node, yes: Any, no: Any, build: Callable[..., Node] = graph.where) -> Any:
-    """One of two numbers, which is a truth value if both are."""
+    """`yes` where the condition holds and else `no`; a truth value if both of them are."""
     chosen = build(condition, as_node(yes), as_node(no))
     return as_boolean(chosen) if is_boolean(yes) and is_boolean(no) else wrap(chosen)
 
@@ -121,7 +128,8 @@ def _bitwise(op: str, operands: tuple) -> Any:
         message = "&, |, ^ and ~ take only 0 and 1 here. Use and, or, not, // or %"
         branching.add_faults({f"{message}\n  at {branching.current_place()}": is_wide})
     result = elementwise(logical, *operands)
-    return result * 1 if numbers and op != "invert" else result
+    # With a number among the operands, as in `x & 1`, Python gives a number and not a truth value.
+    return elementwise("multiply", result, 1) if numbers and op != "invert" else result
 
 
 def elementwise(op: str, *operands: Any) -> Any:
@@ -153,6 +161,7 @@ def elementwise(op: str, *operands: Any) -> Any:
 
 
 def reduction(op: str, array: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+    """The ufunc `op` applied along an axis, as `np.add.reduce` does, or over all elements."""
     combine = partial(elementwise, op)
     elements = np.atleast_1d(np.array(array, dtype=object))
     if op == "add" and elements.size == 0:
@@ -243,12 +252,15 @@ for _name, _op in _OPERATORS.items():
 
 
 class Scalar(_TensorMethods):
+    """One number, plain or traced, with the methods of a tensor of no dimensions."""
+
     ndim, shape = 0, ()
 
     def _itself(self, *args: Any, **options: Any) -> Any:
         return self
 
     def twin(self) -> Any:
+        """An equal but separate object, which can be given an `origin` of its own."""
         twin = object.__new__(type(self)) if isinstance(self, Value) else type(self)(self)  # type: ignore[call-arg]
         vars(twin).update(vars(self))
         return twin
@@ -257,6 +269,8 @@ class Scalar(_TensorMethods):
 
 
 class Real(Scalar, float):  # type: ignore[misc]
+    """A float that can also serve as an index, where it is whole."""
+
     __hash__ = float.__hash__
 
     def __index__(self) -> int:
@@ -266,7 +280,11 @@ class Real(Scalar, float):  # type: ignore[misc]
 
 
 class Whole(Scalar):
-    """No `int`, or `0.5 * whole` would lose its methods, and truths would not make a mask."""
+    """A whole number.
+
+    It is no subclass of `int`, because `0.5 * whole` would then be a plain float without tensor
+    methods, and NumPy would not take an array of `Truth` for a mask.
+    """
 
     _kind: type = int
 
@@ -289,6 +307,8 @@ class Whole(Scalar):
 
 
 class Truth(Whole):
+    """True or False, known while tracing."""
+
     _kind = bool
 
 
@@ -300,7 +320,7 @@ NUMBER_AS_TEXT = (
 
 
 class _Placeholder(str):
-    """A traced value's text, which serves for messages alone."""
+    """The text of a traced value. It can be printed, and refuses to be compared or looked up."""
 
     def _refuse(self, *others: object) -> NoReturn:
         raise UntraceableError(NUMBER_AS_TEXT)
@@ -315,6 +335,7 @@ class Value(Scalar):
         self.node = node
 
     def number(self) -> Node:
+        """Its graph, for arithmetic. A column of text refuses this."""
         return self.node
 
     def __bool__(self) -> bool:
@@ -324,7 +345,7 @@ class Value(Scalar):
         return branching.decide_index(as_node(self))
 
     def __round__(self, decimals: int | None = None) -> Any:
-        # Data are Python's floats. States are mostly NumPy's, which round ties another way.
+        # Python's floats (the data) and NumPy's (most states) round decimal ties differently.
         if decimals and decimals > 0 and not graph.leaves([as_node(self)], "carry"):
             return wrap(functions.round_decimal(as_node(self), int(decimals)))
         return super().__round__(decimals)
@@ -352,23 +373,41 @@ class Value(Scalar):
 
 
 class TracedTruth(Value):
-    """A traced truth value. An array of them is a mask, where one of 0s and 1s is of indices."""
+    """A traced truth value. An array of these is a mask; an array of 0s and 1s holds indices."""
 
 
 class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
-    """A NumPy array of the numbers above, which a traced value can index (`indexing`)."""
+    """A NumPy array of the numbers above, which a traced value can index."""
 
     __hash__ = None  # type: ignore[assignment]
 
     def __getitem__(self, key: Any) -> Any:
-        from dmpy_core.language.tracer.indexing import get_item
-
-        return get_item(self, key)
+        parts = key if isinstance(key, tuple) else (key,)
+        if (picks := _traced_indices(self, parts)) is None:
+            part = wrap(np.ndarray.__getitem__(self, _plain_indices(self, parts)))
+        else:
+            part = wrap(np.frompyfunc(partial(_element, self), self.ndim, 1)(*picks))
+        if isinstance(part, Scalar | Array):
+            part = part.twin() if isinstance(part, Scalar) else part
+            part.origin = self, key
+        return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        from dmpy_core.language.tracer.indexing import set_item
-
-        set_item(self, key, value)
+        parts = key if isinstance(key, tuple) else (key,)
+        elements, value = self.view(np.ndarray), wrap(value)
+        if isinstance(value, Real | Whole) and float(value) in (0, 1) and _is_mask(elements):
+            value = Truth(value)  # or the mask would become a list of indices
+        is_whole_mask = isinstance(key, Array) and key.shape == self.shape and _is_mask(key)
+        if is_whole_mask and isinstance(value, Scalar):
+            elements[...] = elementwise("where", key, value, self)
+        elif (picks := _traced_indices(self, parts)) is None:
+            elements[_plain_indices(self, parts)] = value
+        else:
+            for *indices, new in np.broadcast(*picks, np.array(value, dtype=object)):
+                masks = [_position_tests(self, index, axis) for axis, index in enumerate(indices)]
+                for position in np.ndindex(self.shape):
+                    chosen = functions.all_of(m[i] for m, i in zip(masks, position, strict=True))
+                    elements[position] = choose(chosen, new, elements[position])
 
     def __iter__(self) -> Any:
         return (self[position] for position in range(len(self)))
@@ -386,3 +425,74 @@ def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
 # NumPy's own methods would branch on every element, or need plain numbers.
 for _name in ("argmax", "argmin", "mean", "var", "std", "any", "all", "dot"):
     setattr(Array, _name, _as_function(getattr(np, _name)))
+
+
+# Indexing. One element is picked without branching. A row or a slice branches on its index, so
+# that it stays a view of the array, as in NumPy.
+
+
+def _traced_indices(array: Array, parts: tuple) -> list[np.ndarray] | None:
+    """The indices as arrays, if they pick single elements and some are traced; else None."""
+    if len(parts) != array.ndim:
+        return None
+    if any(isinstance(part, slice) or part is None or part is Ellipsis for part in parts):
+        return None
+    picks = [np.array(part, dtype=object) for part in parts]
+    is_traced = any(isinstance(index, Value) for pick in picks for index in pick.flat)
+    return picks if is_traced and not any(map(_is_mask, picks)) else None
+
+
+def _plain_indices(array: Array, parts: tuple) -> tuple:
+    """Plain indices. Branching on a traced one keeps a row a view, as it is in NumPy."""
+    settled: list[Any] = []
+    for axis, part in enumerate(parts):
+        spans = any(other is None or other is Ellipsis for other in parts)
+        length = max(array.shape) if spans or axis >= array.ndim else array.shape[axis]
+        if isinstance(part, Value):
+            part = branching.decide_index(as_node(part), length)
+        elif isinstance(part, slice):
+            ends = (part.start, part.stop, part.step)
+            part = slice(*[_plain_slice_end(end, length) for end in ends])
+        elif isinstance(part, Real):
+            part = part.__index__()
+        elif isinstance(part, list | np.ndarray):
+            indices = np.array(part, dtype=object)
+            kind = bool if _is_mask(indices) else int
+            plain = [bool(i) if kind is bool else wrap(i).__index__() for i in indices.flat]
+            part = np.array(plain, dtype=kind).reshape(indices.shape)
+        settled.append(part)
+    return tuple(settled)
+
+
+def _position_tests(array: Array, index: Any, axis: int) -> list[Node]:
+    """For each position along an axis, whether the index is it. Any other index is a fault."""
+    length = array.shape[axis]
+    if not isinstance(index, Value):
+        index = range(length)[wrap(index).__index__()]
+    matches = [graph.equal(as_node(index), position) for position in range(length)]
+    message = f"an index is not a whole number from 0 to {length - 1}"
+    branching.add_faults(
+        {f"IndexError: {message}\n  at {branching.current_place()}": ~functions.any_of(matches)}
+    )
+    return matches
+
+
+def _element(array: Array, *indices: Any) -> Any:
+    elements: Any = nodes_of(array)
+    for axis, index in reversed(list(enumerate(indices))):
+        _position_tests(array, index, axis)
+        if isinstance(index, Value):
+            rows = elements.reshape(-1, array.shape[axis])
+            taken = [functions.take(list(row), as_node(index)) for row in rows]
+            elements = np.array(taken, dtype=object).reshape(array.shape[:axis])
+        else:
+            elements = elements[..., wrap(index).__index__()]
+    return as_boolean(elements.item()) if _is_mask(array) else elements.item()
+
+
+def _plain_slice_end(end: Any, length: int) -> Any:
+    return branching.decide_index(as_node(end), length + 1) if isinstance(end, Value) else end
+
+
+def _is_mask(indices: np.ndarray) -> bool:
+    return indices.ndim > 0 and indices.size > 0 and all(map(is_boolean, indices.flat))

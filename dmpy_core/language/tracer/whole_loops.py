@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from dmpy_core.errors import DmpyError
-from dmpy_core.language.tracer.branching import is_users
+from dmpy_core.language.tracer.branching import is_users_file
 from dmpy_core.language.tracer.inspection import function_name
 from dmpy_core.language.tracer.rewriting import codes_in
 
@@ -34,7 +34,8 @@ def _has_loop(function: Any, seen: set[Any]) -> bool:
     """In the function itself, or in a function of the user's that it calls."""
     function = inspect.unwrap(getattr(function, "func", function))
     function = getattr(function, "__func__", function)
-    if not inspect.isfunction(function) or function in seen or not is_users(function.__code__):
+    is_new = inspect.isfunction(function) and function not in seen
+    if not (is_new and is_users_file(function.__code__.co_filename)):
         return False
     seen.add(function)
     steps = [step for code in codes_in(function.__code__) for step in dis.get_instructions(code)]
@@ -48,7 +49,7 @@ def _has_loop(function: Any, seen: set[Any]) -> bool:
 def explaining_loops(
     functions: Iterable[Callable[..., Any] | None], has_states: bool
 ) -> Iterator[None]:
-    """Adds the way to split a loop to an error that such a loop would cause."""
+    """Adds advice on splitting a loop over trials to any error that such a loop would cause."""
     try:
         yield
     except DmpyError as error:

@@ -1,4 +1,4 @@
-"""Holds a model's graph against its functions, run as plain Python on plain numbers."""
+"""Compares a model's graph with its functions, run as plain Python on plain numbers."""
 
 import contextlib
 import io
@@ -12,17 +12,16 @@ from dmpy_core.errors import ModelError, listing
 from dmpy_core.graph.nodes import Node, compute, ordered
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.language.tracer.calls import Call, run, split_results
+from dmpy_core.language.tracer.calls import Call, argument_nodes, run, split_results
 from dmpy_core.language.tracer.inspection import function_name, is_built_in
 from dmpy_core.language.tracer.plain_numbers import (
-    argument_nodes,
     as_numpy,
     as_python,
     with_tensor_methods,
 )
 from dmpy_core.language.validation.sample_inputs import SampleInputs, one_of_each, sample_inputs
 
-# Operations times calls spent on a subject's trials, and again on a function's branches.
+# The most graph operations, summed over calls, that are spent on each kind of sample input.
 _BUDGET = 20_000
 _FEWEST_CALLS, _MOST_CALLS = 40, 600
 # Threads share the standard output, which is silenced for a function that prints.
@@ -32,22 +31,17 @@ _EXACT = ("where", "negative", "absolute", "floor", "ceil", "rint", "trunc", "de
 
 
 def check_against_python(traced: TracedModel, trials: Trials) -> None:
-    """Refuse a function whose graph misses something, such as an array that rounds."""
+    """Raise a ModelError if a function gives other numbers than its graph on any sample input."""
     # The library's own functions are held against their equations by its tests.
-    calls = [each for each in traced.calls.values() if not is_built_in(each[0].function)]
+    calls = [(c, runs) for c, runs in traced.calls.values() if not is_built_in(c.function)]
     if not calls:
         return
-    found = sample_inputs(traced, trials, [n for call, runs in calls for n in _roots(call, runs)])
+    found = sample_inputs(traced, trials, [n for call, runs in calls for n in [runs, *call.nodes]])
     whole = _whole_columns(traced, trials)
     for call, runs in calls:
         silence = contextlib.redirect_stdout(io.StringIO())
         with _ONE_AT_A_TIME, silence if call.prints else contextlib.nullcontext():
             _check_call(call, runs, found, trials, whole)
-
-
-def _roots(call: Call, runs: Node) -> list[Node]:
-    parts = [*call.arguments.values(), *call.results]
-    return [runs, *call.faults.values(), *(n for part in parts for n in argument_nodes(part))]
 
 
 def _whole_columns(traced: TracedModel, trials: Trials) -> set[str]:
@@ -64,7 +58,7 @@ def _check_call(
         rows = [np.broadcast_to(x, found.positions.shape) for x in compute(nodes, known)]
         return np.reshape(rows, (len(nodes), len(found.positions))).T
 
-    # The graph raises its faults by itself, on every trial and with their place.
+    # Rows with a fault are skipped here: the compiled model reports those, with their place.
     is_run = (table([runs])[:, 0] > 0) & ~table(list(call.faults.values())).any(axis=1)
     given = {name: table(argument_nodes(each)) for name, each in call.arguments.items()}
     compiled = [table(list(result.flat)) for result in call.results]
@@ -73,14 +67,14 @@ def _check_call(
     usable = np.flatnonzero(is_run)
     branches = one_of_each(list(table([n for n in nodes if n.is_truth])[usable].T))
     chosen = [
-        usable[usable < found.leading][:count],
+        usable[usable < found.first_subject][:count],
         usable[branches[:count]],
-        usable[usable >= found.followed][:count],
+        usable[usable >= found.in_order][:count],
     ]
     split = split_results(call.function, call.leading, call.is_vector)
 
     def plain_results(at: int) -> Iterator[list[np.ndarray]]:
-        """With NumPy's numbers, then Python's. A function for Theano runs with neither."""
+        """The results on NumPy's numbers and on Python's; if both fail, on Theano-like ones."""
         has_run = False
         for form in (as_numpy(whole), as_python, with_tensor_methods):
             if has_run and form is with_tensor_methods:
@@ -91,7 +85,7 @@ def _check_call(
                 yield results
 
     def first_difference(at: int, ours: list[np.ndarray]) -> tuple[int, np.ndarray] | None:
-        """A result's position and plain value, unless some kind of number gives ours."""
+        """The position and plain value of a result that differs, on every kind of number."""
         differences = []
         for results in plain_results(at):
             for i, (plain, own) in enumerate(zip(results, ours, strict=False)):

@@ -12,9 +12,8 @@ from dmpy_core.errors import ModelError, listing
 from dmpy_core.graph.nodes import leaves
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.model import Model
-from dmpy_core.language.tracer.calls import Call
+from dmpy_core.language.tracer.calls import Call, argument_nodes
 from dmpy_core.language.tracer.inspection import function_name, is_built_in, reads_argument
-from dmpy_core.language.tracer.plain_numbers import argument_nodes
 from dmpy_core.language.validation.probes import Probes
 
 # Such a name says that the trial number is meant, whatever is done with it.
@@ -24,7 +23,10 @@ _COUNTS_TRIALS = re.compile(r"trial|time|step|^_*(t|tr|i|n|idx|index|number)(_|$
 def check_arguments(
     model: Model, probes: Probes, by_position: str | None, learned_names: Mapping[str, str]
 ) -> None:
-    """`learned_names` gives the state for each name under which one is returned."""
+    """Raise a ModelError for an argument that would be given something other than is meant.
+
+    `by_position` and `learned_names` are those of the `TrialTracer`.
+    """
     calls = probes.traced.calls
     if "learning" not in calls:
         return
@@ -47,7 +49,7 @@ def _binding(argument: str, name: str) -> str:
 def refuse_overridden_default(
     model: Model, function: Callable[..., Any], argument: str, trials: Trials
 ) -> None:
-    """For an argument that is about to be read from a column."""
+    """Raise if an argument has a default, and a column of its name would silently replace it."""
     default = inspect.signature(function).parameters[argument].default
     is_settled = argument in model.bound(function) or argument in (
         *model.response_columns,
@@ -69,7 +71,7 @@ def refuse_overridden_default(
 
 
 def _check_first(model: Model, call: Call, probes: Probes) -> None:
-    """The first argument gets the outcome, even if it has a column's name."""
+    """Refuse a first argument that is named after a column other than the outcome."""
     trials, (first, second, *others) = probes.trials, call.arguments
     if first in model.bound(call.function) or not reads_argument(call.function, first):
         return
@@ -100,7 +102,7 @@ def _check_first(model: Model, call: Call, probes: Probes) -> None:
 
 
 def _check_second(model: Model, call: Call, probes: Probes) -> None:
-    """The second argument gets the trial number, whatever the function does with it."""
+    """Refuse a second argument, which always gets the trial number, that is used as data."""
     first, second, *others = call.arguments
     is_settled = second in ("t", "trial") or second in model.bound(call.function)
     if is_settled or not reads_argument(call.function, second):
@@ -161,7 +163,7 @@ def _state_in(call: Call, argument: str, probes: Probes) -> str | None:
 
 
 def _check_unnamed_state(call: Call, learning: Call, probes: Probes, argument: str) -> None:
-    """An unknown first argument gets the first state, unless it could be a slip."""
+    """Refuse an unknown first argument, which gets the first state, if that is in doubt."""
     (first, given), *others = probes.states.items()
     name = function_name(call.function)
     twice = [a for a in call.arguments if a != argument and _state_in(call, a, probes) == first]
@@ -190,7 +192,7 @@ def _is_wasted(following: np.ndarray, probes: Probes) -> bool:
 
 
 def _check_named_state(model: Model, call: Call, learning: Call, probes: Probes) -> None:
-    """DMpy passes the first state by position, so its `softmax(v, b)` may not mean our `v`."""
+    """Refuse a first argument named after one state where DMpy would pass another, by position."""
     argument, states = next(iter(call.arguments), None), list(probes.states)
     if argument is None or argument in model.bound(call.function):
         return
@@ -221,7 +223,7 @@ def _which_state(call: Call, argument: str, given: str, other: str, why: str) ->
 def _check_column_for_state(
     model: Model, call: Call, probes: Probes, learned_names: Mapping[str, str]
 ) -> None:
-    """A column such as `value` must not take the place of a state that has another name."""
+    """Refuse a column, such as `value`, that would take the place of a state with another name."""
     taken = {_state_in(call, each, probes) for each in call.arguments}
     remembers = any(each.op == "carry" for each in probes.fitted)
     for position, (argument, given) in enumerate(call.arguments.items()):

@@ -1,12 +1,18 @@
 """Whether the data are coded as a model assumes. Only values that the model reads can be wrong."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
-from dmpy_core.data.cleaning.stray_codes import split_levels, split_units, stray_codes
+from dmpy_core.data.cleaning.stray_codes import (
+    looks_like_code,
+    split_levels,
+    split_units,
+    stray_codes,
+)
 from dmpy_core.errors import DataError, listing
 from dmpy_core.graph.nodes import COMPARISONS, Node, leaves, ordered
 from dmpy_core.graph.reach import Rows, is_test_of_presence, reached
@@ -20,7 +26,7 @@ _ROWS_AT_ONCE = 20_000
 
 
 def check_coding(model: Model, trials: Trials, traced: TracedModel | None = None) -> None:
-    """Hold the data to the model's `coding`: every row, or with `traced` the rows that it reads."""
+    """Refuse data outside the model's `coding`; with `traced`, only on the rows that it reads."""
     for name, coding in model.coding.items():
         values = trials.numbers(name)
         if isinstance(coding, tuple):
@@ -43,13 +49,9 @@ def check_meaning(model: Model, traced: TracedModel, trials: Trials) -> None:
     """Refuse values that the model would take for what they are not."""
     usage = _ColumnUsage(model, traced, trials)
     for name in usage.measures:
-        # The -1 of one subject who is coded otherwise is rare, but is no stray code.
-        values = np.where(usage.is_answered, trials.numbers(name), np.nan)
-        if stray_codes(values) == [-1] and not _is_declared(model, name, values):
-            _refuse_mixed_codings(usage, name, values)
-        values = usage.without_strays(name)
-        if not _is_declared(model, name, values):
-            _refuse_mixed_codings(usage, name, values)
+        # Mixed codings come first: a value that one subject alone uses is rare, as a stray code is.
+        _refuse_mixed_codings(usage, name)
+        _refuse_stray_codes(usage, name)
     if len(trials.rows) >= _ENOUGH_TRIALS:
         _refuse_unreached(usage)
 
@@ -59,8 +61,8 @@ class _ColumnUsage:
 
     def __init__(self, model: Model, traced: TracedModel, trials: Trials) -> None:
         self.model, self.traced, self.trials = model, traced, trials
-        carries, _ = traced.needs([traced.log_lik, *traced.table.values()])
-        self.fitted = [traced.log_lik, *(part for each in carries for part in each[1:])]
+        # What is computed on every trial, answered or not.
+        self.fitted = [traced.log_lik, *traced.updates([traced.log_lik, *traced.table.values()])]
         self.nodes = ordered([*self.fitted, *traced.table.values()])
         self.columns = [each for each in self.nodes if each.op == "column"]
 
@@ -82,6 +84,9 @@ class _ColumnUsage:
 
     def is_computed_with(self, name: str) -> bool:
         return any(each.op not in COMPARISONS for each in self.uses(name))
+
+    def is_only_matched(self, name: str) -> bool:
+        return all(each.op in ("equal", "not_equal") for each in self.uses(name))
 
     def tested_values(self, name: str) -> set[float]:
         """The numbers with which the model compares a column for equality."""
@@ -109,29 +114,45 @@ class _ColumnUsage:
                 is_read |= among & is_first
         return is_read
 
-    def without_strays(self, name: str) -> np.ndarray:
-        """A column's values on answered trials. Raises if a stray code is read."""
+    def only_names_options(self, name: str, usual: np.ndarray) -> bool:
+        """Whether a column is only tested against each option's number, as in `arange(2) == last`.
+
+        Any other value then matches no option, and cannot be taken for one.
+        """
+        options = set(range(self.traced.responses[0].options or 0))
+        is_checked = data_leaf(name) in leaves(self.traced.faults.values())  # as an index is
+        if name == self.traced.outcome or is_checked or not self.is_only_matched(name):
+            return False
+        return set(usual) <= options <= self.tested_values(name)
+
+    def answered_values(self, name: str, without: Sequence[float]) -> np.ndarray:
+        """A column, with NaN on missed trials and in place of the values `without`."""
         values = self.trials.numbers(name)
-        codes = stray_codes(values)
-        is_code = np.isin(values, codes)
-        for code in set(codes) - self.tested_values(name):
-            if not _is_declared(self.model, name, np.array([code])):
-                usual = values[~is_code & ~np.isnan(values)]
-                self.trials.refuse(
-                    name,
-                    self.rows(name, values == code),
-                    f"Its other values are from {usual.min():g} to {usual.max():g}, and the model "
-                    f"would take {code:g} for one of them. If it means that there is no value, put "
-                    f"`missing: [{code:g}]` under `data` in the config, or write "
-                    f"data.replace({{{name!r}: {{{code:g}: np.nan}}}}). If it is a real value, "
-                    + _declare(self.model, name, values),
-                )
         is_kept = self.is_answered if self.is_answered.any() else True
-        return np.where(is_kept & ~is_code, values, np.nan)
+        return np.where(is_kept & ~np.isin(values, without), values, np.nan)
+
+
+def _refuse_stray_codes(usage: _ColumnUsage, name: str) -> None:
+    values = usage.trials.numbers(name)
+    codes = stray_codes(values)
+    usual = values[~np.isin(values, codes) & ~np.isnan(values)]
+    if not codes or usage.only_names_options(name, usual):
+        return
+    for code in set(codes) - usage.tested_values(name):
+        if not _is_declared(usage.model, name, np.array([code])):
+            usage.trials.refuse(
+                name,
+                usage.rows(name, values == code),
+                f"Its other values are from {usual.min():g} to {usual.max():g}, and the model "
+                f"would take {code:g} for one of them. If it means that there is no value, put "
+                f"`missing: [{code:g}]` under `data` in the config, or write "
+                f"data.replace({{{name!r}: {{{code:g}: np.nan}}}}). If it is a real value, "
+                + _declare(usage.model, name, values),
+            )
 
 
 def _is_declared(model: Model, name: str, values: np.ndarray) -> bool:
-    """Whether `coding` vouches for these values, and does not merely tolerate them."""
+    """Whether the model's `coding` says that these values are meant. An open range does not."""
     coding = model.coding.get(name)
     if coding is None or not np.isfinite(list(coding)).all():
         return False
@@ -146,20 +167,22 @@ def _declare(model: Model, name: str, values: np.ndarray) -> str:
     """The lines that say that a column is meant as it is."""
     low, high = float(np.nanmin(values)), float(np.nanmax(values))
     coding = {**model.coding, name: (low, high)}
-    entries = ", ".join(
-        f"{key!r}: {each!r}".replace("inf", "np.inf") if key != name else f"{key!r}: {each!r}"
-        for key, each in coding.items()
-    )
+    as_python = re.sub(r"\binf(?=[,)])", "np.inf", repr(coding))
     return (
-        f"say so with model.replace(coding={{{entries}}}), or in the config "
+        f"say so with model.replace(coding={as_python}), or in the config "
         f"`coding: {{{name}: {{lower: {low!r}, upper: {high!r}}}}}`."
     )
 
 
-def _refuse_mixed_codings(usage: _ColumnUsage, name: str, values: np.ndarray) -> None:
+def _refuse_mixed_codings(usage: _ColumnUsage, name: str) -> None:
     trials, is_outcome = usage.trials, name == usage.traced.outcome
     if not (is_outcome or usage.is_computed_with(name)):
         return  # subjects may well see different stimuli
+    # A code such as -999 belongs to no coding of the values, and would hide a split between two.
+    codes = [code for code in stray_codes(trials.numbers(name)) if looks_like_code(code)]
+    values = usage.answered_values(name, without=codes)
+    if _is_declared(usage.model, name, values):
+        return
     is_response = name in usage.model.response_columns
     split = None if is_response else split_levels(values, trials.runs, trials.subject_of_rows)
     # Subjects' own responses can differ in size far more than what a task gives them.
@@ -176,7 +199,7 @@ def _refuse_mixed_codings(usage: _ColumnUsage, name: str, values: np.ndarray) ->
 
 
 def _refuse_unreached(usage: _ColumnUsage) -> None:
-    """A branch or a parameter that no trial reaches shows that the model expects other codes."""
+    """Refuse a branch or parameter that no trial reaches: the model expects other codes."""
     model, traced = usage.model, usage.traced
     columns = _deciding_columns(usage)
     roots = dict.fromkeys(usage.fitted, np.True_)
@@ -188,7 +211,7 @@ def _refuse_unreached(usage: _ColumnUsage) -> None:
     )
     name, outcome = traced.outcome, data_leaf(traced.outcome)
     if outcome in columns and name not in traced.labels:
-        values = usage.without_strays(name)
+        values = usage.answered_values(name, without=stray_codes(usage.trials.numbers(name)))
         seen = np.unique(values[~np.isnan(values)])
         declared = model.coding.get(name)
         is_meant = isinstance(declared, tuple) or set(seen) == declared
@@ -241,10 +264,9 @@ def _expected_outcome(
     """An outcome that the model is written for, and that the data lack."""
     name = usage.traced.outcome
     tested = usage.tested_values(name)
-    only_tested = all(each.op in ("equal", "not_equal") for each in usage.uses(name))
     absent, untested = tested - set(seen), set(seen) - tested
     # With `o == 1` and `o == -1`, outcomes of 0 would be neither a win nor a loss.
-    if only_tested and absent and untested:
+    if usage.is_only_matched(name) and absent and untested:
         return "an outcome of " + " or ".join(f"{value:g}" for value in sorted(absent))
     if seen[0] < 0:
         return None

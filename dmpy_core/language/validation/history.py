@@ -19,14 +19,17 @@ _KEEP_ORDER = (
 
 
 def check_history(traced: TracedModel, trials: Trials, resets: list[tuple[str, ...]]) -> None:
-    """`resets` has, for each thing that the model remembers, the columns that reset it."""
+    """Raise a DataError if rows are out of order, repeated or missing from what a model learns.
+
+    `resets` has, for each thing that the model remembers, the columns that reset it.
+    """
     _refuse_empty_inputs(traced, trials)
     _refuse_copies(traced, trials)
     if not resets:
         return
     apart = [name for name in resets[0] if all(name in names for names in resets)]
     is_fresh = np.all([trials.changes(names) for names in set(resets)], axis=0)
-    _refuse_disorder(trials, [str(trials.column(name).name) for name in apart])
+    _refuse_disorder(trials, trials.spellings(apart))
     _refuse_sorted_choices(traced, trials)
     for key in ("session", "run"):
         if trials.has(key) and not is_fresh[trials.run_starts(key)].all():
@@ -55,15 +58,14 @@ def _refuse_copies(traced: TracedModel, trials: Trials) -> None:
         return
 
     def is_as_before(names: list[str]) -> np.ndarray:
-        codes = [pd.factorize(trials.column(n))[0][trials.rows] for n in names if trials.has(n)]
+        codes = [trials.codes(n) for n in names if trials.has(n)]
         return (np.diff(codes, prepend=-2) == 0).all(axis=0)
 
-    is_repeat = is_as_before([*BLOCK_KEYS, "trial"]) & ~np.isnan(
-        trials.numbers(traced.responses[0].name)
-    )
+    is_answered = ~np.isnan(trials.numbers(traced.responses[0].name))
+    is_repeat = is_as_before([*BLOCK_KEYS, "trial"]) & is_answered
     is_copy = is_repeat & is_as_before(traced.data_columns)
     if is_copy.sum() >= _FEWEST_COPIES and is_copy.sum() > 0.98 * is_repeat.sum():
-        keys = [str(trials.column(n).name) for n in (*BLOCK_KEYS, "trial") if trials.has(n)]
+        keys = trials.spellings([*BLOCK_KEYS, "trial"])
         trials.refuse(
             "trial",
             is_copy,
@@ -99,7 +101,7 @@ def _refuse_misplaced(trials: Trials, key: str) -> None:
         return
     runs = run_numbers(_ids(trials), key)
     is_wrong = runs.duplicated(["parent", "label"]) | (runs.groupby("parent").number.diff() < 0)
-    keys = [str(trials.column(n).name) for n in ("subject", "session", "run") if trials.has(n)]
+    keys = trials.spellings(["subject", "session", "run"])
     trials.refuse(
         key,
         np.isin(np.arange(len(trials.rows)), runs["at"][is_wrong & runs.label.notna()]),
@@ -148,7 +150,7 @@ def _refuse_left_out(trials: Trials, is_fresh: np.ndarray, resets: list[tuple[st
 
 
 def _refuse_empty_inputs(traced: TracedModel, trials: Trials) -> None:
-    """A column that is empty for a whole run would take that run out of the fit."""
+    """Refuse a column that is empty for a whole run, which would take that run out of the fit."""
     starts = leaves([part for carry in traced.carries for part in carry[1:]], "column")
     for response in traced.responses:
         inputs = [each for each in starts if each.key[0] == "first"]
@@ -162,7 +164,7 @@ def _refuse_empty_inputs(traced: TracedModel, trials: Trials) -> None:
             if each.key[0] == "data":
                 what = "The prediction needs it, and it has no value in that whole run"
                 is_empty = np.bincount(trials.runs, ~is_empty)[trials.runs] == 0
-                # A design may await the whole column from its task.
+                # A column that is empty throughout may be one that a simulation's task will fill.
                 is_empty &= ~is_empty.all()
             if (is_empty & is_due).any():
                 trials.refuse(

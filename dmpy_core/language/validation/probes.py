@@ -16,7 +16,10 @@ _NOISE = 1e-12
 
 
 class Probes:
-    """`COUNT` made-up trials. States lie within 0 and 1, and outcomes are 0 or 1."""
+    """`COUNT` made-up trials: random rows, with states from 0 to 1 and outcomes of 0 or 1.
+
+    A "result" here is an array of nodes, as a traced function returns.
+    """
 
     def __init__(
         self, traced: TracedModel, trials: Trials, states: Mapping[str, np.ndarray]
@@ -42,7 +45,7 @@ class Probes:
         return self._inputs[each]
 
     def values(self, result: np.ndarray, changes: Mapping[Node, Any] | None = None) -> np.ndarray:
-        """An array of nodes on each trial, as (elements, trials)."""
+        """A result on each trial, as (elements, trials), with the leaves in `changes` set."""
         nodes = list(result.flat)
         inputs = {each: self._input(each) for each in leaves(nodes)}
         found = compute(nodes, {**self._inputs, **inputs, **(changes or {})})
@@ -74,13 +77,12 @@ class Probes:
     def reaches(self, roots: Iterable[Node]) -> set[Node]:
         """The leaves on which `roots` depend, now or through past trials."""
         roots = list(roots)
-        carries, _ = self.traced.needs(roots)
-        return set(leaves([*roots, *(part for carry in carries for part in carry)]))
+        return set(leaves([*roots, *self.traced.updates(roots)]))
 
     @cached_property
     def fitted(self) -> set[Node]:
         """The leaves on which the likelihood depends."""
-        return self.reaches([self.traced.log_lik])
+        return set(leaves(self.traced.likelihood_nodes))
 
     def idle_parameters(self, result: np.ndarray) -> list[str]:
         """The free parameters that move a result, but not the likelihood."""

@@ -15,6 +15,7 @@ _NEW = "(new|next|updated|post|posterior)"
 
 
 def check_returns(probes: Probes) -> None:
+    """Raise a ModelError for returned values that seem to be in the wrong order or form."""
     calls = probes.traced.calls
     if "observation" in calls:
         _check_tuple_of_probabilities(calls["observation"][0], probes)
@@ -29,7 +30,7 @@ def _is_probability(values: np.ndarray) -> bool:
 
 
 def _check_tuple_of_probabilities(call: Call, probes: Probes) -> None:
-    """`return p0, p1` reads as a prediction and an output, which would swap the options."""
+    """Refuse `return p0, p1`: it reads as P(option 1) and an output, which swaps the options."""
     lasts = [items[-1] for items in return_statements(call.function) if len(items) > call.leading]
     lists_outputs = any(isinstance(item, list) for item in lasts)
     if lists_outputs or len(call.results) == call.leading:
@@ -64,7 +65,7 @@ def _check_tuple_of_probabilities(call: Call, probes: Probes) -> None:
 
 
 def _check_prediction_first(call: Call, probes: Probes) -> None:
-    """In `return value, p`, the parameters of `p` would have no effect on the fit."""
+    """Refuse `return value, p`, in which the parameters of `p` have no effect on the fit."""
     if call.leading != 1 or not probes.traced.likelihoods[0].predicts_probabilities:
         return
     for position, result in list(enumerate(call.results))[1:]:
@@ -85,7 +86,7 @@ def _is_named_as_next(name: str | None, state: str) -> bool:
 
 
 def _check_state_order(call: Call, probes: Probes) -> None:
-    """States re-enter by position, so `return pe, new_v` would carry `pe` to the next trial."""
+    """Refuse `return pe, new_v`: states re-enter by position, so `pe` would be carried on."""
     states, results, names = list(probes.states), call.results, call.names
     arguments = [
         next(name for name, given in call.arguments.items() if given is state)

@@ -1,7 +1,4 @@
-"""The inputs on which a model's graph is held against its functions.
-
-A situation gives a number to every leaf: a row of the data, states and parameter values.
-"""
+"""The inputs on which a model's graph is compared with its functions."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +8,11 @@ import pandas as pd
 
 from dmpy_core.graph.nodes import Node, compute, leaves, ordered
 from dmpy_core.language.inputs import Trials
+from dmpy_core.language.replay import replay
 from dmpy_core.language.traced_model import TracedModel
 
 _LANES = 8
-# Operations times trials spent on following subjects: about a tenth of a second.
+# The most graph operations, summed over trials, spent on running subjects: about 0.1 s.
 _FOLLOWING_BUDGET = 40_000
 _FEWEST_TRIALS = 12
 _MOST_UNUSUAL_ROWS = 256
@@ -25,16 +23,16 @@ _FEW_VALUES = 24
 
 @dataclass(frozen=True)
 class SampleInputs:
-    """The first `followed` are subjects' trials in order, and the first `leading` one subject's."""
+    """`values` has an array for every leaf. Each sample is a row, with states and parameters."""
 
     values: dict[Node, np.ndarray]
     positions: np.ndarray  # of the rows, in grouped order
-    leading: int
-    followed: int
+    first_subject: int  # this many come first, and are the first subject's trials
+    in_order: int  # this many, those included, are subjects' trials in order
 
 
 def sample_inputs(traced: TracedModel, trials: Trials, roots: Sequence[Node]) -> SampleInputs:
-    """Whole subjects at several parameter values, then a row of every kind in the study."""
+    """Samples of all that `roots` read: some subjects' trials, then every kind of row."""
     carries, needed = traced.needs(roots)
     columns = {each: trials.values(each.key, traced.labels) for each in needed}
     subjects = np.linspace(0, len(trials.counts) - 1, _LANES).round().astype(int)
@@ -46,16 +44,14 @@ def sample_inputs(traced: TracedModel, trials: Trials, roots: Sequence[Node]) ->
 
     parameters = _parameter_values(traced)
     history = np.empty((len(carries), len(steps), _LANES))
-    carried = compute([carry.start for carry in carries], dict(parameters))
-    for step in steps if carries else ():
-        values = parameters | {each: column[rows[step]] for each, column in columns.items()}
-        for position, (carry, value) in enumerate(zip(carries, carried, strict=True)):
-            values[carry.leaf] = history[position, step] = value
-        carried = compute(nexts, values)
+    by_trial = ({each: column[at] for each, column in columns.items()} for at in rows)
+    for step, values in enumerate(replay(carries, parameters, by_trial) if carries else ()):
+        for past, carry in zip(history, carries, strict=True):
+            past[step] = values[carry.leaf]
 
     lanes, followed = np.nonzero(steps < counts[:, None])
     unusual = _unusual_rows(roots, columns)
-    # Any states will do to try a row, so these borrow those of the subjects followed.
+    # An unusual row needs some plausible states, and borrows those of a trial that was run.
     lenders = np.random.default_rng(0).integers(len(lanes), size=len(unusual))
     positions = np.append(rows[followed, lanes], unusual)
     lanes, followed = np.append(lanes, lanes[lenders]), np.append(followed, followed[lenders])
@@ -66,13 +62,12 @@ def sample_inputs(traced: TracedModel, trials: Trials, roots: Sequence[Node]) ->
 
 
 def _parameter_values(traced: TracedModel) -> dict[Node, np.ndarray]:
-    """Across the middle of each prior, and all different so that mix-ups show."""
+    """A value of each parameter for each lane, all different so that mix-ups show."""
     rng, found = np.random.default_rng(0), {}
     for each, parameter in zip(traced.parameter_leaves, traced.parameters.values(), strict=True):
         spread = rng.permutation(np.linspace(0.08, 0.92, _LANES - 1))
         levels = np.append(0.45, spread) + rng.uniform(-0.05, 0.05, _LANES)
-        prior = parameter.individual
-        found[each] = prior.bounds.to_natural(prior.quantile(levels))
+        found[each] = parameter.individual.natural_quantile(levels)
     return found
 
 
@@ -99,7 +94,10 @@ def _unusual_rows(roots: Sequence[Node], columns: dict[Node, np.ndarray]) -> np.
 
 
 def one_of_each(features: Sequence[np.ndarray]) -> np.ndarray:
-    """Positions that show each value of each feature, and then each mixture, the rarest first."""
+    """Positions that show each value of each feature, then each combination, rarest first.
+
+    `features` are arrays of one length.
+    """
     if not len(features):
         return np.empty(0, dtype=int)
     weights = np.random.default_rng(0).random(len(features))
