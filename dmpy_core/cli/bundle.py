@@ -17,7 +17,7 @@ def start_study(folder: Path) -> None:
     sources = [ROOT / "config/config.yaml", ROOT / "config/README.md"]
     sources += sorted((ROOT / "data/example").iterdir())
     copies = {source: folder / source.relative_to(ROOT) for source in sources}
-    if folder.exists() and not folder.is_dir():
+    if folder.is_file():
         raise ConfigError(f"{folder} is a file. Name a folder, new or not.")
     if taken := [copy for copy in copies.values() if copy.exists()]:
         raise ConfigError(f"There is already {listing(taken, 3)}. Choose another folder.")

@@ -1,6 +1,9 @@
-"""`dmpy init`, `check`, `run` and `models`."""
+"""The subcommands of `dmpy`. Each imports its own heavy libraries, so that `--help` is quick."""
 
+import inspect
+import json
 import sys
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,10 +12,10 @@ from typing import Annotated
 import typer
 
 import dmpy_core
+from dmpy_core.cli.bundle import start_study
 from dmpy_core.errors import ConfigError, DmpyError, did_you_mean
 
 app = typer.Typer(
-    help="From trial-by-trial behaviour to model comparisons and fMRI regressors.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -32,28 +35,19 @@ def _plain_errors() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+@app.callback(invoke_without_command=True)
+def _main(version: bool = typer.Option(False, "--version", help="Show the version.")) -> None:
+    """From trial-by-trial behaviour to model comparisons and fMRI regressors."""
+    if version:
         print(f"dmpy-core {dmpy_core.__version__}")
         raise typer.Exit
 
 
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
-) -> None:
-    pass
-
-
 @app.command()
+@_plain_errors()
 def init(folder: Annotated[Path, typer.Argument(help="A folder, new or not.")] = Path()) -> None:
     """Start a study folder, with a config and a simulated example that runs as it is."""
-    from dmpy_core.cli.bundle import start_study
-
-    with _plain_errors():
-        start_study(folder)
+    start_study(folder)
     print(
         f"Started a study in {folder}. There, `dmpy run` runs the example. For your own data, "
         "edit config/config.yaml and try it with `dmpy check`."
@@ -61,6 +55,7 @@ def init(folder: Annotated[Path, typer.Argument(help="A folder, new or not.")] =
 
 
 @app.command(context_settings=_PASS_ON)
+@_plain_errors()
 def check(
     context: typer.Context,
     trials: Annotated[int, typer.Option(min=0, help="Trials to step through.")] = 3,
@@ -70,17 +65,14 @@ def check(
     Takes --configfile, --config and --directory as `dmpy run` does.
     """
     from dmpy_core.cli.launcher import enter_study
+    from dmpy_core.study.checking import check_study
 
-    with _plain_errors():
-        config = enter_study(context.args)
-
-        from dmpy_core.study.checking import check_study
-
-        print(check_study(config).explain(trials))
+    print(check_study(enter_study(context.args)).explain(trials))
     print("\nNo mistake found. `dmpy run` fits the models.")
 
 
 @app.command(context_settings=_PASS_ON | {"help_option_names": ["--help", "-h"]})
+@_plain_errors()
 def run(context: typer.Context) -> None:
     """Run the study in this folder, doing only what is missing or out of date.
 
@@ -100,41 +92,31 @@ def run(context: typer.Context) -> None:
 
     from dmpy_core.cli.launcher import snakemake_arguments
 
-    with _plain_errors():
-        arguments = snakemake_arguments(context.args)
-    main(arguments)
+    main(snakemake_arguments(context.args))
 
 
 @app.command()
 def schema() -> None:
     """Print the config's JSON schema, with which an editor can complete and check keys."""
-    import json
-
     from dmpy_core.study import validation
 
     print(json.dumps(validation.schema(), indent=2))
 
 
 @app.command()
+@_plain_errors()
 def models(name: Annotated[str, typer.Argument(help="Describe this one in full.")] = "") -> None:
     """List the built-in models."""
-    import inspect
-
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
     from dmpy_core.models import catalogue, describe
 
     known = catalogue()
     if name:
-        with _plain_errors():
-            if name not in known:
-                raise ConfigError(f"{name!r} is no built-in model.{did_you_mean(name, known)}")
+        if name not in known:
+            raise ConfigError(f"{name!r} is no built-in model.{did_you_mean(name, known)}")
         print(known[name], inspect.cleandoc(known[name].description), sep="\n\n")
         return
-    table = Table(Column("Model", no_wrap=True), "What it is", box=None, pad_edge=False)
+    width = max(map(len, known)) + 2
     for each, model in known.items():
-        table.add_row(each, Text(describe(model).summary))
-    Console().print(table)
+        line = f"{each:<{width}}{describe(model).summary}"
+        print(textwrap.fill(line, 100, subsequent_indent=" " * width))
     print("\n`dmpy models NAME` gives a model's equations, parameters, columns and source.")

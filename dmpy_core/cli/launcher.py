@@ -7,16 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from snakemake import cli
+from snakemake.settings.types import ConfigSettings
 from snakemake.utils import available_cpu_count, update_config
 
 from dmpy_core.cli.bundle import WORKFLOW
 from dmpy_core.errors import ConfigError
 from dmpy_core.study.config import Config
-from dmpy_core.study.validation import DEFAULT_FILE, read_settings, stands_alone, validate
+from dmpy_core.study.validation import read_settings, validate
+
+_DEFAULT_FILE = Path("config/config.yaml")
 
 
 def snakemake_arguments(given: Sequence[str]) -> list[str]:
-    """The user's, with our Snakefile, our profiles by name, and all cores unless they say."""
+    """The user's arguments, with our Snakefile, our profiles by name, and by default all cores."""
     words = ["--quiet", "reason", "host", f"--snakefile={WORKFLOW / 'Snakefile'}"]
     for before, word in pairwise(["", *given]):
         if word.startswith("--profile="):
@@ -38,33 +41,29 @@ def enter_study(given: Sequence[str]) -> Config:
     asked = cli.get_argument_parser().parse_args(snakemake_arguments(given))
     if asked.targets:
         raise ConfigError(f"`dmpy check` does not take {asked.targets[0]}. See its --help.")
-    files = [Path(path).absolute() for path in asked.configfile or []]
-    settings: dict[str, Any] = {}
     try:
-        for layer in [*map(read_settings, files), cli.parse_config(asked.config)]:
-            update_config(settings, layer)
+        given_config = ConfigSettings(cli.parse_config(asked.config), asked.configfile or [])
     except ValueError as error:
         raise ConfigError(f"--config: {error}") from None
     os.chdir(asked.directory or ".")
-    return read_config(settings, files)
+    return read_config(given_config.overwrite_config, given_config.configfiles)
 
 
 def read_config(given: Mapping[str, Any], files: Sequence[Path]) -> Config:
-    """Settings from `files` and the command line, over the default file unless they stand alone."""
+    """The settings `given` by `files` and the command line, laid over config/config.yaml."""
     files = [path.relative_to(Path.cwd()) if Path.cwd() in path.parents else path for path in files]
     for path in files:
         read_settings(path)
-    if stands_alone(given):
-        return validate(given, files)
-    settings = read_settings(DEFAULT_FILE)
+    if "models" in given and ("data" in given or not _DEFAULT_FILE.exists()):
+        return validate(given, files)  # a study of its own
+    settings = read_settings(_DEFAULT_FILE)
     update_config(settings, given)
-    return validate(settings, [DEFAULT_FILE, *files])
+    return validate(settings, [_DEFAULT_FILE, *files])
 
 
 def _find_profile(name: str) -> str:
     """A folder of the user's comes first, then one of ours, then wherever Snakemake looks."""
     packaged = WORKFLOW / "profiles" / name
     own = Path(os.environ.get("XDG_CONFIG_HOME", Path.home() / ".config"), "snakemake", name)
-    return (
-        str(packaged) if packaged.is_dir() and not (own.is_dir() or Path(name).exists()) else name
-    )
+    is_ours = packaged.is_dir() and not (own.is_dir() or Path(name).exists())
+    return str(packaged) if is_ours else name

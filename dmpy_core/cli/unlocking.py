@@ -11,7 +11,7 @@ from dmpy_core.support.writing import remove
 
 
 def unlock_after_kill() -> None:
-    """Each run leaves its host and process beside the lock, where `--unlock` also clears them."""
+    """Clear a dead run's lock, and note this run's host and process in the lock's folder."""
     folder, host = Path(".snakemake/locks").absolute(), socket.gethostname()
     runs = [path.name.rsplit(".", 2) for path in folder.glob("*.*.run")]
     if runs and all(where == host and _is_dead(int(process)) for where, process, _ in runs):

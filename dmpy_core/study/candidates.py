@@ -11,7 +11,6 @@ import numpy as np
 from dmpy_core import models as built_in
 from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
 from dmpy_core.graph.nodes import ordered
-from dmpy_core.inference.formulas import variables_in
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
@@ -26,40 +25,31 @@ from dmpy_core.support.user_code import load_object
 
 @dataclass(frozen=True)
 class Candidate:
-    """A model that has passed every check against the data, with how each level is fitted."""
+    """A model that has passed every check. `settings` and `spaces` are by level, highest first."""
 
     traced: TracedModel
     settings: Mapping[str, Settings]
     spaces: Mapping[str, ParameterSpace]
 
     @property
-    def trials(self) -> Trials:
-        return next(iter(self.spaces.values())).trials
+    def space(self) -> ParameterSpace:
+        """The highest level's parameters, with the trials."""
+        return next(iter(self.spaces.values()))
 
     @property
     def effects(self) -> dict[str, str]:
-        """Those of the highest level, which has them all."""
+        """The model's formulas, by parameter. The highest level has them all."""
         return next(iter(self.settings.values())).effects
 
     @cached_property
-    def columns(self) -> list[str]:
-        """The data's columns that a fit may read, as the table spells them."""
-        trials = self.trials
-        names = ["subject", "scored", *self.traced.data_columns]
-        names += [each.name for each in self.traced.responses]
-        for formula in self.effects.values():
-            names += sorted(variables_in(formula))
-        return list(dict.fromkeys(str(trials.column(n).name) for n in names if trials.has(n)))
-
-    @cached_property
     def operations(self) -> int:
-        """In one trial of the likelihood."""
+        """The number of operations in one trial of the likelihood."""
         return len(ordered([self.traced.log_lik, *(each.next for each in self.traced.carries)]))
 
 
 @contextmanager
 def blaming(key: str, more: str = "") -> Iterator[None]:
-    """Put the config's key in front of an error."""
+    """Put the config's `key`, and `more` words, in front of an error's message."""
     try:
         yield
     except DmpyError as error:
@@ -71,27 +61,25 @@ def declare_models(config: Config) -> dict[str, Model]:
     declared = {}
     for name in config.models:
         with blaming(f"models.{name}"):
-            model = _resolve(config, name)
+            lineage = _lineage(config, name)
+            model = _with_coding(_load(lineage[0].base), config.coding, may_widen=False)
+            for entry in lineage:
+                model = _with_coding(_variant(model, entry), entry.coding, may_widen=True)
             if model.reset_on is None and config.reset_on is not None and model.states:
                 model = model.replace(reset_on=config.reset_on)
-            options = model.options or config.options
-            declared[name] = model.replace(name=name, options=options)
+            declared[name] = model.replace(name=name, options=model.options or config.options)
     return declared
 
 
-def _admits(model: Model, name: str, coding: list[float] | Span) -> bool:
-    """The study's coding may narrow a model's own, but not widen it."""
-    own = model.coding.get(name)
-    ends = [coding.lower, coding.upper] if isinstance(coding, Span) else coding
-    return own is None or min(own) <= min(ends) <= max(ends) <= max(own)
-
-
-def _with_coding(model: Model, coding: Coding) -> Model:
-    given = {
-        name: (each.lower, each.upper) if isinstance(each, Span) else set(each)
-        for name, each in coding.items()
-    }
-    return model.replace(coding={**model.coding, **given})
+def _with_coding(model: Model, coding: Coding, may_widen: bool) -> Model:
+    """The study's coding may only narrow a model's own. That of its entry may also widen it."""
+    codings = dict(model.coding)
+    for name, each in coding.items():
+        values = (each.lower, each.upper) if isinstance(each, Span) else set(each)
+        own = codings.get(name, values)
+        if may_widen or min(own) <= min(values) <= max(values) <= max(own):
+            codings[name] = values
+    return model.replace(coding=codings)
 
 
 def check_candidates(
@@ -99,17 +87,21 @@ def check_candidates(
     models: Mapping[str, Model],
     meet_data: Callable[[Model], tuple[TracedModel, Trials]],
 ) -> dict[str, Candidate]:
-    """Trace each model on the whole study, and make every check that needs no fitting."""
+    """Trace each model with `meet_data`, and make every check that needs no fitting."""
     traced, trials = {}, {}
     for name, model in models.items():
         with blaming(f"models.{name}"):
             traced[name], trials[name] = meet_data(model)
     free = dict.fromkeys(parameter for each in traced.values() for parameter in each.parameters)
-    for parameter in config.effects.keys() - free.keys():
-        raise ConfigError(
-            f"`effects` names {parameter!r}, which is free in no model."
-            f"{did_you_mean(parameter, free)} The free parameters are: {listing(free, 40)}."
-        )
+    named = {"effects": set(config.effects)}
+    if config.recovery:
+        named["recovery"] = {*config.recovery.values, *config.recovery.group_values}
+    for key, parameters in named.items():
+        for parameter in sorted(parameters - free.keys()):
+            raise ConfigError(
+                f"`{key}` names {parameter!r}, which is free in no model."
+                f"{did_you_mean(parameter, free)} The free parameters are: {listing(free, 40)}."
+            )
     candidates = {}
     for name, each in traced.items():
         with blaming(f"models.{name}"):
@@ -119,9 +111,7 @@ def check_candidates(
 
 
 def _check_comparable(candidates: Mapping[str, Candidate]) -> None:
-    (first, one), *others = (
-        (n, next(iter(each.spaces.values()))) for n, each in candidates.items()
-    )
+    (first, one), *others = ((name, each.space) for name, each in candidates.items())
     for name, other in others:
         ours, theirs = (sorted(r.name.lower() for r in x.traced.responses) for x in (one, other))
         if ours != theirs:
@@ -140,9 +130,12 @@ def _check_comparable(candidates: Mapping[str, Candidate]) -> None:
 
 
 def _candidate(config: Config, traced: TracedModel, trials: Trials) -> Candidate:
+    own: dict[str, str | None] = {}
+    for entry in _lineage(config, traced.name):  # to fix a parameter drops its inherited formula
+        own = {n: f for n, f in own.items() if not isinstance(entry.parameters.get(n), float)}
+        own |= entry.effects
     formulas = {name: text for name, text in config.effects.items() if name in traced.parameters}
-    formulas |= _own_effects(config, traced.name)
-    effects = {name: text for name, text in formulas.items() if text is not None}
+    effects = {name: text for name, text in (formulas | own).items() if text is not None}
     # Without a hierarchy, this refuses shared parameters and effects between subjects.
     highest = config.fit.levels[-1]
     settings = {highest: config.fit.settings(highest, config.seed, effects)}
@@ -156,36 +149,17 @@ def _candidate(config: Config, traced: TracedModel, trials: Trials) -> Candidate
     return Candidate(traced, settings, spaces)
 
 
-def _parent(config: Config, name: str) -> str | None:
-    """The other entry that this one builds on. A bare name means a built-in model first."""
-    entry = config.models[name]
-    if isinstance(entry, str):
-        base = None if entry in built_in.catalogue() else entry
-    else:
-        base = entry.base
-    return base if base != name and base in config.models else None
-
-
-def _own_effects(config: Config, name: str) -> dict[str, Any]:
-    entry, parent = config.models[name], _parent(config, name)
-    inherited = _own_effects(config, parent) if parent else {}
-    if isinstance(entry, str):
-        return inherited
-    fixed = {key for key, change in entry.parameters.items() if isinstance(change, float)}
-    return {key: text for key, text in inherited.items() if key not in fixed} | entry.effects
-
-
-def _resolve(config: Config, name: str, children: tuple[str, ...] = ()) -> Model:
-    if name in children:
-        raise ConfigError(f"{listing(children)} build on each other. Give one a model as `base`.")
-    entry = config.models[name]
-    if parent := _parent(config, name):
-        model = _resolve(config, parent, (*children, name))
-    else:
-        model = _load(entry if isinstance(entry, str) else entry.base)
-        shared = {n: each for n, each in config.coding.items() if _admits(model, n, each)}
-        model = _with_coding(model, shared)
-    return model if isinstance(entry, str) else _with_coding(_variant(model, entry), entry.coding)
+def _lineage(config: Config, name: str) -> list[ModelEntry]:
+    """The entries that this one builds on, then itself. A bare name is a built-in model first."""
+    entries: dict[str, ModelEntry] = {}
+    while name not in entries:
+        given = config.models[name]
+        entry = entries[name] = ModelEntry(base=given) if isinstance(given, str) else given
+        is_built_in = isinstance(given, str) and given in built_in.catalogue()
+        if is_built_in or entry.base == name or entry.base not in config.models:
+            return list(reversed(entries.values()))
+        name = entry.base
+    raise ConfigError(f"{listing(entries)} build on each other. Give one a model as `base`.")
 
 
 def _load(reference: str) -> Model:
@@ -235,11 +209,7 @@ def _changed(
                 f"{old.bounds.upper:g}. Correct it, or build on a variant with wider bounds."
             )
         return change
-    given: dict[str, Any]
-    if isinstance(change, str):
-        given = {"shared": change == "shared"}
-    else:
-        given = change.model_dump(exclude_unset=True)
+    given: Any = {"shared": change == "shared"} if isinstance(change, str) else change
     if isinstance(old, Parameter):
         return replace(old, **given)
     if not given.keys() & {"lower", "upper"}:

@@ -22,7 +22,7 @@ from dmpy_core.study.results_folder import check_results_folder
 
 @dataclass(frozen=True)
 class CheckedStudy:
-    """A config with its data read and its models traced."""
+    """A config with its data read (`study`, if it has any) and its models traced."""
 
     config: Config
     study: Study | None
@@ -32,8 +32,8 @@ class CheckedStudy:
 
     @property
     def trials(self) -> Trials:
-        """The study's; with no data, those of a simulated one."""
-        return next(iter(self.candidates.values())).trials
+        """The study's trials; with no data, those of a simulated study."""
+        return next(iter(self.candidates.values())).space.trials
 
     def explain(self, trials: int = 3) -> str:
         """How the data and each model were understood, with the steps of the first trials."""
@@ -43,33 +43,31 @@ class CheckedStudy:
             parts += ["", f"MODEL {name}", *_priors(candidate)]
             parts.append(f"  reads: {listing(traced.data_columns, 50)}")
             parts.append(f"  gives: {listing(traced.outputs, 50)}")
-            parts += ["", check_on_data(traced, candidate.trials, trials)] if trials else []
+            parts += ["", check_on_data(traced, candidate.space.trials, trials)] if trials else []
         if len(self.regressor_notes):
             parts += ["", "REGRESSORS", self.regressor_notes.to_string(index=False, max_rows=30)]
         return "\n".join(parts)
 
 
 def check_study(config: Config, results: str | None = None) -> CheckedStudy:
-    """Paths are relative to the working folder. Raises a `DmpyError` at the first mistake."""
+    """Raises a `DmpyError` at the first mistake. `results` replaces the config's folder."""
     models = declare_models(config)
     study = read_study(config.data) if config.data else None
     check_results_folder(Path(results or config.results), study.files["path"] if study else ())
-    if study is None:
-        from dmpy_core.study.rehearsal import imagined
-
-        candidates = check_candidates(config, models, partial(imagined, config))
-    else:
-        trials = Trials.of(study.table)
-        candidates = check_candidates(config, models, lambda model: (trace(model, trials), trials))
-        _refuse_guessed_order(study, models, trials)
-        if config.regressors.tr is None:
-            timed = config.regressors.model_copy(update={"tr": study.repetition_time})
-            config = config.model_copy(update={"regressors": timed})
     if config.checks or config.recovery or config.task:
-        from dmpy_core.study.rehearsal import settled
-
-        config = settled(config, candidates, study.table if study else None)
-    notes = _check_regressors(config, study.table, candidates) if study else pd.DataFrame()
+        from dmpy_core.study import rehearsal  # slow to import, and most studies do not simulate
+    if study is None:
+        candidates = check_candidates(config, models, partial(rehearsal.trace_without_data, config))
+        return CheckedStudy(config, study, models, candidates, pd.DataFrame())
+    trials = Trials.of(study.table)
+    candidates = check_candidates(config, models, lambda model: (trace(model, trials), trials))
+    _refuse_guessed_order(study, models, trials)
+    if config.regressors.tr is None:
+        timed = config.regressors.model_copy(update={"tr": study.repetition_time})
+        config = config.model_copy(update={"regressors": timed})
+    if config.checks or config.recovery or config.task:
+        config = rehearsal.rehearse(config, candidates, study.table)
+    notes = _check_regressors(config, study.table, candidates)
     return CheckedStudy(config, study, models, candidates, notes)
 
 

@@ -1,20 +1,20 @@
-"""The config file's keys. This imports no array library."""
+"""The config's keys. Their docstrings are the descriptions in its JSON schema."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from dataclasses import fields
+from typing import Annotated, Any, Literal, Self, TypedDict
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, field_validator, model_validator
 
 from dmpy_core.checks.settings import CheckSettings, RecoverySettings
 from dmpy_core.comparison.settings import CompareSettings
 from dmpy_core.data.settings import DataSettings
 from dmpy_core.errors import did_you_mean
-from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.settings import FitOptions, HierarchicalMethod, IndividualMethod, Settings
 from dmpy_core.regressors.settings import RegressorSettings
 from dmpy_core.support.config import Columns, Section, as_list
 
-MAX_MODELS = 200
-_MODEL_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}")
+_MAX_MODELS = 200
 
 
 def _switch(section: Any) -> BeforeValidator:
@@ -23,9 +23,6 @@ def _switch(section: Any) -> BeforeValidator:
         lambda given: {} if given is True else None if given is False else given,
         json_schema_input_type=section | bool | None,
     )
-
-
-Resets = Columns | dict[str, Columns]
 
 
 class Span(Section):
@@ -38,86 +35,52 @@ class Span(Section):
 Coding = dict[str, Annotated[list[float], Field(min_length=1)] | Span]
 
 
-class ParameterChange(Section):
+class ParameterChange(TypedDict, total=False):
     """What a variant changes in a parameter. Keys that are left out stay as they are."""
 
-    lower: float | None = Field(default=None, description="The lower bound; null for none.")
-    upper: float | None = Field(default=None, description="The upper bound; null for none.")
-    prior: str | None = Field(default=None, description="The prior of individual fits.")
-    group_mean: str | None = Field(default=None, description="The prior of the group's mean.")
-    group_sd: str | None = Field(default=None, description="The prior of the group's spread.")
-    effect: str | None = Field(default=None, description="The prior of each effect on it.")
-    shared: bool = Field(default=False, description="One value for all subjects of a hierarchy.")
+    lower: Annotated[float | None, Field(description="The lower bound; null for none.")]
+    upper: Annotated[float | None, Field(description="The upper bound; null for none.")]
+    prior: Annotated[str | None, Field(description="The prior of individual fits.")]
+    group_mean: Annotated[str | None, Field(description="The prior of the group's mean.")]
+    group_sd: Annotated[str | None, Field(description="The prior of the group's spread.")]
+    effect: Annotated[str | None, Field(description="The prior of each effect on it.")]
+    shared: Annotated[bool, Field(description="One value for all subjects of a hierarchy.")]
 
 
-class ModelEntry(Section):
+class ModelEntry(Section, use_attribute_docstrings=True):
     """A model, with any changes that make it a variant."""
 
-    base: str = Field(
-        default="",
-        description="A built-in model, file.py:name, or another entry of `models`. By default, "
-        "the built-in model with this entry's name.",
-    )
-    parameters: dict[str, float | Literal["free", "shared"] | ParameterChange] = Field(
-        default={},
-        description="By parameter: a number fixes it; `shared` gives all subjects one value; "
-        "`free` undoes either; a mapping sets bounds and priors.",
-    )
-    options: int | None = Field(
-        default=None, description="The number of options, where the data do not settle it."
-    )
-    coding: Coding = Field(
-        default={}, description="By column, the values that are meant: a list, or lower and upper."
-    )
-    reset_on: Resets | None = Field(
-        default=None, description="The columns whose change resets this model's states."
-    )
-    bind: dict[str, str] = Field(
-        default={}, description="For an argument, the column, state or parameter it stands for."
-    )
-    as_written: bool | None = Field(
-        default=None,
-        description="Fit the model even if the data fit far better with the options, or the "
-        "outcome's meaning, the other way round.",
-    )
-    effects: dict[str, str | None] = Field(
-        default={}, description="Formulas for this model alone; null drops the study's formula."
-    )
+    base: str = ""
+    """A built-in model, file.py:name, or another entry. By default, the built-in of this name."""
+    parameters: dict[str, float | Literal["free", "shared"] | ParameterChange] = Field(default={})
+    """By parameter: a number fixes it; `shared` gives all subjects one value; `free` undoes
+    either; a mapping sets bounds and priors."""
+    options: int | None = None
+    """The number of options, where the data do not settle it."""
+    coding: Coding = Field(default={})
+    """By column, the values that are meant: a list, or lower and upper."""
+    reset_on: Columns | dict[str, Columns] | None = None
+    """The columns whose change resets this model's states."""
+    bind: dict[str, str] = Field(default={})
+    """For an argument, the column, state or parameter it stands for."""
+    as_written: bool | None = None
+    """Fit the model even if the data fit far better with the options, or the outcome's meaning,
+    the other way round."""
+    effects: dict[str, str | None] = Field(default={})
+    """Formulas for this model alone; null drops the study's formula."""
 
 
-_ModelsAsWritten = dict[str, str | ModelEntry | None] | list[str] | str
-
-
-class FitSection(Section):
+class FitSection(Section, FitOptions, use_attribute_docstrings=True):  # type: ignore[misc]
     """How every model is fitted."""
 
-    individual: Literal["mcmc", "mle", "map", "vi"] | None = Field(
-        default="mcmc", description="The method for each subject alone; null for no such fits."
-    )
-    hierarchical: Literal["mcmc", "vi", "em"] | None = Field(
-        default="mcmc", description="The method for all subjects together; null for no such fit."
-    )
-    chains: int = Field(default=Settings.chains, description="Chains of a sampler.")
-    draws: int = Field(default=Settings.draws, description="Draws kept of each chain.")
-    tune: int | None = Field(default=None, description="Warm-up steps; automatic if unset.")
-    starts: int | None = Field(
-        default=None, description="Starting points of the search; automatic if unset."
-    )
-    max_sweeps: int = Field(
-        default=Settings.max_sweeps, description="A chain's budget for reaching convergence."
-    )
-    sampler: Literal["auto", "nuts", "sweeps"] = Field(
-        default="auto", description="`auto` sweeps over subjects, and turns to NUTS if need be."
-    )
-    correlated: bool = Field(
-        default=False, description="Estimate correlations between parameters across subjects."
-    )
-    subjects_per_job: int = Field(
-        default=64, ge=1, description="The most subjects in one job of individual fits."
-    )
-    chains_as_jobs: bool = Field(
-        default=False, description="Run each chain of a hierarchical `mcmc` fit as its own job."
-    )
+    individual: IndividualMethod | None = "mcmc"
+    """The method for each subject alone; null for no such fits."""
+    hierarchical: HierarchicalMethod | None = "mcmc"
+    """The method for all subjects together; null for no such fit."""
+    subjects_per_job: int = Field(default=64, ge=1)
+    """The most subjects in one job of individual fits."""
+    chains_as_jobs: bool = False
+    """Run each chain of a hierarchical `mcmc` fit as its own job."""
 
     @field_validator("individual", "hierarchical", mode="before")
     @classmethod
@@ -127,20 +90,18 @@ class FitSection(Section):
 
     @property
     def levels(self) -> list[str]:
+        """Those of "individual" and "hierarchical" that have a method."""
         return [level for level in ("individual", "hierarchical") if getattr(self, level)]
 
+    def options(self, is_group: bool) -> dict[str, Any]:
+        """The `FitOptions` of a hierarchy, or of individual fits, as keywords of `dm.fit`."""
+        given = {each.name: getattr(self, each.name) for each in fields(FitOptions)}
+        return given | {"correlated": self.correlated and is_group}
+
     def settings(self, level: str, seed: int, effects: dict[str, str]) -> Settings:
+        """How a model with these formulas is fitted at a level."""
         is_group = level == "hierarchical"
-        shared = self.model_dump(include={"chains", "draws", "tune", "starts", "max_sweeps"})
-        return Settings(
-            getattr(self, level),
-            is_group,
-            seed,
-            sampler=self.sampler,
-            correlated=self.correlated and is_group,
-            effects=effects,
-            **shared,
-        )
+        return Settings(getattr(self, level), is_group, seed, effects, **self.options(is_group))
 
     @model_validator(mode="after")
     def _can_be_done(self) -> Self:
@@ -155,58 +116,61 @@ class FitSection(Section):
         return self
 
 
-class ReadyTask(BaseModel):
+class ReadyTask(BaseModel, extra="allow"):
     """One of `dm.tasks`. Keys beside `name` are its arguments."""
 
-    model_config = ConfigDict(extra="allow")
     name: str = Field(description="The task's name, such as reversal_bandit.")
 
 
-class Config(Section):
+_ModelsAsWritten = dict[str, str | ModelEntry | None] | list[str] | str
+
+
+class Config(Section, use_attribute_docstrings=True):
     """A study: its data, its models, and what to compute."""
 
-    data: DataSettings | None = Field(
-        default=None,
-        description="Where the behaviour is, and how to understand it. Leave it out to size a "
-        "study by `recovery` alone.",
-    )
-    reset_on: Columns | None = Field(
-        default=None,
-        description="Columns whose change resets the states of models that do not say.",
-    )
-    options: int | None = Field(
-        default=None, description="The number of options, for models that do not say."
-    )
-    coding: Coding = Field(
-        default={}, description="As a model's `coding`, for each model whose own admits it."
-    )
-    models: dict[str, str | ModelEntry] = Field(
-        description="By name: a built-in model, file.py:name, or a variant.",
-    )
-    fit: FitSection = Field(default=FitSection(), description="How every model is fitted.")
-    effects: dict[str, str] = Field(
-        default={}, description="A formula by parameter, for each model in which it is free."
-    )
-    compare: CompareSettings = Field(
-        default=CompareSettings(), description="How models are scored and ranked."
-    )
-    task: str | ReadyTask | None = Field(
-        default=None,
-        description="What answers simulated choices: file.py:function, or one of `dm.tasks`.",
-    )
-    checks: Annotated[CheckSettings | None, _switch(CheckSettings)] = Field(
-        default=None, description="Predictive checks: true, or their settings."
-    )
-    recovery: Annotated[RecoverySettings | None, _switch(RecoverySettings)] = Field(
-        default=None, description="Parameter and model recovery: true, or their settings."
-    )
-    seed: int = Field(default=0, ge=0, lt=2**63, description="Decides every random number.")
-    regressors: RegressorSettings = Field(
-        default=RegressorSettings(), description="The fMRI regressors to write."
-    )
-    results: str = Field(
-        default="results", pattern=r"^[^{}<>]+$", description="The folder for results."
-    )
+    data: DataSettings | None = None
+    """Where the behaviour is, and how to understand it. Leave it out to size a study by
+    `recovery` alone."""
+    reset_on: Columns | None = None
+    """Columns whose change resets the states of models that do not say."""
+    options: int | None = None
+    """The number of options, for models that do not say."""
+    coding: Coding = Field(default={})
+    """As a model's `coding`, for each model whose own admits it."""
+    models: dict[str, str | ModelEntry]
+    """By name: a built-in model, file.py:name, or a variant."""
+    fit: FitSection = FitSection()
+    """How every model is fitted."""
+    effects: dict[str, str] = Field(default={})
+    """A formula by parameter, for each model in which it is free."""
+    compare: CompareSettings = CompareSettings()
+    """How models are scored and ranked."""
+    task: str | ReadyTask | None = None
+    """What answers simulated choices: file.py:function, or one of `dm.tasks`."""
+    checks: Annotated[CheckSettings | None, _switch(CheckSettings)] = None
+    """Predictive checks: true, or their settings."""
+    recovery: Annotated[RecoverySettings | None, _switch(RecoverySettings)] = None
+    """Parameter and model recovery: true, or their settings."""
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    """Decides every random number."""
+    regressors: RegressorSettings = RegressorSettings()
+    """The fMRI regressors to write."""
+    results: str = Field(default="results", pattern=r"^[^{}<>]+$")
+    """The folder for results."""
+
+    def recovery_arguments(self) -> tuple[RecoverySettings, dict[str, Any]]:
+        """The settings and keywords of `recover`. With no data, `fit` says how to fit."""
+        recovery, fit = self.recovery or RecoverySettings(), self.fit
+        compare = self.compare.model_dump(exclude={"prior_count"})  # which picks no model
+        options = {"seed": self.seed, "compare_options": compare}
+        if self.data:
+            return recovery, options
+        implied = {"mle": False, "map": False, "em": True}.get(recovery.method or "")
+        choices = recovery.hierarchical, implied, bool(fit.hierarchical)
+        is_group = next(each for each in choices if each is not None)
+        method = recovery.method or (fit.hierarchical if is_group else fit.individual) or "mcmc"
+        options |= {"fit_options": fit.options(is_group), "effects": self.effects}
+        return recovery.model_copy(update={"hierarchical": is_group, "method": method}), options
 
     @field_validator("models", mode="before", json_schema_input_type=_ModelsAsWritten)
     @classmethod
@@ -228,11 +192,11 @@ class Config(Section):
     @field_validator("models")
     @classmethod
     def _names_suit_files(cls, models: dict[str, Any]) -> dict[str, Any]:
-        if not 1 <= len(models) <= MAX_MODELS:
-            raise ValueError(f"there are {len(models)} models: give from 1 to {MAX_MODELS}")
+        if not 1 <= len(models) <= _MAX_MODELS:
+            raise ValueError(f"there are {len(models)} models: give from 1 to {_MAX_MODELS}")
         taken = {"best", "all"}
         for name in models:
-            if not _MODEL_NAME.fullmatch(name):
+            if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9_-]{0,59}", name):
                 raise ValueError(
                     f"{name!r} names files, so keep it to 60 plain letters, digits, _ and -"
                 )
@@ -242,8 +206,13 @@ class Config(Section):
         return models
 
     @model_validator(mode="after")
-    def _has_something_to_work_on(self) -> Self:
-        recovery = self.recovery
+    def _sections_agree(self) -> Self:
+        recovery, known = self.recovery, ["best", "all", *self.models]
+        if (wanted := self.regressors.model) not in known:
+            raise ValueError(
+                f"`regressors.model` is {wanted!r}.{did_you_mean(wanted, known)} "
+                f"Give one of: {', '.join(known)}"
+            )
         if recovery and not (recovery.parameters or (recovery.models and len(self.models) > 1)):
             raise ValueError("`recovery` needs `parameters`, or `models` with two or more models")
         if self.data is not None:
@@ -257,15 +226,5 @@ class Config(Section):
         if self.checks or self.regressors.events or own_effects or recovery.truth == "fit":
             raise ValueError(
                 "`checks`, `regressors`, a model's own `effects` and `truth: fit` need `data`"
-            )
-        return self
-
-    @model_validator(mode="after")
-    def _regressors_name_a_model(self) -> Self:
-        known = ["best", "all", *self.models]
-        if (wanted := self.regressors.model) not in known:
-            raise ValueError(
-                f"`regressors.model` is {wanted!r}.{did_you_mean(wanted, known)} "
-                f"Give one of: {', '.join(known)}"
             )
         return self

@@ -1,7 +1,8 @@
-"""Reading a config, with errors that give the file, the line and the fix."""
+"""Reads and validates a config, with errors that give the file, the line and the fix."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,7 @@ from pydantic import ValidationError
 from dmpy_core.errors import ConfigError, did_you_mean, listing
 from dmpy_core.study.config import Config
 
-DEFAULT_FILE = Path("config/config.yaml")
 type Keys = tuple[Any, ...]
-
-
-def stands_alone(settings: Mapping[str, Any]) -> bool:
-    """Whether these are a study of their own, not changes to the one in the default file."""
-    return "models" in settings and ("data" in settings or not DEFAULT_FILE.exists())
 
 
 def read_settings(path: Path) -> dict[str, Any]:
@@ -43,30 +38,30 @@ def read_settings(path: Path) -> dict[str, Any]:
     if not isinstance(settings, dict):
         raise ConfigError(f"{path} should hold keys such as `data:` and `models:`.")
     seen: dict[Keys, int] = {}
-    for keys, line in _key_lines(path):
+    for keys, line, node in _entries(path):
         if keys in seen:
             raise ConfigError(
                 f"{path}, line {line}: `{'.'.join(keys)}` is already set on line {seen[keys]}. "
                 "Keep one, or merge them."
             )
         seen[keys] = line
-    _refuse_respelt_labels(path)
+        if _is_respelt_label(keys, node):
+            raise ConfigError(
+                f"{path}, line {line}: YAML reads {node.value} as the number "
+                f'{yaml.safe_load(node.value)}. Put it in quotes: "{node.value}".'
+            )
     return settings
 
 
-def _refuse_respelt_labels(path: Path) -> None:
+def _is_respelt_label(keys: Keys, node: yaml.Node) -> bool:
     """Unquoted, 1_1 becomes 11 and 1.10 becomes 1.1, which may name another subject or run."""
-    for keys, node in _nodes(path):
-        if not isinstance(node, yaml.ScalarNode) or not node.tag.endswith((":int", ":float")):
-            continue
-        is_id = keys[1:2] == ("exclude",) and keys[-1] != "reason"
-        is_label = is_id or keys[:2] in [("data", key) for key in ("keep", "drop", "order")]
-        is_joined = re.fullmatch("[0-9]+([_:][0-9]+)+", node.value)
-        if (is_label and is_joined) or (is_id and re.fullmatch(r"\d+\.\d*[1-9]0+", node.value)):
-            raise ConfigError(
-                f"{path}, line {node.start_mark.line + 1}: YAML reads {node.value} as the number "
-                f'{yaml.safe_load(node.value)}. Put it in quotes: "{node.value}".'
-            )
+    patterns = {"[0-9]+([_:][0-9]+)+"}
+    if keys[1:2] == ("exclude",) and keys[-1] != "reason":
+        patterns.add(r"\d+\.\d*[1-9]0+")
+    elif keys[:2] not in (("data", "keep"), ("data", "drop"), ("data", "order")):
+        return False
+    is_number = node.tag.endswith((":int", ":float"))
+    return is_number and any(re.fullmatch(pattern, node.value) for pattern in patterns)
 
 
 def validate(settings: Mapping[str, Any], files: Sequence[Path] = ()) -> Config:
@@ -77,7 +72,7 @@ def validate(settings: Mapping[str, Any], files: Sequence[Path] = ()) -> Config:
         return Config.model_validate({key: settings[key] for key in settings if key not in empty})
     except ValidationError as error:
         problems = [(_keys_in(settings, each), each) for each in error.errors()]
-    lines = {keys: f"{path}, line {n}: " for path in files for keys, n in _key_lines(path)}
+    lines = {keys: f"{path}, line {n}: " for path in files for keys, n, _ in _entries(path)}
     messages: dict[Keys, list[str]] = {}
     has_unknown = {keys[:-1] for keys, each in problems if each["type"] == "extra_forbidden"}
     for keys, problem in problems:
@@ -93,92 +88,64 @@ def validate(settings: Mapping[str, Any], files: Sequence[Path] = ()) -> Config:
     raise ConfigError("\n".join(report))
 
 
+@cache
 def schema() -> dict[str, Any]:
     """The JSON schema that editors and the workflow catalogue read."""
     draft = "https://json-schema.org/draft/2020-12/schema"
     return {"$schema": draft, **Config.model_json_schema()}
 
 
-def _nodes(path: Path) -> Iterator[tuple[Keys, yaml.Node]]:
-    with path.open("rb") as file:
-        pending: list[tuple[Keys, Any]] = [((), yaml.compose(file))]
+def _entries(path: Path) -> Iterator[tuple[Keys, int, yaml.Node]]:
+    """Every value in a YAML file, with its keys and its line."""
+    pending: list[tuple[Keys, Any]] = [((), yaml.compose(path.read_bytes()))]
     for keys, node in pending:
-        yield keys, node
-        if isinstance(node, yaml.SequenceNode):
-            pending += [((*keys, str(i)), item) for i, item in enumerate(node.value)]
-        elif isinstance(node, yaml.MappingNode):
-            pending += [((*keys, str(key.value)), value) for key, value in node.value]
-
-
-def _key_lines(path: Path) -> Iterator[tuple[Keys, int]]:
-    for keys, node in _nodes(path):
-        if isinstance(node, yaml.MappingNode):
-            for key, _ in node.value:
-                yield (*keys, str(key.value)), key.start_mark.line + 1
+        for position, item in enumerate(node.value if isinstance(node.value, list) else ()):
+            key, value = item if isinstance(node, yaml.MappingNode) else (item, item)
+            place = (*keys, str(position if key is item else key.value))
+            pending.append((place, value))
+            yield place, key.start_mark.line + 1, value
 
 
 def _keys_in(settings: Any, problem: Mapping[str, Any]) -> Keys:
     """The problem's place, without the names that pydantic gives to the members of a union."""
     keys = []
     for part in problem["loc"]:
-        if (isinstance(settings, Mapping) and part in settings) or (
-            isinstance(settings, list) and isinstance(part, int)
-        ):
+        is_key = isinstance(settings, Mapping) and part in settings
+        if is_key or (isinstance(settings, list) and isinstance(part, int)):
             settings = settings[part]
-        else:
-            continue
-        keys.append(part)
+            keys.append(part)
     return (*keys, problem["loc"][-1]) if problem["type"] == "missing" else tuple(keys)
 
 
 def _advice(keys: Keys, problem: Mapping[str, Any]) -> str:
     name = "`" + ".".join(map(str, keys)) + "`"
     if problem["type"] == "extra_forbidden":
-        known = _known_keys(keys[:-1])
-        homes = _other_homes(keys, known)
-        moved = f" Check its indentation: it is one {homes}." if homes else ""
-        return (
-            f"{name} is not a key.{moved or did_you_mean(keys[-1], known)} "
-            f"The keys there are: {listing(known, 30)}."
-        )
+        above, key = keys[:-1], keys[-1]
+        known = _known_keys(above, schema())
+        # Where the key would be right, if it were indented one step more or less.
+        nearby = [(*above, each) for each in known] + ([above[:-1]] if above else [])
+        homes = [".".join(map(str, at)) for at in nearby if key in _known_keys(at, schema())]
+        where = " or ".join(f"under `{home}`" if home else "at the top level" for home in homes)
+        hint = f" Check its indentation: it is one {where}." if homes else did_you_mean(key, known)
+        return f"{name} is not a key.{hint} The keys there are: {listing(known, 30)}."
     if problem["type"] == "missing":
         return f"{name} is missing. Add it; config/README.md describes every key."
     if problem["type"] == "value_error":
         return (f"{name}: " if keys else "") + str(problem["ctx"]["error"]).rstrip(".") + "."
-    wanted = "Input should be a mapping" if problem["type"] == "model_type" else problem["msg"]
+    is_mapping = problem["type"] in ("model_type", "dict_type")
+    wanted = "Input should be a mapping" if is_mapping else problem["msg"]
     return f"{name} is {problem['input']!r}. {wanted.replace('Input', 'It', 1)}."
 
 
-def _other_homes(keys: Keys, siblings: list[str]) -> str:
-    """Where a key would be right, if it were indented one step more or less."""
-    *above, key = keys
-    places = [(*above, each) for each in siblings] + [tuple(above[:-1])] * bool(above)
-    homes = [".".join(map(str, place)) for place in places if key in _known_keys(place)]
-    return " or ".join(f"under `{home}`" if home else "at the top level" for home in homes)
-
-
-def _known_keys(keys: Keys) -> list[str]:
-    whole = schema()
-
-    def kinds(node: Any) -> Iterator[dict[str, Any]]:
-        if isinstance(node, dict):
-            yield node
-            if "$ref" in node:
-                yield from kinds(whole["$defs"][node["$ref"].rpartition("/")[2]])
-            for member in node.get("anyOf", ()):
-                yield from kinds(member)
-
-    nodes = [whole]
-    for key in keys:
-        nodes = [
-            kind
-            for node in nodes
-            for child in (
-                node.get("properties", {}).get(key),
-                node.get("additionalProperties"),
-                node.get("items"),
-                *node.get("patternProperties", {}).values(),
-            )
-            for kind in kinds(child)
-        ]
-    return [name for node in nodes for name in node.get("properties", ())]
+def _known_keys(keys: Keys, node: Any) -> list[str]:
+    """The keys that are allowed under `keys`, starting from a `node` of the schema."""
+    if not isinstance(node, dict):
+        return []
+    if "$ref" in node:
+        node = schema()["$defs"][node["$ref"].rpartition("/")[2]]
+    found = [name for member in node.get("anyOf", ()) for name in _known_keys(keys, member)]
+    if not keys:
+        return found + list(node.get("properties", ()))
+    children = [node.get("properties", {}).get(keys[0]), node.get("additionalProperties")]
+    children += [node.get("items"), *node.get("patternProperties", {}).values()]
+    return found + [name for child in children for name in _known_keys(keys[1:], child)]

@@ -9,7 +9,7 @@ from dmpy_core.errors import ConfigError, did_you_mean
 
 
 def as_list(value: Any) -> Any:
-    """One name needs no list around it."""
+    """A text as a list of one, and anything else as it is."""
     return [value] if isinstance(value, str) else value
 
 
@@ -19,18 +19,18 @@ Columns = Annotated[list[str], BeforeValidator(as_list, json_schema_input_type=l
 class Section(BaseModel):
     """Settings that refuse unknown keys, and numbers that are not finite."""
 
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
     unknown_key: ClassVar[str] = "There is no setting {!r}."
 
     @classmethod
     def of(cls, options: Mapping[str, Any], settings: Self | None = None) -> Self:
-        """A library call's keywords, laid over `settings` or the defaults."""
+        """The `options` laid over `settings` or the defaults. A wrong one raises `ConfigError`."""
         for key in options.keys() - cls.model_fields.keys():
             raise ConfigError(cls.unknown_key.format(key) + did_you_mean(key, cls.model_fields))
         try:
             return cls.model_validate({**dict(settings or {}), **options})
         except ValidationError as error:
             problem = error.errors()[0]
-            raise ConfigError(
-                f"{problem['loc'][0]} is {problem['input']!r}: {problem['msg']}"
-            ) from None
+            # A mistake in how the settings go together has no one key.
+            found = f"{problem['loc'][0]} is {problem['input']!r}: " if problem["loc"] else ""
+            raise ConfigError(found + problem["msg"]) from None

@@ -61,6 +61,7 @@ _FINDER = _Finder()
 
 
 def answer_old_imports() -> None:
-    """It lasts, because a function may import when it is called, long after its file has run."""
+    """From now on, have imports of `theano` and `DMpy` give our counterparts."""
+    # Never undone, since a function may import when it is called, long after its file has run.
     if _FINDER not in sys.meta_path:
         sys.meta_path.insert(0, _FINDER)

@@ -14,10 +14,10 @@ from typing import Any
 from dmpy_core.errors import ConfigError, listing
 from dmpy_core.support.writing import appearing_whole, write_json
 
-MANIFESTS, SET_ASIDE = ".dmpy-files", "set-aside"
+_MANIFESTS, _SET_ASIDE = ".dmpy-files", "set-aside"
 # The checksum of a file that has one of our names, but that we cannot vouch for.
-UNKNOWN = "unknown"
-_LARGE = 10**6
+_UNKNOWN = "unknown"
+_LARGE = 10**6  # bytes
 # A folder of regressors, as patterns. Only needed for folders written before manifests were.
 REGRESSOR_FILES = (
     *("regressors.json", "regressors.tsv", "collinearity.tsv", "runs.tsv", "notes.tsv"),
@@ -38,7 +38,10 @@ def checksum(path: Path) -> str:
 
 @contextmanager
 def remembered_checksums(memory: Path) -> Iterator[Callable[[Path], str]]:
-    """A `checksum` that reads a large file again only if the file system shows a change to it."""
+    """Gives a `checksum` that reads a large file only if its size, times or inode have changed.
+
+    The checksums are kept between runs in the JSON file `memory`.
+    """
     earlier, now = {}, {}
     with suppress(OSError, ValueError):
         earlier = json.loads(memory.read_bytes())
@@ -56,17 +59,21 @@ def remembered_checksums(memory: Path) -> Iterator[Callable[[Path], str]]:
 
 
 class Manifests:
-    """A folder's manifests, one for each writer. Each gives its `files` with their checksums."""
+    """A folder's manifests: for each writer, such as a job, a JSON file that lists its files.
+
+    Users keep nothing in a folder that `is_private`, so a file that has changed there is damaged,
+    and is deleted. Elsewhere it is set aside.
+    """
 
     def __init__(self, folder: Path, is_private: bool = False) -> None:
-        """Users keep nothing in a private folder, so a file that has changed there is damaged."""
         self.folder, self._is_private = folder, is_private
 
     def writers(self) -> list[str]:
-        return sorted(path.stem for path in (self.folder / MANIFESTS).glob("[!.]*.json"))
+        """The names of all that have a manifest here."""
+        return sorted(path.stem for path in (self.folder / _MANIFESTS).glob("[!.]*.json"))
 
     def read(self, writer: str) -> dict[str, Any]:
-        """A manifest that is missing or damaged lists no files."""
+        """The writer's facts, and its checksums by path as "files": none if missing or damaged."""
         try:
             manifest = json.loads(self._path(writer).read_bytes())
             files = {name: value for name, value in manifest["files"].items() if _is_inside(name)}
@@ -74,14 +81,14 @@ class Manifests:
             return {"files": {}}
         return manifest | {"files": files}
 
-    def write(self, writer: str, files: Mapping[str, str], **facts: Any) -> None:
+    def _write(self, writer: str, files: Mapping[str, str], **facts: Any) -> None:
         _remove_partials(self._path(writer))
         write_json(self._path(writer), {**facts, "files": dict(files)})
 
     def adopt(self, writer: str, paths: Iterable[Path]) -> None:
         """Take over files that have no manifest. They are set aside, and never deleted."""
         names = (path.relative_to(self.folder).as_posix() for path in paths if path.is_file())
-        self.write(writer, dict.fromkeys(names, UNKNOWN))
+        self._write(writer, dict.fromkeys(names, _UNKNOWN))
 
     def changed(self, writer: str, measure: Callable[[Path], str] = checksum) -> list[str]:
         """The writer's files that are gone, or no longer as they were written."""
@@ -101,25 +108,31 @@ class Manifests:
             )
 
     def publish(self, writer: str, staged: Path, **facts: Any) -> list[Path]:
-        """Replace the writer's files by those under `staged`. Gives any that were set aside."""
+        """Replace the writer's files by those under `staged`, and store `facts` in its manifest.
+
+        Gives the files that were set aside.
+        """
         found = (path.relative_to(staged) for path in sorted(staged.rglob("*")) if path.is_file())
-        names = [path.as_posix() for path in found if MANIFESTS not in path.parts]
+        names = [path.as_posix() for path in found if _MANIFESTS not in path.parts]
         files = {name: checksum(staged / name) for name in names}
         if not self._is_private:
             self.refuse_foreign(files, self.read(writer)["files"])
         kept = self.withdraw(writer, keep_folders_of=files)
         # The manifest comes first, so that a kill leaves no file of ours unlisted.
-        self.write(writer, files, **facts)
+        self._write(writer, files, **facts)
         for name in files:
             with appearing_whole(self.folder / name) as partial:
                 shutil.move(staged / name, partial)  # a linked folder may be on another disk
         return kept
 
     def withdraw(self, writer: str, keep_folders_of: Iterable[str] = ()) -> list[Path]:
-        """Remove the writer's files. One that has changed may hold somebody's work: it is moved."""
+        """Remove the writer's files, and the folders that this empties.
+
+        A file that has changed may hold somebody's work, so it is set aside. Gives those files.
+        """
         files, kept = self.read(writer)["files"], []
         changed = set() if self._is_private else set(self.changed(writer))
-        aside = self.folder / SET_ASIDE / time.strftime("%Y-%m-%d_%H%M%S")
+        aside = self.folder / _SET_ASIDE / time.strftime("%Y-%m-%d_%H%M%S")
         for name in files:
             if name not in changed:
                 (self.folder / name).unlink(missing_ok=True)
@@ -142,11 +155,11 @@ class Manifests:
         return kept
 
     def _path(self, writer: str) -> Path:
-        return self.folder / MANIFESTS / f"{writer}.json"
+        return self.folder / _MANIFESTS / f"{writer}.json"
 
 
 def _remove_partials(path: Path) -> None:
-    """What a kill left of `appearing_whole`."""
+    """Delete what `appearing_whole` left beside a file when its process was killed."""
     for partial in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 8}.partial"):
         partial.unlink()
 

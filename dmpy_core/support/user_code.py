@@ -54,7 +54,7 @@ def load_object(reference: str, folder: Path | str = ".") -> Any:
 
 
 def describe_failure(error: BaseException, path: Path) -> str:
-    """An exception, after the last line of the user's file at `path` that led to it."""
+    """An error's message, with the last line of the user's file at `path` that led to it."""
     if isinstance(error, SyntaxError) and error.filename:
         return f"{Path(error.filename).name}, line {error.lineno}: SyntaxError: {error.msg}"
     what = str(error) if isinstance(error, DmpyError) else f"{type(error).__name__}: {error}"

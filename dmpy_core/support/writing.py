@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def remove(path: Path) -> None:
+    """Delete a file, a link or a whole folder, if it is there."""
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
     else:
@@ -32,11 +33,13 @@ def appearing_whole(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, content: Any) -> None:
+    """Write indented JSON, whole or not at all."""
     with appearing_whole(path) as partial:
         partial.write_text(json.dumps(content, indent=1), encoding="utf-8")
 
 
 def write_table(table: "pd.DataFrame", path: Path) -> None:
+    """Write a TSV file, with 10 significant digits and n/a for a missing value."""
     path.parent.mkdir(parents=True, exist_ok=True)
     table = table.copy(deep=False)
     for position, (_, column) in enumerate(table.items()):

@@ -11,10 +11,9 @@ import yaml
 from quick_workflow import run_workflow
 
 from dmpy_core.study.checking import check_study
-from dmpy_core.study.freshness import survey
-from dmpy_core.study.keys import outline_study
 from dmpy_core.study.outline import folders_for
-from dmpy_core.study.record import description
+from dmpy_core.study.preparation import PreparedStudy
+from dmpy_core.study.results_folder import survey
 from dmpy_core.study.validation import validate
 
 ROOT = Path(__file__).parents[2]
@@ -81,7 +80,7 @@ class Study:
         self.save()
         os.chdir(self.folder)
         checked = check_study(validate(self.config))
-        outline = outline_study(checked, description(checked), folders_for(checked.config.results))
+        outline = PreparedStudy(checked, folders_for(checked.config.results)).outline
         survey(outline)
         return outline
 

@@ -150,6 +150,13 @@ def test_variants_are_the_models_that_python_would_declare(study):
     assert found["freed"].settings["individual"].effects == {"beta": "group * C(run)"}
 
 
+def test_the_recorded_config_means_what_the_users_did(study):
+    study.config |= variant(parameters={"alpha": {"upper": 0.5}})
+    first = study.opened()
+    study.config = first.config
+    assert study.opened().keys == first.keys
+
+
 def test_a_config_file_changes_the_default_study_or_stands_alone(study):
     study.write("seed.yaml", "seed: 5\nmodels: {three: delta_rule}\n")
     study.write("own.yaml", "data: {path: trials.csv}\nreset_on: []\nmodels: [delta_rule]\n")

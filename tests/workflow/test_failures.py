@@ -11,6 +11,8 @@ import time
 from pathlib import Path
 from unittest import mock
 
+import pytest
+
 import dmpy_core as dm
 from dmpy_core.comparison import scoring
 from dmpy_core.inference import fitting
@@ -18,6 +20,8 @@ from dmpy_core.inference import fitting
 # DMPY_KILLS=20 is the long version.
 KILLS = int(os.environ.get("DMPY_KILLS", "2"))
 IMPOSSIBLE = """
+import pytest
+
 import dmpy_core as dm
 
 def learn(o, t, choice, v):
@@ -126,13 +130,26 @@ def test_a_fit_that_ends_with_an_error_has_no_file_and_stops_nothing_else(study)
     assert study.tables() == study.afresh()
 
 
-def test_regressors_that_cannot_be_written_are_named_and_then_reported(study):
-    study.with_regressors(model="one")
-    with mock.patch("dmpy_core.regressors.export.build_design", side_effect=dm.DataError("Odd.")):
+@pytest.mark.parametrize(
+    ("step", "function"),
+    [
+        ("regressors", "dmpy_core.regressors.export.build_design"),
+        ("trials", "dmpy_core.inference.results.fit.Fit.trials"),
+    ],
+)
+def test_a_table_that_cannot_be_made_is_in_the_same_runs_report(study, step, function):
+    study.config["models"].pop("two")
+    study.with_regressors()
+    with mock.patch(function, side_effect=dm.DataError("Odd.")):
         study.work(fails=True)
-        assert "Failed:\n  one, regressors: Odd." in study.output
-        assert study.work(fails=True) == {"report"}
-    assert "Odd." in Path("results/report.html").read_text()
+        assert f"  one, {step}: Odd." in study.output.partition("\nFailed:")[2]
+        page = Path("results/report.html").read_text()
+        assert "Odd." in page and "is incomplete" not in page
+        assert study.table("regressors/one/regressors.tsv").empty
+        assert not list(study.folder.glob("results/regressors/one/*/sub-*"))
+        study.work("results/regressors/one/regressors.tsv", "--forcerun", step, fails=True)
+    study.work("--forcerun", step)
+    assert study.tables() == study.afresh()
 
 
 def test_the_closing_lines_carry_the_reports_warnings(study):

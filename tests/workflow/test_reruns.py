@@ -16,10 +16,18 @@ from hypothesis import strategies as st
 import dmpy_core as dm
 from dmpy_core.comparison.scoring import score
 from dmpy_core.inference import fitting
-from dmpy_core.study import steps
-from dmpy_core.study.fingerprints import SOURCES, batches
+from dmpy_core.study.code_hashes import SOURCES
+from dmpy_core.study.job import Job
+from dmpy_core.study.keys import batches
+from dmpy_core.study.steps.fitting import Fitter
+from dmpy_core.study.stored_fits import StoredModel
 
-NOT_RUN_BY_FITS = ["report/page.py", "study/outcome.py", "study/keys.py", "comparison/ranking.py"]
+NOT_RUN_BY_FITS = [
+    "report/page.py",
+    "study/closing_lines.py",
+    "study/keys.py",
+    "comparison/ranking.py",
+]
 NOT_RUN_BY_FITS += [
     "simulation/step.py",
     "tasks.py",
@@ -135,6 +143,29 @@ def test_compare_settings_refit_nothing(done):
     assert set(done.table("comparison.tsv").criterion) == {"elpd_future"}
 
 
+def test_the_prior_count_reaches_random_effects_selection_and_redoes_no_score(done):
+    done.config["compare"] = {"prior_count": 50}
+    assert done.work() == ENDING
+    table = done.table("comparison/random_effects.tsv").query("level == 'individual'")
+    # Six subjects can move a count of 50 each by at most 6.
+    assert table.frequency.between(50 / 106, 56 / 106).all()
+
+
+def test_a_copied_fit_is_what_would_be_made_from_the_stored_one(study):
+    study.config["fit"]["hierarchical"] = "em"
+    study.config["models"].pop("two")
+    paths = [f"results/fits/one/{level}.nc" for level in ("individual", "hierarchical")]
+    with mock.patch.object(StoredModel, "fit", side_effect=AssertionError("not copied")):
+        study.work(*paths)
+    copied = list(map(dm.load, paths))
+    study.with_regressors()
+    assert not fits(study.work(*paths, "--forcerun", "fits"))
+    for one, other in zip(copied, map(dm.load, paths), strict=True):
+        assert (one.notes, one.traced.to_json()) == (other.notes, other.traced.to_json())
+        pd.testing.assert_frame_equal(one.data, other.data)
+        pd.testing.assert_frame_equal(one.parameters, other.parameters)
+
+
 def test_corrected_onsets_reach_the_results_without_a_fit(done):
     done.data["feedback_onset"] += 0.5
     assert not fits(done.work())
@@ -212,19 +243,19 @@ def test_the_fits_key_covers_the_code_that_a_fit_runs(study):
     study.config["models"].pop("two")
     study.work("prepare")
     outline, package, called = study.opened(), Path(dm.__file__).parent, set()
-    model = outline.models["one"]
-    paths = "results/data/trials.parquet", str(outline.store / "models/one.json")
+    model = StoredModel(str(outline.store / "models/one.json"), "results/data/trials.parquet", {})
 
     def profile(frame, event, argument):
         is_import = frame.f_code.co_name == "<module>" or not frame.f_code.co_flags & CO_OPTIMIZED
         if event == "call" and not is_import:
             called.add(frame.f_code.co_filename)
 
-    fitters = [steps.Fitter(*paths, model["columns"], s, "", 1) for s in model["settings"].values()]
+    job = Job(outline, "fit_hierarchy.one", "one")
+    fitters = [Fitter(job, model, level, 1) for level in outline.levels]
     sys.setprofile(profile)
     try:
         for fitter in fitters:
-            score(fitter(), 1)
+            score(fitter.fit(), 1)
     finally:
         sys.setprofile(None)
     names = {

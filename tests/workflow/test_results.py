@@ -14,6 +14,7 @@ from dmpy_core.comparison import pointwise
 from dmpy_core.comparison.scoring import score
 from dmpy_core.engine import evaluation
 from dmpy_core.engine.kernel import Kernel
+from dmpy_core.study.results_folder import survey
 from dmpy_core.support.user_code import load_object
 
 TASK = """
@@ -60,7 +61,7 @@ def test_awkward_ids_are_safe_and_the_run_is_recorded(study):
     assert set(study.table("parameters.tsv").subject) == set(ids)
     assert set(dm.load("results/fits/one/individual.nc").subjects.subject) == set(ids)
     assert len(list(study.folder.glob("results/regressors/*/nilearn/**/*events.tsv"))) == 12
-    assert not any(name in job_id for name in ids[1:] for job_id in study.opened().jobs)
+    assert not any(name in job_id for name in ids[1:] for job_id in study.opened().keys)
     results = study.folder / "results"
     record = json.loads((results / "provenance.json").read_text())
     checksum = hashlib.sha256((study.folder / "trials.csv").read_bytes()).hexdigest()
@@ -134,6 +135,51 @@ def test_checks_follow_every_file_that_a_task_or_a_statistic_uses(study):
         study.edit(name, "9", "1.5")
         assert "Fit one" not in study.run("dmpy", "run", target)
         assert table.read_text() != before
+
+
+INDIRECT = """
+import h5py
+import lab_tools
+
+def scaled(trials):
+    with h5py.File("-".join(["scale", "1"])) as file:
+        return lab_tools.WEIGHT * file["by"][()] * trials.choice.mean()
+"""
+
+
+def test_checks_follow_installed_packages_and_files_that_compiled_code_opens(study, tmp_path):
+    import h5py
+
+    def install(version):
+        shutil.rmtree(site, ignore_errors=True)
+        (about := site / f"lab_tools-{version}.dist-info").mkdir(parents=True)
+        (site / "lab_tools.py").write_text(f"WEIGHT = {version}")
+        (about / "METADATA").write_text(f"Name: lab_tools\nVersion: {version}\n")
+        (about / "RECORD").write_text(f"lab_tools.py,,\n{about.name}/RECORD,,\n")
+
+    def scale(by):
+        with h5py.File(study.folder / "scale-1", "w") as file:
+            file["by"] = by
+
+    def observed():
+        assert "Traceback" not in study.run("dmpy", "run", "results/checks/one.tsv")
+        own = study.table("checks/one.tsv").query("statistic == 'own'")
+        return own.observed.iloc[0] / study.data.choice.mean()
+
+    site = tmp_path / "site-packages"
+    study.environment["PYTHONPATH"] += f":{site}"
+    study.write("own.py", INDIRECT)
+    study.config["models"].pop("two")
+    study.config["checks"] = {"draws": 20, "prior": False, "closed_loop": False}
+    study.config["checks"]["statistics"] = {"own": "own.py:scaled"}
+    install(1)
+    scale(1)
+    assert observed() == pytest.approx(1)
+    install(20)
+    assert observed() == pytest.approx(20)
+    scale(3)
+    assert observed() == pytest.approx(60)
+    assert "check.one" in survey(study.opened()).current
 
 
 def test_a_study_is_sized_without_data(study):

@@ -2,15 +2,18 @@
 
 import ipaddress
 import os
+import runpy
 import socket
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 CONF = Path("/etc/slurm/slurm.conf")  # a job's srun looks nowhere else
-ALLOWED = Path(__file__).parents[2] / ".tools/slurm-allowed"
+ROOT = Path(__file__).parents[2]
+ALLOWED = ROOT / ".tools/slurm-allowed"
 SETTINGS = """
 ClusterName=test
 SlurmctldHost={host}(127.0.0.1)
@@ -123,8 +126,7 @@ def stand_in(folder, name, script):
 
 @pytest.mark.parametrize("name", STAND_INS)
 def test_each_schedulers_commands(name, tmp_path, monkeypatch):
-    from dmpy_core.cli import schedulers
-
+    schedulers = SimpleNamespace(**runpy.run_path(ROOT / "workflow/profiles/generic/scheduler.py"))
     submit, reply, queue, line = STAND_INS[name]
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(tmp_path))
@@ -141,7 +143,12 @@ def test_each_schedulers_commands(name, tmp_path, monkeypatch):
     for text, expected in zip(replies, ["success", "failed"], strict=True):
         stand_in(tmp_path, history, f'if [ "$1" = {first} ]; then echo "{text}"; fi')
         assert schedulers.status(job) == expected
+    if name == "pbs":
+        stand_in(tmp_path, history, 'if [ "$1" = -x ]; then echo "    job_state = R"; fi')
+        assert schedulers.status(job) == "running"  # on another server
     if name == "sge":
+        stand_in(tmp_path, history, f'echo "=====\n{replies[1]}\n=====\n{replies[0]}"')
+        assert schedulers.status(job) == "success"  # at its second start
         stand_in(tmp_path, queue, f'echo "{line.replace(" r ", " Eqw ")}"')
         stand_in(tmp_path, "qdel", 'echo "$@" > deleted')
         assert schedulers.status(job) == "failed" and Path("deleted").read_text() == "4711\n"

@@ -12,6 +12,7 @@ dependencies:
       - h5py==3.16.0
       - jinja2==3.1.6
       - llvmlite==0.50.0
+      - markupsafe==3.0.4
       - matplotlib==3.11.2
       - natsort==8.4.0
       - nilearn==0.13.1

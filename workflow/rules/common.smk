@@ -4,7 +4,9 @@ import functools
 from snakemake.io import flag
 from snakemake.path_modifier import PATH_MODIFIER_FLAG
 
-CONFIG, MODELS, LEVELS = OUTLINE.config, list(OUTLINE.models), OUTLINE.levels
+from dmpy_core.regressors.formats import FORMATS
+
+CONFIG, MODELS, LEVELS = OUTLINE.config, list(OUTLINE.settings), OUTLINE.levels
 RESULTS, STORE, LOGS = folders_for(CONFIG["results"]).values()
 SUBJECTS = list(OUTLINE.runs)  # those who get regressors
 
@@ -16,18 +18,12 @@ FIT = f"{STORE}/fits/{{model}}/{{part}}/fit.nc"
 SCORE = f"{STORE}/{'scores' if OUTLINE.of_rule('score') else 'fits'}/{{model}}/{{part}}/score.npz"
 PARTS = {"individual": list(OUTLINE.batches), "hierarchical": ["hierarchical"]}
 CHAINS = [f"chain{i}" for i in range(CONFIG["fit"]["chains"]) if CONFIG["fit"]["chains_as_jobs"]]
+UNFITTED = set(OUTLINE.of_rule(*FIT_RULES)) - CURRENT
 
 REGRESSOR_FILE = "|".join(
-    rf"{folder}/sub-[^/]+/(?:[^/]+/)*sub-[^/]+(?:{ending})"
-    for folder, ending in {
-        "bids": r"_events\.tsv|_events\.json",
-        "nilearn": r"_events\.tsv",
-        "fsl": r"\.txt",
-        "spm": r"_conditions\.mat",
-        "afni": r"\.1D|_3dDeconvolve\.args",
-        "convolved": r"_timeseries\.tsv",
-    }.items()
+    rf"{name}/sub-[^/]+/(?:[^/]+/)*sub-[^/]+(?:{each.ending})" for name, each in FORMATS.items()
 )
+REGRESSOR_FILE += r"|regressors\.json"
 
 COMPARISON = [f"{RESULTS}/comparison.tsv"] if CONFIG["data"] else []
 SIMULATIONS = [f"{RESULTS}/checks/{model}.tsv" for model in MODELS if CONFIG["checks"]]
@@ -64,12 +60,14 @@ def level_fits(wildcards):
 
 
 def rivals(wildcards):
+    """The models that are fitted to the data which one model simulates."""
     return MODELS if CONFIG["recovery"]["models"] else [wildcards.model]
 
 
 def recovered(table):
-    studies = OUTLINE.recovery.get("studies", {})
-    return [f"{STORE}/recovery/{m}/{part}/{table}.parquet" for m in studies for part in studies[m]]
+    """One of the two tables of every `recover` job."""
+    jobs = [job.split(".", 2) for job in OUTLINE.studies]
+    return [f"{STORE}/recovery/{model}/{studies}/{table}.parquet" for _, model, studies in jobs]
 
 
 def recovery_tables():
@@ -82,11 +80,11 @@ def recovery_tables():
 
 
 def may_refit():
+    """Whether this run may make any fit, so that what follows from it must look at its time."""
     if not workflow.is_main_process:
         return False
     asked = workflow.dag_settings
-    fits = (job for rule in FIT_RULES for job in OUTLINE.of_rule(rule))
-    return bool(asked.forceall or asked.forcerun or asked.forcetargets or set(fits) - CURRENT)
+    return bool(asked.forceall or asked.forcerun or asked.forcetargets or UNFITTED)
 
 
 def is_current(rule, wildcards):
@@ -103,13 +101,8 @@ def made(rule, files):
     return paths
 
 
-def without_failed(files):
-    """Leaves out a result whose job has failed on these very inputs, so the report can say so."""
-    known = set() if may_refit() else CURRENT - set(OUTLINE.of_rule("fits"))
-    jobs = [job for job in files if not (job in known and record_of(OUTLINE, job).get("failed"))]
-    # Regressors need the trial table.
-    jobs = [job for job in jobs if job.replace("regressors.", "trials.", 1) in jobs]
-    return [f"{RESULTS}/{files[job]}" for job in jobs]
+def fitted_results(is_compared):
+    return [f"{RESULTS}/{name}" for name in OUTLINE.fitted_results(is_compared).values()]
 
 
 def is_design(path):
@@ -117,8 +110,8 @@ def is_design(path):
 
 
 def known_results():
-    is_compared = "compare" in CURRENT and (OUTLINE.results / "fits.tsv").exists()
-    return without_failed(fitted_results(OUTLINE, is_compared))
+    """The results that need a fit, without those whose fit is known to have failed."""
+    return fitted_results("compare" in CURRENT and (OUTLINE.results / "fits.tsv").exists())
 
 
 @functools.cache
@@ -136,7 +129,7 @@ def possible_results(wildcards):
     """Of those, the ones whose fit has not failed; and the best model's regressors."""
     if CONFIG["data"]:
         checkpoints.compare.get()
-    return without_failed(fitted_results(OUTLINE, is_compared=True))
+    return fitted_results(is_compared=True)
 
 
 def possible_tables(wildcards):
@@ -147,7 +140,7 @@ def events_files(subject, model="best"):
     """A subject's nilearn files, a run each. For the input functions of an importing workflow."""
     if model == "best":
         checkpoints.compare.get()
-        if (model := best_model(OUTLINE)) is None:
+        if (model := OUTLINE.best_model()) is None:
             raise WorkflowError(f"No model is best: see {OUTLINE.results}/comparison.tsv.")
     folder = OUTLINE.results / "regressors" / model / "nilearn"
     return [flag(f"{folder}/{run}_events.tsv", PATH_MODIFIER_FLAG) for run in OUTLINE.runs[subject]]
@@ -164,8 +157,9 @@ def listed_events(wildcards):
 
 
 def job_name(rule, wildcards):
+    """The job's name in the outline."""
     name = ".".join([rule, *(value for key, value in wildcards.items() if key != "file")])
-    if name not in OUTLINE.jobs:
+    if name not in OUTLINE.keys:
         raise WorkflowError(f"The config does not ask for {name.replace('.', ' ')}.")
     return name
 
@@ -186,7 +180,7 @@ def verified(rule, files=f"{STORE}/outline.json", made_by=None):
         if workflow.is_main_process and name.partition(".")[0] in FIT_RULES:
             # A fit that finished as Snakemake was killed would count as incomplete.
             known = workflow.persistence.params(outputs[0]) or []
-            if repr(OUTLINE.jobs[name]["key"]) not in known:
+            if repr(OUTLINE.keys[name]) not in known:
                 for path in outputs:
                     workflow.persistence.cleanup_metadata(path)
         return ancient(files)
@@ -195,13 +189,14 @@ def verified(rule, files=f"{STORE}/outline.json", made_by=None):
 
 
 def key(rule):
-    return lambda wildcards: OUTLINE.jobs[job_name(rule, wildcards)]["key"]
+    """As a param, the key has Snakemake run a job again when what it depends on has changed."""
+    return lambda wildcards: OUTLINE.keys[job_name(rule, wildcards)]
 
 
 def request(rule, resource):
     """Each further try asks for twice as much."""
     return lambda wildcards, attempt: (
-        OUTLINE.jobs[job_name(rule, wildcards)][resource] * 2 ** (attempt - 1)
+        getattr(OUTLINE.resources[job_name(rule, wildcards)], resource) * 2 ** (attempt - 1)
     )
 
 
@@ -210,7 +205,7 @@ def cores(rule):
     count = max(1, len(OUTLINE.of_rule(rule)))
 
     def threads(wildcards):
-        most = OUTLINE.jobs[job_name(rule, wildcards)]["threads"]
+        most = OUTLINE.resources[job_name(rule, wildcards)].threads
         if workflow.is_main_process and workflow.local_exec and workflow.resource_settings.cores:
             return min(most, -(-workflow.cores // count))
         return most
@@ -220,5 +215,5 @@ def cores(rule):
 
 def is_small(rule):
     """Whether its jobs take less time than a cluster's queue would."""
-    jobs = [OUTLINE.jobs[name] for name in OUTLINE.of_rule(rule)]
-    return all(job["mem_mb"] <= 1300 and job["minutes"] <= 11 for job in jobs)
+    jobs = [OUTLINE.resources[name] for name in OUTLINE.of_rule(rule)]
+    return all(job.mem_mb <= 1300 and job.minutes <= 11 for job in jobs)

@@ -7,6 +7,7 @@ rule score:
         score=f"{STORE}/scores/{{model}}/{{part}}/score.npz",
     log:
         f"{LOGS}/score/{{model}}.{{part}}.log",
+    priority: 3
     conda:
         "../envs/dmpy.yaml"
     threads: cores("score")
@@ -43,7 +44,7 @@ checkpoint compare:
         fits=f"{RESULTS}/fits.tsv",
     log:
         f"{LOGS}/compare.log",
-    priority: 1
+    priority: 2
     localrule: is_small("compare")
     conda:
         "../envs/dmpy.yaml"

@@ -1,4 +1,5 @@
 # The data and the models are `ancient`: a fit's key says whether what it reads of them has changed.
+# Priorities put long jobs first, and keep short ones to run beside the comparison and the report.
 
 
 rule fit_subjects:
@@ -12,7 +13,7 @@ rule fit_subjects:
         score=f"{STORE}/fits/{{model}}/{{batch}}/score.npz",
     log:
         f"{LOGS}/fit_subjects/{{model}}.{{batch}}.log",
-    priority: 1
+    priority: 3
     conda:
         "../envs/dmpy.yaml"
     threads: cores("fit_subjects")
@@ -37,7 +38,7 @@ rule fit_chain:
         fit=f"{STORE}/fits/{{model}}/{{chain}}/fit.nc",
     log:
         f"{LOGS}/fit_chain/{{model}}.{{chain}}.log",
-    priority: 2
+    priority: 4
     conda:
         "../envs/dmpy.yaml"
     resources:
@@ -63,7 +64,7 @@ rule fit_hierarchy:
         score=f"{STORE}/fits/{{model}}/hierarchical/score.npz",
     log:
         f"{LOGS}/fit_hierarchy/{{model}}.log",
-    priority: 2
+    priority: 4
     conda:
         "../envs/dmpy.yaml"
     threads: cores("fit_hierarchy")

@@ -14,7 +14,7 @@ rule tidy:
         runtime=request("tidy", "minutes"),
     params:
         key=key("tidy"),
-        leftovers=Leftovers(OUTLINE, OUTDATED),
+        survey=SURVEY,  # Snakemake compares no param that is an object
     message:
         "Clear away what is out of date"
     script:
@@ -45,7 +45,7 @@ checkpoint prepare:
         runtime=request("prepare", "minutes"),
     params:
         key=key("prepare"),
-        record=RECORD,
+        study=STUDY,
     message:
         "Record the study"
     script:

@@ -11,10 +11,9 @@ rule regressors:
         collinearity=f"{RESULTS}/regressors/{{model}}/collinearity.tsv",
         runs=f"{RESULTS}/regressors/{{model}}/runs.tsv",
         notes=f"{RESULTS}/regressors/{{model}}/notes.tsv",
-        record=f"{RESULTS}/regressors/{{model}}/regressors.json",
     log:
         f"{LOGS}/regressors/{{model}}.log",
-    priority: 1
+    priority: 2
     localrule: is_small("regressors")
     conda:
         "../envs/dmpy.yaml"

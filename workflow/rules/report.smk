@@ -4,13 +4,15 @@ rule report:
         made("report", possible_tables),
         made("report", COMPARISON + SIMULATIONS),
         fits=made("report", fits_of(MODELS)),
+        data=ancient(DATA),
+        models=ancient(expand(MODEL, model=MODELS)),
         outline=verified("report"),
     output:
         page=report(f"{RESULTS}/report.html", caption="../report/page.rst", category="Report"),
         problems=f"{RESULTS}/problems.tsv",
     log:
         f"{LOGS}/report.log",
-    priority: 1
+    priority: 2
     localrule: is_small("report")
     conda:
         "../envs/dmpy.yaml"

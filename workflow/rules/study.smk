@@ -9,9 +9,10 @@ import time
 from pathlib import Path
 
 from dmpy_core.errors import DmpyError
-from dmpy_core.study.freshness import FIT_RULES, Leftovers, record_of, survey
-from dmpy_core.study.outcome import best_model, describe_outcome, fitted_results
-from dmpy_core.study.outline import Outline, digest, folders_for
+from dmpy_core.study.closing_lines import closing_lines
+from dmpy_core.study.outline import FIT_RULES, Outline, digest, folders_for
+from dmpy_core.study.results_folder import survey
+from dmpy_core.support.status import Status
 
 IS_MODULE = not workflow.modifier.is_main_snakefile()
 EARLIER_DEFAULT_TARGET = workflow.default_target
@@ -24,6 +25,7 @@ def prefixed(folders):
 
 
 def open_study():
+    """Read the config and the data, trace the models, and list the jobs."""
     from dmpy_core.cli.launcher import read_config
     from dmpy_core.study.validation import validate
 
@@ -32,25 +34,29 @@ def open_study():
     else:
         settings = read_config(config, list(map(Path, workflow.overwrite_configfiles or [])))
 
-    from dmpy_core.study import fingerprints
     from dmpy_core.study.checking import check_study
-    from dmpy_core.study.keys import outline_study
-    from dmpy_core.study.record import Record, description
+    from dmpy_core.study.code_hashes import PINNED
+    from dmpy_core.study.preparation import PreparedStudy
 
     if any(each.name == "CONDA" for each in workflow.deployment_settings.deployment_method):
         pins = Path(workflow.source_path("../envs/dmpy.yaml")).read_text()
-        fingerprints.PINNED.update(re.findall(r"([\w-]+)==?(\S+)", pins))
+        PINNED.update(re.findall(r"([\w-]+)==?(\S+)", pins))
     folders = prefixed(folders_for(settings.results))
-    checked = check_study(settings, folders["results"])
-    described = description(checked)
-    return Record(checked, described, outline_study(checked, described, folders))
+    return PreparedStudy(check_study(settings, folders["results"]), folders)
 
 
 def say_outcome(folder, started):
     """At exit, since Snakemake calls no hook when there is nothing to be done."""
     if workflow.scheduler and not workflow.dryrun:
         with contextlib.chdir(folder):
-            print(f"\n{describe_outcome(OUTLINE, started)}", file=sys.stderr)
+            print(f"\n{closing_lines(OUTLINE, started)}", file=sys.stderr)
+
+
+def stop_if_failed():
+    """A job that fails may leave empty files and let the run go on, but the run has failed."""
+    problems = OUTLINE.problems(OUTLINE.keys.keys() - CURRENT)
+    if any(each.status == Status.FAILED for each in problems):
+        sys.exit(1)
 
 
 class Fallback(str):
@@ -63,17 +69,18 @@ class Fallback(str):
 def offer_default_target(name):
     """A workflow that imports this one keeps its own, and gets ours only if it has no rule."""
     workflow.default_target = EARLIER_DEFAULT_TARGET
-    if not EARLIER_DEFAULT_TARGET and name in rules._rules:
-        workflow.default_target = Fallback(getattr(rules, name).rule.name)
+    if not EARLIER_DEFAULT_TARGET:
+        with contextlib.suppress(WorkflowError):  # the rule was not imported
+            workflow.default_target = Fallback(getattr(rules, name).rule.name)
 
 
 # A cluster's job reads the outline, since the study may be edited while the job is in the queue.
 OUTLINE_VARIABLE = f"DMPY_OUTLINE_{digest(prefixed(folders_for(str(config.get('results')))))}"
 if workflow.is_main_process:
     try:
-        RECORD = open_study()
-        OUTLINE = RECORD.outline
-        CURRENT, OUTDATED = survey(OUTLINE)
+        STUDY = open_study()
+        SURVEY = survey(STUDY.outline)
+        OUTLINE, CURRENT = STUDY.outline, SURVEY.current
     except (DmpyError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
@@ -85,11 +92,16 @@ if workflow.is_main_process:
         atexit.register(say_outcome, Path.cwd(), time.time())
 else:
     OUTLINE = Outline.load(os.environ[OUTLINE_VARIABLE])
-    RECORD, CURRENT, OUTDATED = None, set(OUTLINE.jobs), []  # it runs only the job it was sent
+    STUDY, SURVEY, CURRENT = None, None, set(OUTLINE.keys)  # it runs only the job it was sent
 
 # The generic profile runs this Python. Snakemake puts its path into commands without quotes.
 if os.path.exists(sys.executable):
     os.environ["DMPY_PYTHON"], sys.executable = sys.executable, shlex.quote(sys.executable)
+os.environ["DMPY_SCHEDULER_SCRIPT"] = str(workflow.source_path("../profiles/generic/scheduler.py"))
+
+
+onsuccess:
+    stop_if_failed()
 
 
 envvars:

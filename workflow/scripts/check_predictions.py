@@ -1,9 +1,7 @@
-from dmpy_scripts import grouped, running, steps
+from dmpy_scripts import running, stored_models
 
+from dmpy_core.study.steps.simulations import check
 from dmpy_core.study.watching import watching
 
-given = snakemake.input
-with running(snakemake, "check", may_fail=True) as job:
-    check, fits = steps.check, grouped(given.fits)[snakemake.wildcards.model]
-    with watching(job.facts["opened"]):
-        check(fits, given.model, given.data, job.outline.config, job.output.table)
+with running(snakemake, "check", fatal=()) as job, watching(job.record.opened):
+    check(job, stored_models(snakemake.input)[job.model])

@@ -1,8 +1,8 @@
-from dmpy_scripts import fitter, running, steps
+from dmpy_scripts import running, stored_models
 
+from dmpy_core.study.steps.fitting import Fitter
 
-with running(snakemake, "fit_hierarchy", "hierarchical", may_fail=True) as job:
-    fit, chains = fitter(snakemake, job, "hierarchical"), snakemake.input.get("chains", [])
-    steps.save_scored(
-        lambda: steps.fit_hierarchy(fit, chains), fit, job.draft, job.output, job.problems
-    )
+with running(snakemake, "fit_hierarchy", "hierarchical", fatal=()) as job:
+    model = stored_models(snakemake.input)[job.model]
+    fitter = Fitter(job, model, "hierarchical", snakemake.threads)
+    fitter.save_scored(lambda: fitter.fit_hierarchy(snakemake.input.get("chains", [])))

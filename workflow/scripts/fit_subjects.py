@@ -1,15 +1,8 @@
-from dmpy_scripts import fitter, running, steps
+from dmpy_scripts import running, stored_models
 
+from dmpy_core.study.steps.fitting import Fitter
 
-with running(snakemake, "fit_subjects", "individual", may_fail=True) as job:
-    fit, subjects = (
-        fitter(snakemake, job, "individual"),
-        job.outline.batches[snakemake.wildcards.batch],
-    )
-    steps.save_scored(
-        lambda: steps.fit_subjects(fit, subjects, job.problems),
-        fit,
-        job.draft,
-        job.output,
-        job.problems,
-    )
+with running(snakemake, "fit_subjects", "individual", fatal=()) as job:
+    model = stored_models(snakemake.input)[job.model]
+    fitter = Fitter(job, model, "individual", snakemake.threads)
+    fitter.save_scored(lambda: fitter.fit_subjects(job.outline.batches[snakemake.wildcards.batch]))

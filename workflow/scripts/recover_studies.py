@@ -1,19 +1,7 @@
-from dmpy_scripts import by_name, grouped, running, steps
+from dmpy_scripts import running, stored_models
 
+from dmpy_core.study.steps.simulations import recover
 from dmpy_core.study.watching import watching
 
-given, (model, part) = snakemake.input, snakemake.wildcards
-with running(snakemake, "recover", may_fail=True) as job:
-    recover, wanted = steps.recover, job.outline.recovery
-    with watching(job.facts["opened"]):
-        recover(
-            [(model, *study) for study in wanted["studies"][model][part]],
-            grouped(given.get("fits", [])),
-            by_name(given.models),
-            given.get("data"),
-            job.outline.config["task"],
-            wanted["settings"],
-            job.output,
-            cores=snakemake.threads,
-            **wanted["options"],
-        )
+with running(snakemake, "recover", fatal=()) as job, watching(job.record.opened):
+    recover(job, stored_models(snakemake.input), snakemake.threads)

@@ -1,7 +1,6 @@
-from dmpy_scripts import level_of, running, steps
+from dmpy_scripts import level_of, running
 
+from dmpy_core.study.steps.fitting import score
 
-with running(snakemake, "score", level_of(snakemake.input.fit), may_fail=True) as job:
-    steps.score(
-        snakemake.input.fit, job.output.score, job.outline.config["compare"], snakemake.threads
-    )
+with running(snakemake, "score", level_of(snakemake.input.fit), fatal=()) as job:
+    score(job, snakemake.input.fit, snakemake.threads)

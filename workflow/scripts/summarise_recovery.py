@@ -1,8 +1,6 @@
-from dmpy_scripts import running, steps
+from dmpy_scripts import running
 
+from dmpy_core.study.steps.simulations import summarise_recovery
 
-given = snakemake.input
-with running(snakemake, "recovery", may_fail=True) as job:
-    steps.summarise_recovery(
-        given.estimates, given.selections, job.output.failures.parent, job.problems
-    )
+with running(snakemake, "recovery", fatal=()) as job:
+    summarise_recovery(job, snakemake.input.estimates, snakemake.input.selections)

@@ -1,7 +1,9 @@
+import sys
+
 from dmpy_scripts import running
 
-from dmpy_core.study.freshness import tidy
-
-outline, outdated = snakemake.params.leftovers.outline, snakemake.params.leftovers.jobs
-with running(snakemake, "tidy", outline=outline) as job:
-    job.facts["set_aside"] = tidy(outline, outdated)
+survey = snakemake.params.survey
+with running(snakemake, "tidy", outline=survey.outline) as job:
+    job.record.remarks = survey.tidy()
+    for path in job.record.remarks:
+        print(f"Moved a result that may have been edited to {path}", file=sys.stderr)

@@ -1,10 +1,7 @@
-from dmpy_scripts import grouped, running, steps
+from dmpy_scripts import running, stored_models
 
+from dmpy_core.study.job import NoFitError
+from dmpy_core.study.steps.tables import regressors
 
-given = snakemake.input
-with running(snakemake, "regressors") as job:
-    fits, settings = (
-        grouped(given.fits)[snakemake.wildcards.model],
-        job.outline.config["regressors"],
-    )
-    steps.regressors(given.trials, fits, given.model, given.data, settings, job.output.table.parent)
+with running(snakemake, "regressors", fatal=(NoFitError,)) as job:
+    regressors(job, stored_models(snakemake.input)[job.model], snakemake.input.trials)

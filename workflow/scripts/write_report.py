@@ -1,6 +1,6 @@
-from dmpy_scripts import grouped, running, steps
+from dmpy_scripts import running, stored_models
 
+from dmpy_core.study.steps.report import report
 
 with running(snakemake, "report") as job:
-    fits = grouped(snakemake.input.get("fits", []))
-    job.facts["warnings"] = steps.report(job.outline, fits, job.output, job.problems)
+    report(job, stored_models(snakemake.input))

@@ -1,7 +1,7 @@
-from dmpy_scripts import grouped, running, steps
+from dmpy_scripts import running, stored_models
 
+from dmpy_core.study.job import NoFitError
+from dmpy_core.study.steps.tables import trial_table
 
-given = snakemake.input
-with running(snakemake, "trials") as job:
-    fits = grouped(given.fits)[snakemake.wildcards.model]
-    steps.trial_table(fits, given.model, given.data, job.output, job.problems)
+with running(snakemake, "trials", fatal=(NoFitError,)) as job:
+    trial_table(job, stored_models(snakemake.input)[job.model])

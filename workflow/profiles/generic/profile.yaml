@@ -1,10 +1,11 @@
 # dmpy run --profile generic
-# For SGE, PBS, Torque and LSF. The Snakefile sets DMPY_PYTHON; docs/clusters.md has the settings.
+# For SGE, PBS, Torque and LSF. docs/clusters.md has the settings.
+# The Snakefile sets DMPY_PYTHON, and DMPY_SCHEDULER_SCRIPT to the path of scheduler.py.
 executor: cluster-generic
 cluster-generic-submit-cmd: >-
-  "$DMPY_PYTHON" -Pm dmpy_core.cli.schedulers submit {threads} {resources.mem_mb} {resources.runtime}
+  "$DMPY_PYTHON" "$DMPY_SCHEDULER_SCRIPT" submit {threads} {resources.mem_mb} {resources.runtime}
 cluster-generic-status-cmd: >-
-  "$DMPY_PYTHON" -Pm dmpy_core.cli.schedulers status
+  "$DMPY_PYTHON" "$DMPY_SCHEDULER_SCRIPT" status
 cluster-generic-cancel-cmd: cancel.sh
 jobs: 100
 local-cores: 2

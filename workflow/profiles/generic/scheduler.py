@@ -1,4 +1,7 @@
-"""Submitting, watching and cancelling jobs on SGE, PBS, Torque and LSF, for the generic profile."""
+"""Submits, watches and cancels jobs on SGE, PBS, Torque and LSF, for Snakemake's generic executor.
+
+python scheduler.py submit CORES MEGABYTES MINUTES SCRIPT | status JOB | cancel JOB...
+"""
 
 import getpass
 import os
@@ -7,7 +10,6 @@ import shlex
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,13 +44,16 @@ SCHEDULERS = {
     "lsf": Scheduler(
         "bsub -J dmpy -o {logs}/%J.log -n {cores} -W {minutes} -M {mb}MB "
         "-R span[hosts=1] -R rusage[mem={lsf_memory}]",
-        *("bjobs -u {user}", r"\s(DONE|EXIT)\s", "bjobs {job}", "bkill"),
+        *("bjobs -u {user}", r"\s(DONE|EXIT|ZOMBI)\s", "bjobs {job}", "bkill"),
     ),
 }
-_FAILED = re.compile(r"^\s*([Ee]xit_status|failed)[\s=]+-?[1-9]|\sEXIT\s", re.MULTILINE)
+_FAILED = re.compile(r"^\s*([Ee]xit_status|failed)[\s=]+-?[1-9]|\s(EXIT|ZOMBI)\s", re.MULTILINE)
+# A PBS job that was moved to another server is missing from the queue, but answers to its ID.
+_UNFINISHED = re.compile(r"^\s*job_state = [BEHQRSTUW]", re.MULTILINE)
 
 
 def scheduler() -> Scheduler:
+    """The one that DMPY_SCHEDULER names, or that this machine is seen to have."""
     name = os.environ.get("DMPY_SCHEDULER", "").lower()
     if not name and shutil.which("bsub"):
         name = "lsf"
@@ -60,7 +65,7 @@ def scheduler() -> Scheduler:
 
 
 def submit(cores: str, mb: str, minutes: str, script: str) -> str:
-    """The job's ID."""
+    """Submit a job's script with these requests, and give the job's ID."""
     logs = Path("logs/cluster").absolute()
     logs.mkdir(parents=True, exist_ok=True)
     environment = os.environ.get("DMPY_SGE_PE", "smp")
@@ -90,7 +95,10 @@ def submit(cores: str, mb: str, minutes: str, script: str) -> str:
 
 
 def status(job: str) -> str:
-    """A job that is gone without a trace is a "success": Snakemake then looks for its files."""
+    """One of "running", "success" and "failed".
+
+    A job that is gone without a trace is a "success": Snakemake then looks for its files.
+    """
     system = scheduler()
     done = _ask(system.queue.format(user=shlex.quote(getpass.getuser())))
     if done.returncode and "No unfinished job" not in done.stderr + done.stdout:
@@ -101,10 +109,15 @@ def status(job: str) -> str:
     if line and system is SCHEDULERS["sge"]:
         cancel(job)  # in an error state, it would stay in the queue for good
         return "failed"
-    with suppress(FileNotFoundError):
-        if _FAILED.search(_ask(system.history.format(job=shlex.quote(job))).stdout):
-            return "failed"
-    return "success"
+    try:
+        history = _ask(system.history.format(job=shlex.quote(job))).stdout
+    except FileNotFoundError:  # a site may not offer qacct
+        history = ""
+    # SGE gives a record for each start of the job, and for older jobs that had its number.
+    latest = re.split(r"(?m)^=+$", history)[-1]
+    if _UNFINISHED.search(latest):
+        return "running"
+    return "failed" if _FAILED.search(latest) else "success"
 
 
 def _ask(command: str) -> subprocess.CompletedProcess[str]:
@@ -112,6 +125,7 @@ def _ask(command: str) -> subprocess.CompletedProcess[str]:
 
 
 def cancel(*jobs: str) -> str:
+    """Delete these jobs, and give what the scheduler said."""
     return subprocess.run([scheduler().cancel, *jobs], stdout=subprocess.PIPE, text=True).stdout
 
 

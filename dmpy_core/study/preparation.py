@@ -1,86 +1,68 @@
-"""What `prepare` writes: the files that jobs read, and those that describe the run."""
+"""What the `prepare` rule writes: the files that jobs read, and those that describe the run."""
 
 import inspect
 import platform
 import tempfile
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from dmpy_core.data.saving import save_table
-from dmpy_core.data.study import Study
-from dmpy_core.language.model import Model
 from dmpy_core.models import describe
-from dmpy_core.study.candidates import Candidate
 from dmpy_core.study.checking import CheckedStudy
-from dmpy_core.study.fingerprints import PINNED, code_hash, versions
-from dmpy_core.study.outline import Outline
+from dmpy_core.study.code_hashes import PINNED, code_hash, versions
+from dmpy_core.study.keys import outline_study
 from dmpy_core.support.writing import write_json
 
 
-def description(checked: CheckedStudy) -> dict[str, Any]:
-    """The resolved config, the models and the provenance."""
-    study = checked.study
-    return {
-        "config": checked.config.model_dump(mode="json"),
-        "models": {
-            name: _model_record(checked.models[name], candidate)
-            for name, candidate in checked.candidates.items()
-        },
-        "provenance": {
+class PreparedStudy:
+    """A checked study with its `outline`, for the `folders` that `folders_for` gives."""
+
+    def __init__(self, checked: CheckedStudy, folders: dict[str, str]) -> None:
+        self._checked, study = checked, checked.study
+        self._models = {name: _describe_model(checked, name) for name in checked.models}
+        self._provenance = {
             "versions": {"python": PINNED.get("python", platform.python_version()), **versions()},
             "source_hash": code_hash("report"),
             "seed": checked.config.seed,
             "files": dict(study.files.itertuples(index=False, name=None)) if study else {},
             "repetition_time": study and study.repetition_time,
-        },
-    }
-
-
-@dataclass(frozen=True, repr=False)
-class Record:
-    """The study as the keys saw it. Its job gets the outline and the files' contents."""
-
-    checked: CheckedStudy
-    described: Mapping[str, Any]
-    outline: Outline
+        }
+        described = checked.config.model_dump(mode="json"), self._models, self._provenance
+        self.outline = outline_study(checked, described, folders)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        """Snakemake pickles this for the job, which gets the outline and each file's bytes.
+
+        So the files are those that the keys were made from, and a dry run does not make them.
+        """
         with tempfile.TemporaryDirectory() as scratch:
-            self.write(Path(scratch, "results"), Path(scratch, "store"))
+            self._write(Path(scratch, "results"), Path(scratch, "store"))
             files = (path for path in Path(scratch).rglob("*") if path.is_file())
             contents = {str(path.relative_to(scratch)): path.read_bytes() for path in files}
         return tuple, ((self.outline, contents),)
 
-    def write(self, results: Path, store: Path) -> None:
-        write_json(results / "models.json", self.described["models"])
-        write_json(results / "provenance.json", self.described["provenance"])
-        text = yaml.safe_dump(self.described["config"], sort_keys=False, allow_unicode=True)
+    def _write(self, results: Path, store: Path) -> None:
+        write_json(results / "models.json", self._models)
+        write_json(results / "provenance.json", self._provenance)
+        text = yaml.safe_dump(self.outline.config, sort_keys=False, allow_unicode=True)
         (results / "config.yaml").write_text(text, encoding="utf-8")
-        if self.checked.study:
-            _write_data(self.checked.study, results)
-        write_json(store / "outline.json", vars(self.outline))
+        if study := self._checked.study:
+            save_table(study.summary().subjects, results / "data/subjects.tsv")
+            for name in ("codings", "notes", "exclusions"):
+                save_table(getattr(study, name), results / f"data/{name}.tsv")
+            study.table.to_parquet(results / "data/trials.parquet", index=False)
+        write_json(store / "outline.json", asdict(self.outline))
         (store / "models").mkdir()
-        for name, candidate in self.checked.candidates.items():
+        for name, candidate in self._checked.candidates.items():
             (store / f"models/{name}.json").write_text(candidate.traced.to_json(), encoding="utf-8")
 
 
-def _write_data(study: Study, folder: Path) -> None:
-    tables = {
-        "subjects": study.summary().subjects,
-        "codings": study.codings,
-        "notes": study.notes,
-        "exclusions": study.exclusions,
-    }
-    for name, table in tables.items():
-        save_table(table, folder / f"data/{name}.tsv")
-    study.table.to_parquet(folder / "data/trials.parquet", index=False)
-
-
-def _model_record(model: Model, candidate: Candidate) -> dict[str, Any]:
+def _describe_model(checked: CheckedStudy, name: str) -> dict[str, Any]:
+    """The model's entry in `models.json`."""
+    model, candidate = checked.models[name], checked.candidates[name]
     traced, entry = candidate.traced, describe(model)
     return {
         "summary": entry.summary,
