@@ -8,6 +8,24 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _failed_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _failed_if_skipped((yield))
+
+
+def _failed_if_skipped(report):
+    """Where DMPY_FAIL_ON_SKIP is set, as in CI, a skipped test or module counts as failed."""
+    if report.skipped and os.environ.get("DMPY_FAIL_ON_SKIP") and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"{report.longrepr[2]} (and DMPY_FAIL_ON_SKIP is set)"
+    return report
+
+
 @pytest.fixture(scope="session")
 def reference():
     """The folder of published data (`data/`) and other programs' answers (`answers/`)."""

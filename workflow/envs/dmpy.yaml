@@ -15,7 +15,6 @@ dependencies:
       - markupsafe==3.0.4
       - matplotlib==3.11.2
       - natsort==8.4.0
-      - nilearn==0.13.1
       - numba==0.68.1
       - numpy==2.5.5
       - nutpie==0.16.11
