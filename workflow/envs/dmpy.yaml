@@ -11,6 +11,7 @@ dependencies:
       - h5netcdf==1.9.0
       - h5py==3.16.0
       - jinja2==3.1.6
+      - lazy-loader==0.6
       - llvmlite==0.50.0
       - markupsafe==3.0.4
       - matplotlib==3.11.2
