@@ -4,10 +4,13 @@ None reads the choice. The outcome `o` is 1 when option 1 was right and 0 when i
 `value` is the belief in option 1 after that outcome.
 """
 
+from typing import Any
+
 import numpy as np
 from scipy.special import expit
 
-type Results = tuple[float, ...]
+# What a model's function returns: its states or predictions, then any outputs.
+type Results = tuple[Any, ...]
 
 
 def rescorla_wagner(o: float, t: int, v: float, alpha: float) -> Results:

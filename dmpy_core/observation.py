@@ -11,7 +11,15 @@ from dmpy_core.language.tracer.values import wrap
 
 
 def softmax_over(values: Any, among: Sequence[Any] | None = None) -> Any:
-    """One probability per option: a softmax over those in `among`, and 0 for the rest."""
+    """One probability per option, in proportion to exp(values).
+
+    Parameters
+    ----------
+    values
+        A value for each option, already multiplied by any inverse temperature.
+    among
+        The numbers of the options on offer. The others get probability 0. By default, all.
+    """
     values = wrap(values)
     if among is None:
         return array_functions.softmax(values)

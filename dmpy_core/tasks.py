@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from dmpy_core.errors import ConfigError, DataError, did_you_mean, listing
-from dmpy_core.graph.functions import take
+from dmpy_core.graph.functions import is_present, take
 from dmpy_core.graph.nodes import Node, equal, node, where
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.options import MAX_OPTIONS
@@ -61,16 +61,19 @@ class _Walk:
     drift: float
     lower: float
     upper: float
+    are_probabilities: bool
 
     @classmethod
     def of(cls, drift: float, bounds: Sequence[float], are_probabilities: bool) -> "_Walk":
-        lower, upper = _numbers("bounds", bounds, 2, *((0, 1) if are_probabilities else ()))
+        limits = (0, 1) if are_probabilities else (-np.inf, np.inf)
+        lower, upper = _numbers("bounds", bounds, 2, *limits).tolist()
         if not lower < upper:
             raise ConfigError(f"bounds is {bounds!r}. Give the lower one first.")
-        return cls(float(_numbers("drift", drift, 0, 0)), float(lower), float(upper))
+        return cls(float(_numbers("drift", drift, 0, 0)), lower, upper, are_probabilities)
 
     def schedule(self, names: Sequence[str], trials: Trials, seed: int) -> dict[str, np.ndarray]:
         if any(map(trials.has, names)):
+            _check_levels(trials, names, self.are_probabilities)
             return {}
         width, walks = self.upper - self.lower, []
         rngs = generators(seed_words(seed, "schedule", trials.subjects, 1))
@@ -133,10 +136,12 @@ def _reward(probability: Node, noise: Noise, low: float = 0, high: float = 1) ->
 
 
 def _empty_level(level: Node, names: Sequence[str]) -> dict[str, Node]:
-    return {f"The task needs {listing(names)}, and the chosen one is empty.": ~equal(level, level)}
+    return {f"The task needs {listing(names)}, and the chosen one is empty.": ~is_present(level)}
 
 
 class _PlannedBandit(_Bandit):
+    """Fixed `levels`, which rotate among the options after every `every` trials, if given."""
+
     def __init__(
         self, probabilities: Any, means: Any, sd: Any, outcomes: Any, every: int | None
     ) -> None:
@@ -153,12 +158,12 @@ class _PlannedBandit(_Bandit):
         return super()._levels() if self.every else [node(level) for level in self.levels]
 
     def schedule(self, trials: Trials, seed: int) -> dict[str, np.ndarray]:
-        turns: Any = np.intp(0)
+        turns: Any = 0  # the reversals so far in each row's run
         if self.every:
             turns = trials.values(("trial", *run_columns(trials)), {}).astype(int) // self.every
         lacking = {}
         for option, name in enumerate(self.columns):
-            planned = self.levels[(option - np.arange(turns.max() + 1)) % self.options][turns]
+            planned = self.levels[(option - turns) % self.options]
             if not trials.has(name):
                 lacking[name] = planned
             elif ((found := trials.numbers(name)) != planned).any():
@@ -180,9 +185,7 @@ class _DriftingBandit(_Bandit):
     walk: _Walk
 
     def schedule(self, trials: Trials, seed: int) -> dict[str, np.ndarray]:
-        drawn = self.walk.schedule(self.columns, trials, seed)
-        _check_levels(trials, [] if drawn else self.columns, self.sd is None)
-        return drawn
+        return self.walk.schedule(self.columns, trials, seed)
 
     def _means(self, trials: Trials) -> np.ndarray:
         return np.array([self.walk.lower, self.walk.upper])
@@ -226,7 +229,10 @@ def reversal_bandit(
     sd: float | None = None,
     outcomes: Sequence[float] = (0, 1),
 ) -> Task:
-    """As `stationary_bandit`, but after `every` trials of a run each value moves on one option."""
+    """As `stationary_bandit`, but the options' values rotate after every `every` trials of a run.
+
+    With two options that is a reversal. With more, each value moves to the next option.
+    """
     return _PlannedBandit(probabilities, means, sd, outcomes, whole_number("every", every))
 
 
@@ -263,7 +269,8 @@ def column_bandit(
     _check_kind(probabilities, means, sd)
     given: Any = probabilities if means is None else means
     names = list(given) if isinstance(given, list | tuple) else [given]
-    if len(names) < 1 + (means is not None) or not all(isinstance(n, str) for n in names):
+    fewest = 1 if means is None else 2
+    if len(names) < fewest or not all(isinstance(n, str) for n in names):
         raise ConfigError(f"column_bandit needs a column's name for each option, not {given!r}.")
     task = _ColumnBandit(max(len(names), 2), sd, outcomes)
     task.columns = names
@@ -278,7 +285,7 @@ class _GoNoGo(Task):
         cue = data_leaf("cue")
         is_right = equal(choices[0], equal(cue, 0) | equal(cue, 2))
         is_better = _reward(where(is_right, self.validity, 1 - self.validity), noise)
-        return {"outcome": is_better - (cue >= 2)}
+        return {"outcome": where(cue >= 2, is_better - 1, is_better)}
 
     def faults(self, choices: Sequence[Node]) -> dict[str, Node]:
         return _empty_level(data_leaf("cue"), ["cue"])
@@ -331,12 +338,10 @@ class _TwoStep(Task):
         return {"outcome": _reward(self._level(choices[1]), noise)}
 
     def faults(self, choices: Sequence[Node]) -> dict[str, Node]:
-        return _empty_level(self._level(choices[1]), self.columns) if choices[1:] else {}
+        return _empty_level(self._level(choices[1]), self.columns) if len(choices) > 1 else {}
 
     def schedule(self, trials: Trials, seed: int) -> dict[str, np.ndarray]:
-        drawn = self.walk.schedule(self.columns, trials, seed)
-        _check_levels(trials, [] if drawn else self.columns, True)
-        return drawn
+        return self.walk.schedule(self.columns, trials, seed)
 
     def possible_outcomes(self, trials: Trials) -> np.ndarray:
         return np.array([0.0, 1])

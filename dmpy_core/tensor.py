@@ -58,11 +58,12 @@ as_tensor_variable = as_tensor = constant = wrap
 
 
 def cast(x: Any, dtype: str) -> Any:
+    """`x` as a type. An integer type truncates, and "floatX" is float64."""
     return wrap(x).astype("float64" if dtype == "floatX" else dtype)
 
 
 def stack(tensors: Any, *others: Any, axis: int = 0) -> Any:
-    """Takes a list and an axis, or the tensors one by one."""
+    """Join tensors along a new axis. Takes a list and an axis, or the tensors one by one."""
     parts = [tensors, *others]
     if isinstance(tensors, list | tuple):
         parts, axis = list(tensors), others[0] if others else axis
@@ -70,14 +71,17 @@ def stack(tensors: Any, *others: Any, axis: int = 0) -> Any:
 
 
 def concatenate(tensors: Any, axis: int = 0) -> Any:
+    """Join a list of tensors along an existing axis."""
     return wrap(np.concatenate([np.array(part, dtype=object) for part in tensors], axis))
 
 
 def softmax(x: Any, axis: int | None = -1) -> Any:
+    """exp(x) as shares of their sum along an axis."""
     return array_functions.softmax(x, axis)
 
 
 def softplus(x: Any) -> Any:
+    """log(1 + exp(x)), without overflow."""
     return elementwise("logaddexp", 0, x)
 
 

@@ -24,19 +24,14 @@ class NumericColumns:
     def __init__(self, trials: Trials) -> None:
         self.trials = trials
         self._recorded: dict[str, np.ndarray] = {}
-        self._labels: dict[str, list[str] | None] = {}
-
-    def labels(self, name: str) -> list[str] | None:
-        if name not in self._labels:
-            self._labels[name] = self.trials.labels(name)
-        return self._labels[name]
 
     def get(self, name: str, replaced: Replaced | None = None) -> np.ndarray:
+        """A column as numbers, from `replaced` if it is there. Text is its label's position."""
         if name not in self._recorded:
-            self._recorded[name] = self.trials.numbers(name, self.labels(name))
+            self._recorded[name] = self.trials.numbers(name, self.trials.labels(name))
         if not replaced or (found := str(self.trials.column(name).name)) not in replaced:
             return self._recorded[name]
-        if (labels := self.labels(name)) is None:
+        if (labels := self.trials.labels(name)) is None:
             return replaced[found].astype(float)
         codes = pd.Index(labels).get_indexer(replaced[found])
         return np.where(codes < 0, np.nan, codes)
@@ -69,14 +64,18 @@ class Levels:
 
     @property
     def labels(self) -> list[str]:
+        """A text for each of `values`, such as "group=patient, block=2"."""
+
         def text(name: str, value: float) -> str:
-            labels = self._columns.labels(name)
+            labels = self._columns.trials.labels(name)
             return f"{name}={labels[int(value)] if labels else format(value, '.12g')}"
 
         return [", ".join(map(text, self._names, row)) for row in self.values]
 
 
 class Measure(NamedTuple):
+    """A value for each trial, whose mean gives a statistic. `measure` says in words what it is."""
+
     statistic: str
     measure: str
     values: np.ndarray  # NaN on trials that do not count
@@ -112,7 +111,7 @@ class Behaviour:
         lists_options = self.options > 2 and len(cues) > 1 and is_shown.all()
         self.stimuli = Levels(columns, cues, unordered=bool(lists_options))
         self.run = np.cumsum(trials.changes(settings.runs or ()))
-        # The last row of these two serves trials whose stimulus is missing.
+        # These have a row per stimulus, and a last one for trials whose stimulus is missing (-1).
         self.offered = np.ones((len(self.stimuli.values) + 1, self.options), dtype=bool)
         if lists_options:
             self.offered[:-1] = (self.stimuli.values[..., None] == range(self.options)).any(axis=1)
@@ -120,6 +119,7 @@ class Behaviour:
         self.known_best, self.best_text = self._known_best()
 
     def _thresholds(self) -> tuple[np.ndarray, str]:
+        """For each stimulus, the outcome above which a trial is a win; and that rule in words."""
         above = np.zeros(len(self.offered))
         if self.outcome is None or self.is_answer:
             return above, "a response equal to the outcome"
@@ -139,12 +139,14 @@ class Behaviour:
         return above, f"{self.outcome} above {above[0]:g}"
 
     def _known_best(self) -> tuple[np.ndarray | None, str]:
+        """`History.credit` if the data name the best option, else None; and its measure's name."""
         trials, names = self.columns.trials, self.settings.best_option
         if not self.options:
             return None, ""
-        for stem in () if names else ("probability", "mean"):
-            if all(map(trials.has, each := [f"{stem}_{k}" for k in range(self.options)])):
-                names = each
+        for stem in ("mean", "probability"):
+            by_option = [f"{stem}_{k}" for k in range(self.options)]
+            if not names and all(map(trials.has, by_option)):
+                names = by_option
         if not names:
             return None, ""
         if len(names) == 1:
@@ -159,21 +161,25 @@ class Behaviour:
         return self._highest(worth, self.stimuli.codes({})), "chose the best option"
 
     def _only(self, best: np.ndarray) -> np.ndarray:
+        """A credit of 1 for the option `best` on each trial."""
         return np.where(np.isnan(best)[:, None], np.nan, best[:, None] == range(self.options))
 
     def _highest(self, worth: np.ndarray, stimulus: np.ndarray) -> np.ndarray:
+        """A credit of 1, shared by the offered options of highest `worth` (trials, options)."""
         worth = np.where(self.offered[stimulus], worth, np.nan)
         is_best = worth == np.fmax.reduce(worth, axis=1, keepdims=True)
         ties = is_best.sum(axis=1, keepdims=True)
         return is_best / np.where(ties, ties, np.nan)
 
     def history(self, replaced: Replaced) -> History:
+        """What came before each trial, in the data with the columns `replaced`."""
         stimulus, chosen = self.stimuli.codes(replaced), self.columns.get(self.name, replaced)
         outcome = np.full(len(chosen), np.nan)
         if self.outcome is not None:
             outcome = self.columns.get(self.outcome, replaced)
         is_win = chosen == outcome if self.is_answer else outcome > self.win_above[stimulus]
-        win = np.where(np.isnan(chosen + outcome), 0, 2 * is_win - 1)
+        win = np.select([np.isnan(chosen + outcome), is_win], [0, 1], -1)
+        # Sorted by problem (a stimulus in a run), each trial follows that problem's last showing.
         problem = self.run * len(self.offered) + stimulus
         order = problem.argsort(kind="stable")
         place = np.empty_like(order)
@@ -185,21 +191,22 @@ class Behaviour:
             if self.is_answer:
                 credit = self._only(outcome)
             else:
-                totals = np.zeros((len(order) + 1, self.options))
-                totals[1:] = np.cumsum(
-                    ((chosen[:, None] == range(self.options)).T * win).T[order], 0
-                )
+                wins = np.where(chosen[:, None] == range(self.options), win[:, None], 0)
+                totals = np.pad(wins[order].cumsum(axis=0), [(1, 0), (0, 0)])
                 recent = totals[place] - totals[place - np.minimum(shown, RECENT)]
                 credit = self._highest(recent, stimulus)
         trial = np.where(stimulus >= 0, shown + 1, np.nan)
         if self.settings.trial:
             trial = self.columns.get(self.settings.trial, replaced)
         previous = np.where(has_last, chosen[last], np.nan)
-        return History(trial, outcome, previous, win[last] * has_last, credit)
+        return History(trial, outcome, previous, np.where(has_last, win[last], 0), credit)
 
     def measures(self, history: History, responses: np.ndarray) -> Iterator[Measure]:
-        """For `responses`, which are NaN where not scored, each given after this history."""
-        absent = responses * 0
+        """Each measure of `responses` (NaN where not scored), as given after this history."""
+
+        def scored(values: np.ndarray) -> np.ndarray:
+            return np.where(np.isnan(responses), np.nan, values)
+
         if not self.options:
             if self.is_answer and self.outcome:
                 distance = abs(responses - history.outcome)
@@ -209,19 +216,17 @@ class Behaviour:
             yield Measure("response_curve", f"mean {self.name}", responses)
             return
         if history.credit is not None:
-            earned = history.credit[np.arange(len(absent)), np.nan_to_num(responses).astype(int)]
+            earned = history.credit[np.arange(len(responses)), np.nan_to_num(responses).astype(int)]
             lately = "matched the outcome" if self.is_answer else "chose the recent winner"
-            yield Measure("learning_curve", self.best_text or lately, earned + absent)
+            yield Measure("learning_curve", self.best_text or lately, scored(earned))
         elif self.outcome is None:
-            yield Measure("learning_curve", "chose option 1", (responses == 1) + absent)
-        for option in range(self.options == 2, min(self.options, _MOST_RESPONSE_CURVES)):
-            yield Measure(
-                "response_curve", f"chose option {option}", (responses == option) + absent
-            )
+            yield Measure("learning_curve", "chose option 1", scored(responses == 1))
+        for option in [1] if self.options == 2 else range(self.options)[:_MOST_RESPONSE_CURVES]:
+            yield Measure("response_curve", f"chose option {option}", scored(responses == option))
         if self.outcome is None:
             return
         if not self.is_answer:
-            yield Measure("outcome_curve", f"mean {self.outcome}", history.outcome + absent)
-        stayed, text = (responses == history.previous) + absent, f"a win is {self.win_text}"
+            yield Measure("outcome_curve", f"mean {self.outcome}", scored(history.outcome))
+        stayed, text = scored(responses == history.previous), f"a win is {self.win_text}"
         yield Measure("win_stay", text, np.where(history.previous_win > 0, stayed, np.nan))
         yield Measure("lose_shift", text, np.where(history.previous_win < 0, 1 - stayed, np.nan))

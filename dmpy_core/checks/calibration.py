@@ -14,7 +14,7 @@ import pandas as pd
 
 from dmpy_core.checks import simulated_studies
 from dmpy_core.checks.refitting import refit
-from dmpy_core.checks.simulated_studies import Population
+from dmpy_core.checks.simulated_studies import REDRAWS, Population
 from dmpy_core.errors import ConfigError, DataError
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
@@ -26,10 +26,11 @@ from dmpy_core.simulation.given_values import with_subjects
 from dmpy_core.simulation.scenario import AnyTask
 from dmpy_core.simulation.task_graphs import whole_number
 from dmpy_core.support.parallel import Work, generator
+from dmpy_core.support.status import Status, Verdict
 
-RANK_DRAWS = 99
+_RANK_DRAWS = 99
 LEVEL = 0.01  # the chance that a right sampler fails, over all quantities together
-MOST_UNRANKED = 0.05
+_MOST_UNRANKED = 0.05
 _NULL_SAMPLES = 20_000
 _COLUMNS = ["replicate", "subject", "quantity", "rank", "status", "message"]
 
@@ -46,15 +47,16 @@ class Calibration:
         rows = []
         for quantity, part in self.ranks.groupby("quantity", sort=False):
             ranks = part["rank"].dropna().to_numpy(int)
-            counts = (len(ranks), len(part) - len(ranks), (part.status == "failed").sum())
-            rows.append((quantity, *counts, uniformity(ranks, RANK_DRAWS + 1)))
+            counts = (len(ranks), len(part) - len(ranks), (part.status == Status.FAILED).sum())
+            rows.append((quantity, *counts, uniformity(ranks, _RANK_DRAWS + 1)))
         table = pd.DataFrame(rows, columns=["quantity", "n", "unranked", "failed", "p"])
         table["p_adjusted"] = (table.p * len(table)).clip(upper=1)
-        is_complete = table.unranked <= MOST_UNRANKED * (table.n + table.unranked)
+        is_complete = table.unranked <= _MOST_UNRANKED * (table.n + table.unranked)
         return table.assign(passed=(table.p_adjusted >= LEVEL) & is_complete)
 
     @property
     def passed(self) -> bool:
+        """Whether every quantity's ranks are uniform, with at most 5% of them missing."""
         return bool(self.summary.passed.all())
 
     def __repr__(self) -> str:
@@ -109,13 +111,27 @@ def calibrate(
     one per replicate, of the group's unknowns, of one subject's parameters and of the summed
     log-likelihood. Fits that did not converge are counted and still ranked, as leaving them out
     would hide the cases that matter.
+
+    Parameters
+    ----------
+    model, design, task, keep
+        As in `dm.simulate`. True values are drawn from the model's priors.
+    replicates
+        The number of simulated studies.
+    hierarchical, effects, method, fit_options
+        As in `dm.fit`. The method must give draws: "mcmc" or "vi".
+
+    Returns
+    -------
+    Calibration
+        With `passed`, a `summary` by quantity, and every one of the `ranks`.
     """
     Settings.check_names(fit_options)
     options = {"effects": dict(effects or {}), **fit_options}
     fitting = Settings(method, hierarchical, **options)
-    if method not in ("mcmc", "vi") or fitting.chains * fitting.draws < RANK_DRAWS:
+    if method not in ("mcmc", "vi") or fitting.chains * fitting.draws < _RANK_DRAWS:
         raise ConfigError(
-            f"Calibration ranks true values among {RANK_DRAWS} draws. Use the method 'mcmc' or "
+            f"Calibration ranks true values among {_RANK_DRAWS} draws. Use the method 'mcmc' or "
             "'vi', with at least that many."
         )
     design = with_subjects(design, {})
@@ -143,10 +159,9 @@ def _simulated(
     keep: Collection[str],
 ) -> tuple[Population, np.ndarray, pd.DataFrame | str]:
     """True values from the prior, with their data or why there are none."""
-    # Drawing one member of a group afresh would change the joint prior; drawing it all does not.
-    whole, each = (
-        (simulated_studies.REDRAWS, 1) if fitting.hierarchical else (1, simulated_studies.REDRAWS)
-    )
+    # If a subject breaks down in a hierarchy, the whole group is drawn again. Drawing only that
+    # subject again would change the joint prior.
+    whole, each = (REDRAWS, 1) if fitting.hierarchical else (1, REDRAWS)
     for _ in range(whole):
         true = simulated_studies.from_prior(space, fitting, rng)
         try:
@@ -166,21 +181,19 @@ def _ranks(
     space, count = true.space, len(true.space.subjects)
     group = [each for each in true.group if each.scale != "natural"]
     # Along the last axis: the true value, then the draws.
-    points = np.full((space.size, count, 1 + RANK_DRAWS), np.nan)
-    hypers = np.full((len(group), 1 + RANK_DRAWS), np.nan)
+    points = np.full((space.size, count, 1 + _RANK_DRAWS), np.nan)
+    hypers = np.full((len(group), 1 + _RANK_DRAWS), np.nan)
     log_lik = np.full(points.shape[1:], np.nan)
-    problems = [("failed", fit)] * count if isinstance(fit, str) else []
+    verdicts = [Verdict(Status.FAILED, fit)] * count if isinstance(fit, str) else []
     if isinstance(fit, Fit):
-        kept, kernel = fit.spaced_draws(RANK_DRAWS), fit.space.kernel
+        kept, kernel = fit.spaced_draws(_RANK_DRAWS), fit.space.kernel
         points = np.dstack([positions, fit.draws[:, :, kept]])
-        blocks = kernel.blocks(np.repeat(np.arange(count), 1 + RANK_DRAWS))
-        log_lik = kernel.log_lik(blocks, points.reshape(space.size, log_lik.size)).reshape(
-            count, -1
-        )
+        blocks = kernel.blocks(np.repeat(np.arange(count), 1 + _RANK_DRAWS))
+        log_lik.flat[:] = kernel.log_lik(blocks, points.reshape(space.size, log_lik.size))
         drawn = [each.draws[kept] for each in fit.group_quantities if each.scale != "natural"]
         for row, each, draws in zip(hypers, group, drawn, strict=True):
             row[:] = *each.draws, *draws
-        problems = list(zip(fit.subjects.status, fit.subjects.message, strict=True))
+        verdicts = list(map(Verdict, fit.subjects.status, fit.subjects.message))
     natural, is_group = space.natural(points), true.hierarchy is not None
     found = []
     # A hierarchy's subjects share their group, so only one of them is an independent test.
@@ -188,17 +201,17 @@ def _ranks(
         for quantity, values in zip(space.quantities, natural[:, i], strict=True):
             if not space.traced.parameters[quantity.parameter].shared:
                 label = " ".join(filter(None, (quantity.parameter, quantity.condition)))
-                found.append((space.subjects[i], label, values, problems[i]))
-        found.append((space.subjects[i], "log_lik", log_lik[i], problems[i]))
+                found.append((space.subjects[i], label, values, verdicts[i]))
+        found.append((space.subjects[i], "log_lik", log_lik[i], verdicts[i]))
     if is_group:
         for each, values in zip(group, hypers, strict=True):
-            found.append(("", f"group {each.parameter} {each.term}", values, problems[0]))
-        found.append(("", "group log_lik", log_lik.sum(axis=0), problems[0]))
+            found.append(("", f"group {each.parameter} {each.term}", values, verdicts[0]))
+        found.append(("", "group log_lik", log_lik.sum(axis=0), verdicts[0]))
     return [(replicate, who, name, _rank(x, rng), *problem) for who, name, x, problem in found]
 
 
 def _rank(values: np.ndarray, rng: np.random.Generator) -> float:
-    """Of the first value among the rest, with ties broken at random."""
+    """The rank of the first value among the rest, with ties broken at random."""
     if np.isnan(values).any():
         return np.nan
     return (values[1:] < values[0]).sum() + rng.integers((values == values[0]).sum())

@@ -24,15 +24,24 @@ def check_definitions(
     settings: CheckSettings | None = None,
     effects: Iterable[str] = (),
 ) -> CheckSettings:
-    """`settings` with its gaps filled alike for all models, so that they share observed values.
+    """Fill the gaps in the settings of predictive checks, alike for several models.
 
-    `effects` are formulas, whose factors become the groups and conditions.
+    The models' checks then share their observed values.
+
+    Parameters
+    ----------
+    models, data
+        The models to be checked, and the trials that they are fitted to.
+    settings
+        What is already decided. By default, nothing.
+    effects
+        Formulas, whose factors become the groups and conditions.
     """
     settings, trials = settings or CheckSettings(), Trials.of(data)
     traced = [trace(model, trials) for model in models]
     factors = _factors(effects, trials)
     runs = _reset_columns(traced) if settings.runs is None else settings.runs
-    responses = list(dict.fromkeys(r.name for model in traced for r in model.responses))
+    responses = list(dict.fromkeys(name for model in traced for name in model.response_columns))
     given = settings.stimulus
     if not isinstance(given, Mapping):
         given = {} if given is None else dict.fromkeys(responses, given)
@@ -62,8 +71,7 @@ def check_definitions(
 
 def varies(trials: Trials, name: str, runs: Sequence[str] = ()) -> bool:
     """Whether a column changes within a subject's run."""
-    codes = trials.codes(name)
-    return bool(((codes[1:] != codes[:-1]) & ~trials.changes(runs)[1:]).any())
+    return bool(np.diff(trials.codes(name))[~trials.changes(runs)[1:]].any())
 
 
 def _factors(formulas: Iterable[str], trials: Trials) -> list[str]:
@@ -98,7 +106,7 @@ def _cues(
         return len(run) >= _FEWEST_SHOWINGS * len(problems.drop_duplicates())
 
     def is_label(name: str) -> bool:
-        # Stakes are whole numbers too, but are neither numbered in turn nor learned about.
+        # Stakes are whole numbers too, but they have gaps, and learning does not read them.
         steps = np.diff(np.unique(columns[name][~np.isnan(columns[name])]))
         return bool((steps % 1 == 0).all() if name in learned else (steps == 1).all())
 
@@ -107,6 +115,7 @@ def _cues(
 
 
 def _outcome_role(models: Sequence[TracedModel], trials: Trials) -> str:
+    """ "answer" if every model learns from the outcome without the response, else "reward"."""
     is_answer = []
     for model in models:
         if model.outcome in model.learns_from:

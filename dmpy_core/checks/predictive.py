@@ -1,5 +1,6 @@
 """Prior and posterior predictive checks."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -23,23 +24,24 @@ from dmpy_core.language.model import Model
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.scenario import AnyTask
 from dmpy_core.support.parallel import generator
+from dmpy_core.support.status import Status
 from dmpy_core.support.user_code import load_object
 
-ONE_STEP, CLOSED_LOOP = "one step ahead", "closed loop"
-COLUMNS = (
+_ONE_STEP, _CLOSED_LOOP = "one step ahead", "closed loop"
+_COLUMNS = (
     *("model", "level", "source", "mode", "statistic", "response", "measure", "group", "condition"),
     *("trial", "subjects", "observed", "mean", "lower", "upper", "tail_probability"),
     *("status", "message"),
 )
-_TEXTS = dict.fromkeys((*COLUMNS[:9], "message"), "")
+_TEXTS = dict.fromkeys((*_COLUMNS[:9], "message"), "")
 _ROWS_AT_ONCE = 2**22
 _NOT_TRIALWISE = (
     "It reads other trials or the outcome, which one step ahead do not follow from the replicated "
     "response. Use the columns previous_<response> and previous_win, or the closed loop."
 )
 
-# From which of the replicates, and a stream, to positions (coordinates, subjects, replicates).
-type Source = Callable[[np.ndarray, np.random.Generator], np.ndarray]
+# Given some replicates' numbers and a generator, gives (coordinates, subjects, replicates).
+type _Source = Callable[[np.ndarray, np.random.Generator], np.ndarray]
 
 
 def predictive_checks(
@@ -63,26 +65,28 @@ def predictive_checks(
         The config's `checks:` section, whole or as keywords. `statistics` may hold functions.
     folder
         Where the files that `statistics` names are.
+
+    Returns
+    -------
+    DataFrame
+        A row per model, source, mode, statistic, group, condition and point of a curve. `observed`
+        stands beside the replicates' `mean`, their 95% interval (`lower`, `upper`) and the
+        two-sided `tail_probability`.
     """
     named = {fits.traced.name: fits} if isinstance(fits, Fit) else fits
-    if not (
-        isinstance(named, Mapping) and named and all(isinstance(f, Fit) for f in named.values())
-    ):
+    given = list(named.values()) if isinstance(named, Mapping) else []
+    if not given or not all(isinstance(each, Fit) for each in given):
         raise ConfigError(
             "predictive_checks takes a fit, or a dict of fits. For a model that is not yet "
             "fitted, use prior_checks(model, data)."
         )
     settings, own = _with_functions(settings, options, folder)
-    settings = check_definitions(
-        [fit.traced for fit in named.values()],
-        next(iter(named.values())).data,
-        settings,
-        [formula for fit in named.values() for formula in fit.settings.effects.values()],
-    )
+    formulas = [formula for fit in given for formula in fit.settings.effects.values()]
+    settings = check_definitions([fit.traced for fit in given], given[0].data, settings, formulas)
     tables = []
     for name, fit in named.items():
         labels = {"model": name, "level": fit.level, "status": fit.status, "message": fit.message}
-        if fit.status == "failed" and not isinstance(fits, Fit):
+        if fit.status == Status.FAILED and not isinstance(fits, Fit):
             tables.append(pd.DataFrame([labels]))
             continue
         fit.require_usable()
@@ -108,12 +112,16 @@ def prior_checks(
     folder: Path | str = ".",
     **options: Any,
 ) -> pd.DataFrame:
-    """The prior's rows of `predictive_checks`, without fitting."""
+    """The prior's rows of `predictive_checks`, for a model and data, without fitting.
+
+    `hierarchical`, `effects` and `correlated` choose the prior, as in `dm.fit`. The other arguments
+    and the result are those of `predictive_checks`.
+    """
     fitting = Settings("mcmc", hierarchical, correlated=correlated, effects=dict(effects or {}))
     space = prepare(model, data, fitting)
     settings, own = _with_functions(settings, options, folder)
     settings = check_definitions([space.traced], data, settings, fitting.effects.values())
-    labels = {"model": space.traced.name, "level": fitting.level, "status": "ok"}
+    labels = {"model": space.traced.name, "level": fitting.level, "status": Status.OK}
     checker = _Checker(space, task, settings, own, seed, labels)
     return _joined(list(checker.tables({"prior": _prior(space, fitting)})))
 
@@ -130,16 +138,16 @@ def _with_functions(
 
 
 def _joined(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    table = pd.concat(tables, ignore_index=True).reindex(columns=COLUMNS)
+    table = pd.concat(tables, ignore_index=True).reindex(columns=_COLUMNS)
     return table.astype(dict.fromkeys(_TEXTS, object)).fillna(_TEXTS).infer_objects()
 
 
-def _posterior(fit: Fit, count: int) -> Source:
+def _posterior(fit: Fit, count: int) -> _Source:
     chosen = np.resize(fit.spaced_draws(count), count)
     return lambda part, _: fit.draws[:, :, chosen[part]][:, fit.usable]
 
 
-def _prior(space: ParameterSpace, fitting: Settings) -> Source:
+def _prior(space: ParameterSpace, fitting: Settings) -> _Source:
     def positions(part: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if not fitting.hierarchical:
             return true_values.prior_subjects(space, len(part), rng)
@@ -151,6 +159,8 @@ def _prior(space: ParameterSpace, fitting: Settings) -> Source:
 
 
 class _Checker:
+    """Makes one model's rows of the table. `labels` are the columns that all of them share."""
+
     def __init__(
         self,
         space: ParameterSpace,
@@ -166,20 +176,20 @@ class _Checker:
         self.observed = self.statistics.of({}, False, list(own))
         self.subjects = self.statistics.of({}, False, list(own), count=True)
         self.own = {
-            ONE_STEP: [name for name in own if self.statistics.is_trialwise(name)],
-            CLOSED_LOOP: list(own),
+            _ONE_STEP: [name for name in own if self.statistics.is_trialwise(name)],
+            _CLOSED_LOOP: list(own),
         }
 
-    def tables(self, sources: Mapping[str, Source]) -> Iterator[pd.DataFrame]:
+    def tables(self, sources: Mapping[str, _Source]) -> Iterator[pd.DataFrame]:
         for source, positions in sources.items():
-            for mode in (ONE_STEP, CLOSED_LOOP)[: 1 + self.settings.closed_loop]:
+            for mode in (_ONE_STEP, _CLOSED_LOOP) if self.settings.closed_loop else (_ONE_STEP,):
                 labels = {**self.labels, "source": source, "mode": mode}
                 skipped = labels | {"status": "skipped"}
                 replicates, problem = self._replicates(source, mode, positions)
                 if problem and replicates:
                     message = f"{problem} {labels.get('message', '')}".strip()
-                    labels |= {"status": "flagged", "message": message}
-                elif problem and mode == CLOSED_LOOP:
+                    labels |= {"status": Status.FLAGGED, "message": message}
+                elif problem and mode == _CLOSED_LOOP:
                     yield pd.DataFrame([skipped | {"message": problem}])
                     continue
                 for key in self.observed:
@@ -187,19 +197,19 @@ class _Checker:
                         yield self._rows(key, []).assign(**skipped | {"message": problem})
                     elif any(np.isfinite(each.get(key, np.nan)).any() for each in replicates):
                         yield self._rows(key, replicates).assign(**labels)
-                    elif key.statistic in self.statistics.own and mode == ONE_STEP:
+                    elif key.statistic in self.statistics.own and mode == _ONE_STEP:
                         yield self._rows(key, []).assign(**skipped | {"message": _NOT_TRIALWISE})
 
     def _replicates(
-        self, source: str, mode: str, positions: Source
+        self, source: str, mode: str, positions: _Source
     ) -> tuple[list[StatisticValues], str]:
         """Each replicate's statistics, if there can be any, and what went wrong."""
         space, draws = self.space, self.settings.draws
         for response in space.traced.responses:
             if not response.family.is_drawable:
                 return [], f"{response.name!r} has a log-density function, which cannot be drawn."
-        found, broken, reason, is_closed = [], 0, "", mode == CLOSED_LOOP
-        pieces = min(draws, -(-draws * len(space.trials.rows) // _ROWS_AT_ONCE))
+        found, broken, reason, is_closed = [], 0, "", mode == _CLOSED_LOOP
+        pieces = min(draws, math.ceil(draws * len(space.trials.rows) / _ROWS_AT_ONCE))
         for number, part in enumerate(np.array_split(np.arange(draws), pieces)):
             rng = generator(self.seed, "checks", source, number)
             points = positions(part, rng)
@@ -217,10 +227,8 @@ class _Checker:
                 }
                 found.append(self.statistics.of(replaced, is_closed, self.own[mode]))
         share = f"{broken:,} of {draws * len(space.subjects):,} replicated subjects"
-        return (
-            found,
-            f"{share} are left out, since the model broke down. {reason}" if broken else "",
-        )
+        problem = f"{share} are left out, since the model broke down. {reason}"
+        return found, problem if broken else ""
 
     def _closed(self, points: np.ndarray, rng: np.random.Generator) -> Replicates:
         first, trials, keep = self.statistics.behaviours[0], self.space.trials, self.settings.keep
@@ -259,6 +267,7 @@ def _against(observed: np.ndarray, drawn: np.ndarray) -> dict[str, np.ndarray]:
         mean = np.nanmean(drawn, axis=0)
         lower, upper = np.nanquantile(drawn, [0.025, 0.975], axis=0).reshape(2, len(observed))
     is_tie = np.isclose(drawn, observed, rtol=1e-12, atol=0)
-    beyond = np.minimum(*((side | is_tie).sum(0) for side in (drawn > observed, drawn < observed)))
+    beyond = np.minimum(((drawn > observed) | is_tie).sum(0), ((drawn < observed) | is_tie).sum(0))
     tail = np.minimum(1, 2 * (beyond + 1) / ((~np.isnan(drawn)).sum(axis=0) + 1))
-    return {"mean": mean, "lower": lower, "upper": upper, "tail_probability": tail + 0 * mean}
+    tail[~np.isfinite(mean)] = np.nan
+    return {"mean": mean, "lower": lower, "upper": upper, "tail_probability": tail}

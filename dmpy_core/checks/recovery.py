@@ -28,11 +28,12 @@ from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.given_values import with_subjects
 from dmpy_core.simulation.scenario import AnyTask
 from dmpy_core.support.parallel import Work, generator
+from dmpy_core.support.status import Status
 
 type Candidate = Model | TracedModel | Fit
 
 
-class _Entry(NamedTuple):
+class _PreparedModel(NamedTuple):
     """A model made ready for a design. `fitting` is how it is fitted to simulated data."""
 
     space: ParameterSpace
@@ -46,7 +47,10 @@ def parameter_recovery(
     task: AnyTask = None,
     **options: Any,
 ) -> Recovery:
-    """`recover`, fitting only the model that made the data. See `.parameters` and `.trade_offs`."""
+    """Simulate studies from a model or a fit, and fit that same model to each.
+
+    Takes the arguments of `recover`. In the result, see `parameters` and `trade_offs`.
+    """
     options = {"parameters": True, "models": False, **options}
     return recover(model, design, task, **options)
 
@@ -57,7 +61,11 @@ def model_recovery(
     task: AnyTask = None,
     **options: Any,
 ) -> Recovery:
-    """`recover`, for two or more models by name. See `.confusion` and `.matrix()`."""
+    """Simulate studies from each of two or more models, and see which one is picked for each.
+
+    Takes the arguments of `recover`, with the models by name. In the result, see `confusion` and
+    `matrix()`.
+    """
     if not isinstance(candidates, Mapping) or len(candidates) < 2:
         raise ConfigError("Model recovery needs two or more models: give a dict of them by name.")
     options.setdefault("models", True)
@@ -92,14 +100,18 @@ def recover(
         Formulas, for each unfitted model that has the parameter. A fit keeps its own.
     fit_options, compare_options
         Further options of `fit` (such as `draws`) and of `compare` (such as `holdout`).
+
+    Returns
+    -------
+    Recovery
+        With the tables `parameters`, `trade_offs`, `confusion` and `failures`.
     """
     settings, named = RecoverySettings.of(options, settings), _named(candidates)
     jobs, parts = settings.jobs(named), []
     passed = {"effects": effects, "fit_options": fit_options, "compare_options": compare_options}
     if design is not None and settings.trials:
-        simulated_studies.shortened(
-            with_subjects(design, {}), max(settings.trials)
-        )  # refused before any fit
+        # Too short a design is refused now, and not after the shorter studies have been fitted.
+        simulated_studies.shortened(with_subjects(design, {}), max(settings.trials))
     with Work("Recovering", 1, progress) as work:
         work.expect(len(jobs))
         for job in jobs:
@@ -123,7 +135,10 @@ def recover_once(
     compare_options: Mapping[str, Any] | None = None,
     cores: int | None = None,
 ) -> Recovery:
-    """One of `settings.jobs(names)`. Joined, their results are those of `recover`."""
+    """Simulate and analyse one study: one of `settings.jobs(names)`.
+
+    The other arguments are those of `recover`, whose result is that of all jobs, joined.
+    """
     settings, named = settings or RecoverySettings(), _named(candidates)
     job, effects = RecoveryJob(*job), effects or {}
     rng = generator(seed, "recovery", *job)
@@ -139,12 +154,12 @@ def recover_once(
         design = simulated_studies.shortened(with_subjects(design, {}), job.trials)
         sources = Trials.of(design).subjects
         if job.subjects:
-            space = _entry(own, design, task, settings, effects, {}).space
+            space = _prepared(own, design, task, settings, effects, {}).space
             design, sources = simulated_studies.resampled(
                 replace(space, trials=Trials.of(design)), job.subjects, rng
             )
     entries = {
-        name: _entry(each, design, task, settings, effects, fit_options or {})
+        name: _prepared(each, design, task, settings, effects, fit_options or {})
         for name, each in named.items()
     }
     _check_names(entries, settings, effects)
@@ -196,14 +211,14 @@ def _named(candidates: Candidate | Mapping[str, Candidate]) -> Mapping[str, Cand
     return candidates
 
 
-def _entry(
+def _prepared(
     candidate: Candidate,
     design: pd.DataFrame,
     task: AnyTask,
     settings: RecoverySettings,
     effects: Mapping[str, str],
     fit_options: Mapping[str, Any],
-) -> _Entry:
+) -> _PreparedModel:
     fit = candidate if isinstance(candidate, Fit) else None
     model = candidate.traced if isinstance(candidate, Fit) else candidate
     traced, data = simulated_studies.rehearse(model, design, task, settings.keep)
@@ -224,11 +239,11 @@ def _entry(
     fit = None if settings.truth == "prior" else fit
     uses_priors = fit.space.uses_priors if fit else not fitting.hierarchical
     space = ParameterSpace.of(traced, Trials.of(data), fitting.effects, uses_priors)
-    return _Entry(space, fitting, fit)
+    return _PreparedModel(space, fitting, fit)
 
 
 def _check_names(
-    entries: Mapping[str, _Entry], settings: RecoverySettings, effects: Mapping[str, str]
+    entries: Mapping[str, _PreparedModel], settings: RecoverySettings, effects: Mapping[str, str]
 ) -> None:
     known = sorted({name for each in entries.values() for name in each.space.traced.parameters})
     sections: dict[str, Mapping[str, Any]] = {
@@ -245,7 +260,7 @@ def _check_names(
 
 
 def _population(
-    entry: _Entry, sources: pd.Index, settings: RecoverySettings, rng: np.random.Generator
+    entry: _PreparedModel, sources: pd.Index, settings: RecoverySettings, rng: np.random.Generator
 ) -> Population:
     if entry.fit is None:
         true = simulated_studies.from_prior(entry.space, entry.fitting, rng)
@@ -273,14 +288,14 @@ def _estimates(
     )
     # A parameter set by `values` no longer comes from the group, nor do its correlations.
     known = [
-        (*each[:3], each.draws[0])
+        (each.parameter, each.term, each.scale, each.draws[0])
         for each in (true.group if fitting.hierarchical else [])
         if each.parameter not in settings.values
         and not (settings.values and each.term.startswith("cor("))
     ]
     group = pd.DataFrame(known, columns=["parameter", "term", "scale", "true"])
     if isinstance(fit, str):
-        subjects, group = (t.assign(status="failed", message=fit) for t in (subjects, group))
+        subjects, group = (t.assign(status=Status.FAILED, message=fit) for t in (subjects, group))
     elif len(subjects):
         keys = ["subject", "parameter", "condition"]
         subjects = subjects.merge(fit.parameters[[*keys, *ESTIMATES]], "left", keys)
@@ -289,8 +304,8 @@ def _estimates(
             keys = ["parameter", "term", "scale"]
             group = group.merge(fit.group[[*keys, *ESTIMATES]], "inner", keys)
             group = group.assign(status=fit.status, message=fit.message)
-    parts = [subjects.assign(unit="subject", scale="natural"), group.assign(unit="group")]
-    return pd.concat(parts[: 1 + bool(known)], ignore_index=True)
+    subjects = subjects.assign(unit="subject", scale="natural")
+    return pd.concat([subjects, group.assign(unit="group")]) if known else subjects
 
 
 def _selections(
@@ -299,7 +314,7 @@ def _selections(
     rows: dict[str, dict[str, Any]] = {}
     scores: dict[str, Score] = {}
     for name, fit in fits.items():
-        rows[name] = {"fitted": name, "status": "failed", "picked": False, "subjects_won": 0.0}
+        rows[name] = {"fitted": name, "status": Status.FAILED, "picked": False, "subjects_won": 0}
         if isinstance(fit, str):
             rows[name]["message"] = fit
         else:
@@ -315,7 +330,8 @@ def _selections(
             rows[best_model(table)]["picked"] = True
         each = np.column_stack([_higher_is_better(scores[name]) for name in ranked])
         is_best = (each == each.max(axis=1, keepdims=True))[~np.isnan(each).any(axis=1)]
-        for name, won in zip(ranked, (is_best.T / is_best.sum(axis=1)).sum(axis=1), strict=True):
+        shares = is_best / is_best.sum(axis=1, keepdims=True)  # a tie is shared
+        for name, won in zip(ranked, shares.sum(axis=0), strict=True):
             rows[name]["subjects_won"] = won
     return pd.DataFrame(rows.values())
 

@@ -9,25 +9,26 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError
+from dmpy_core.support.status import Status
 
 SIZE = ["subjects", "trials"]
-STUDY = ["model", *SIZE, "replicate"]
-QUANTITY = ["unit", "parameter", "condition", "term", "scale"]
-ESTIMATES = [*STUDY, "subject", *QUANTITY, "true", "estimate", "sd", "lower", "upper"]
-SELECTIONS = [*STUDY, "fitted", "criterion", "value", "rank", "picked", "subjects_won"]
-_TEXTS = {"model", "subject", *QUANTITY, "fitted", "criterion", "status", "message"}
+_STUDY = ["model", *SIZE, "replicate"]
+_QUANTITY = ["unit", "parameter", "condition", "term", "scale"]
+_ESTIMATES = [*_STUDY, "subject", *_QUANTITY, "true", "estimate", "sd", "lower", "upper"]
+_SELECTIONS = [*_STUDY, "fitted", "criterion", "value", "rank", "picked", "subjects_won"]
+_TEXTS = {"model", "subject", *_QUANTITY, "fitted", "criterion", "status", "message"}
+_TYPES = {"subjects": int, "trials": int, "replicate": int, "picked": bool}
 _FEWEST_FOR_CORRELATION = 3
 
 
 def _typed(table: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """The same whether computed or read back from a file, where empty text becomes NaN."""
+    """A table with these columns, of the same types whether computed or read from a file."""
     table = table.reindex(columns=[*columns, "status", "message"]).reset_index(drop=True)
     for name in table:
         if name in _TEXTS:
             table[name] = table[name].astype(object).fillna("").astype(str)
         else:
-            kind = int if name in STUDY else bool if name == "picked" else float
-            table[name] = pd.to_numeric(table[name]).astype(kind)
+            table[name] = pd.to_numeric(table[name]).astype(_TYPES.get(name, float))
     return table
 
 
@@ -38,18 +39,19 @@ class Recovery:
     """
 
     def __init__(self, estimates: pd.DataFrame, selections: pd.DataFrame) -> None:
-        self.estimates = _typed(estimates, ESTIMATES)
-        self.selections = _typed(selections, SELECTIONS)
+        self.estimates = _typed(estimates, _ESTIMATES)
+        self.selections = _typed(selections, _SELECTIONS)
 
     @classmethod
     def join(cls, parts: Iterable["Recovery"]) -> "Recovery":
+        """The results of several jobs, as one."""
         tables = zip(*((part.estimates, part.selections) for part in parts), strict=True)
         return cls(*map(pd.concat, tables))
 
     @cached_property
     def parameters(self) -> pd.DataFrame:
         """Correlation, bias and coverage for each model, study size and quantity."""
-        keys = ["model", *SIZE, *QUANTITY]
+        keys = ["model", *SIZE, *_QUANTITY]
         rows = [
             dict(zip(keys, key, strict=True)) | _accuracy(part)
             for key, part in self.estimates.groupby(keys, sort=False)
@@ -59,7 +61,7 @@ class Recovery:
     @cached_property
     def trade_offs(self) -> pd.DataFrame:
         """Rank correlations between subjects' values of each pair of parameters."""
-        kept = self.estimates.query("unit == 'subject' and status != 'failed'")
+        kept = self.estimates[self.estimates.status != Status.FAILED].query("unit == 'subject'")
         label = kept.parameter.where(kept.condition == "", kept.parameter + ": " + kept.condition)
         kept = kept.assign(label=label, error=kept.estimate - kept["true"])
         pairs = {
@@ -88,7 +90,7 @@ class Recovery:
     def confusion(self) -> pd.DataFrame:
         """How often each model is picked for each model's data, for studies and for subjects."""
         table = self.selections
-        table = table.assign(failed=table.status == "failed", first=table["rank"] == 1)
+        table = table.assign(failed=table.status == Status.FAILED, first=table["rank"] == 1)
         counts = table.groupby([*SIZE, "model", "fitted"], sort=False).agg(
             studies=("picked", "size"),
             picked=("picked", "sum"),
@@ -112,7 +114,17 @@ class Recovery:
         return table[["unit", *SIZE, "model", "fitted", *numbers, "ranked_first"]]
 
     def matrix(self, kind: str = "confusion", unit: str = "study") -> pd.DataFrame:
-        """P(picked | generating) or, as "inversion", P(generating | picked); generating in rows."""
+        """The confusion matrix, with a row for each generating model and study size.
+
+        Parameters
+        ----------
+        kind
+            "confusion" is P(picked
+
+        generating), and "inversion" is P(generating
+
+        picked). unit Whether a model is picked for each "study", or for each "subject".
+        """
         if kind not in ("confusion", "inversion") or unit not in ("study", "subject"):
             raise ConfigError(
                 f"kind is {kind!r} and unit is {unit!r}. Give 'confusion' or 'inversion', and "
@@ -126,11 +138,11 @@ class Recovery:
     @cached_property
     def failures(self) -> pd.DataFrame:
         """Each fit that failed, with the reason. `subject` is empty where a whole study's did."""
-        own = self.estimates.query("status == 'failed' and unit == 'subject'")
-        count = own.groupby(STUDY).subject.transform("nunique")
+        own = self.estimates[self.estimates.status == Status.FAILED].query("unit == 'subject'")
+        count = own.groupby(_STUDY).subject.transform("nunique")
         own = own.assign(fitted=own.model, subject=own.subject.where(count < own.subjects, ""))
-        others = self.selections.query("status == 'failed'").assign(subject="")
-        keys = [*STUDY, "fitted", "subject"]
+        others = self.selections[self.selections.status == Status.FAILED].assign(subject="")
+        keys = [*_STUDY, "fitted", "subject"]
         table = pd.concat([own, others])[[*keys, "message"]]
         return table.drop_duplicates(keys, ignore_index=True)
 
@@ -145,14 +157,14 @@ class Recovery:
 
 
 def _accuracy(rows: pd.DataFrame) -> dict[str, Any]:
-    kept = rows[rows.status != "failed"]
+    kept = rows[rows.status != Status.FAILED]
     true, error = kept["true"], kept.estimate - kept["true"]
     study = kept.replicate.to_numpy()
     is_contrast = not rows.term.str.fullmatch(r"|mean|sd|sd\(.*").all()
     return {
         "n": len(kept),
         "failed": len(rows) - len(kept),
-        "flagged": (kept.status == "flagged").sum(),
+        "flagged": (kept.status == Status.FLAGGED).sum(),
         "no_interval": (kept.lower.isna() | kept.upper.isna()).sum(),
         "correlation": _correlation(true, kept.estimate, study),
         "rank_correlation": _correlation(true, kept.estimate, study, is_ranked=True),
@@ -169,9 +181,9 @@ def _correlation(x: pd.Series, y: pd.Series, study: np.ndarray, is_ranked: bool 
     Pooling would count differences between the studies' group means as recovery of subjects.
     """
     pairs = pd.DataFrame({"x": x.to_numpy(float), "y": y.to_numpy(float), "study": study}).dropna()
+    if not (pairs.study.value_counts() >= _FEWEST_FOR_CORRELATION).any():
+        pairs = pairs.assign(study=0)
     sizes = pairs.groupby("study").x.transform("size")
-    if not (sizes >= _FEWEST_FOR_CORRELATION).any():
-        pairs, sizes = pairs.assign(study=0), 0 * sizes + len(pairs)
     pairs = pairs[sizes >= _FEWEST_FOR_CORRELATION].set_index("study")
     if is_ranked:
         pairs = pairs.groupby("study").rank()

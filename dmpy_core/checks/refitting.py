@@ -1,4 +1,4 @@
-"""Fits to simulated data, whose failures are results."""
+"""Fits to simulated data, where a failure is a result and not an error."""
 
 import warnings
 from dataclasses import asdict, replace
@@ -15,7 +15,7 @@ from dmpy_core.inference.settings import Settings
 def refit(
     space: ParameterSpace, data: pd.DataFrame, settings: Settings, cores: int | None
 ) -> Fit | str:
-    """The fit of the space's model, or why there is none."""
+    """The fit of the space's model to these data, or the message of the error that stopped it."""
     if not settings.hierarchical:
         # Effects between subjects shape the true values, but an individual fit has none.
         within = {n: f for n, f in settings.effects.items() if space.effects[n].within}

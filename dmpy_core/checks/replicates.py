@@ -13,8 +13,8 @@ from dmpy_core.graph.nodes import Node, compute, leaf
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.likelihoods.base import Likelihood, NumpyDraw
-from dmpy_core.simulation.scenario import AnyTask, Scenario, settle
-from dmpy_core.simulation.simulator import Simulator
+from dmpy_core.simulation.scenario import AnyTask, Scenario, make_scenario
+from dmpy_core.simulation.simulator import Simulator, join_replicates
 
 
 class Replicates(NamedTuple):
@@ -58,18 +58,24 @@ class _ArrayNoise:
         return self.leaf_of(self._rng.standard_normal(self._shape))
 
 
-def _drawn(likelihood: Likelihood, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(columns, trials, draws) from `inputs` (inputs, trials, draws); NaN where there is none."""
+def _drawn(
+    likelihood: Likelihood, inputs: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Responses as (columns, trials, draws), and for each draw whether all of them are valid.
+
+    `inputs` holds the values of `likelihood.inputs`, as (inputs, trials, draws).
+    """
     noise = _ArrayNoise(rng, inputs.shape[1:])
     given, count = [noise.leaf_of(each) for each in inputs], len(likelihood.prediction)
     quantities = dict(zip(likelihood.quantities, given[count:], strict=True))
     likelihood = replace(likelihood, prediction=given[:count], quantities=quantities)
     draw = likelihood.draw(noise)
     if isinstance(draw, NumpyDraw):
-        drawn = draw.run(compute(draw.arguments, noise.values))
-    else:
-        drawn = compute(draw, noise.values)
-    return np.where(compute([likelihood.can_draw()], noise.values)[0], drawn, np.nan)
+        draw = [noise.leaf_of(each) for each in draw.run(compute(draw.arguments, noise.values))]
+    *drawn, is_valid = np.broadcast_arrays(
+        *compute([*draw, likelihood.can_draw(draw)], noise.values)
+    )
+    return np.array(drawn), is_valid.all(axis=0)
 
 
 def one_step(space: ParameterSpace, positions: np.ndarray, rng: np.random.Generator) -> Replicates:
@@ -85,9 +91,9 @@ def one_step(space: ParameterSpace, positions: np.ndarray, rng: np.random.Genera
         roots = [likelihood.is_scored, *likelihood.inputs]
         for subject, first, values in in_pieces(space.kernel, roots, positions):
             rows, draws = np.flatnonzero(values[0, :, 0]), slice(first, first + values.shape[2])
-            drawn = _drawn(likelihood, values[1:, rows], rng)
+            drawn, is_valid = _drawn(likelihood, values[1:, rows], rng)
             replicated[:, draws, trials.starts[subject] + rows] = drawn.mT
-            is_broken[subject, draws] |= ~np.isfinite(drawn).all(axis=(0, 1))
+            is_broken[subject, draws] |= ~is_valid
             if is_broken[subject].any() and not reason:
                 point = positions[:, subject, is_broken[subject].argmax()]
                 reason = str(explain(space.kernel, subject, point))
@@ -96,7 +102,7 @@ def one_step(space: ParameterSpace, positions: np.ndarray, rng: np.random.Genera
     return Replicates(columns, is_broken, reason)
 
 
-class _Persevering(Simulator):
+class _TolerantSimulator(Simulator):
     """Notes the rows on which the model breaks down, where `Simulator` would stop."""
 
     def __init__(self, scenario: Scenario, by_row: Mapping[str, np.ndarray], draws: int) -> None:
@@ -117,9 +123,12 @@ def closed_loop(
     rng: np.random.Generator,
     keep: Collection[str],
 ) -> Replicates:
-    """The model's own play of a design that has the space's rows."""
+    """The model's own play of a design that has the space's rows.
+
+    `positions` is (coordinates, subjects, draws), and `keep` is as in `dm.simulate`.
+    """
     trials, seed = space.trials, int(rng.integers(2**62))
-    scenario = settle(space.traced, Trials.of(design), task, seed, keep)
+    scenario = make_scenario(space.traced, Trials.of(design), task, seed, keep)
     own = {n: space.bounds(n).to_natural(positions[space.rows(n)[0]]) for n in space.effects}
     natural = [space.traced.convert(name, own.__getitem__) for name in own]
     points = np.reshape(natural, (len(natural), *positions.shape[1:]))
@@ -130,12 +139,14 @@ def closed_loop(
     runs, broken, reason = [], [], ""
     for first in range(0, points.shape[2], together):
         values = space.row_values(positions[..., first]) if varying else {}
-        simulator = _Persevering(scenario, {n: values[n][trials.rows] for n in varying}, together)
+        simulator = _TolerantSimulator(
+            scenario, {n: values[n][trials.rows] for n in varying}, together
+        )
         runs.append(simulator.run(points[..., first : first + together], seed, first))
         broken.append(np.logical_or.reduceat(simulator.is_broken, trials.starts, axis=1))
         reason = reason or simulator.reason
-    absent, columns = np.full((together, len(trials.rows)), np.nan), {}
-    for name in dict.fromkeys(name for run in runs for name in run):
-        every = np.concatenate([run.get(name, absent) for run in runs])
-        columns[find_column(map(str, design.columns), name) or name] = every[:, trials.rows]
+    columns = {
+        find_column(map(str, design.columns), name) or name: values[:, trials.rows]
+        for name, values in join_replicates(runs).items()
+    }
     return Replicates(columns, np.concatenate(broken).T, reason)

@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator
 
 from dmpy_core.support.config import Columns, Section, as_list
 
-BUILT_IN = ("learning_curve", "response_curve", "outcome_curve", "win_stay", "lose_shift")
+_BUILT_IN = ("learning_curve", "response_curve", "outcome_curve", "win_stay", "lose_shift")
 
 
 def _as_counts(value: Any) -> Any:
@@ -82,7 +82,7 @@ class CheckSettings(Section):
     @field_validator("statistics")
     @classmethod
     def _has_new_names(cls, statistics: dict[str, str]) -> dict[str, str]:
-        for name in statistics.keys() & set(BUILT_IN):
+        for name in statistics.keys() & set(_BUILT_IN):
             raise ValueError(f"{name!r} is a built-in statistic. Give yours another name")
         return statistics
 

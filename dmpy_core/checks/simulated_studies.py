@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,23 +19,17 @@ from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.results.summaries import GroupQuantity, group_quantities
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.model import Model, PerOption
+from dmpy_core.language.model import Model
 from dmpy_core.language.parameters import truncated
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.given_values import with_subjects
-from dmpy_core.simulation.scenario import AnyTask, settle
+from dmpy_core.simulation.scenario import AnyTask, make_scenario
 from dmpy_core.simulation.simulate import simulate
 from dmpy_core.simulation.task_graphs import Task, check_size, run_columns, subject_labels
 from dmpy_core.support.parallel import Work
 
 REDRAWS = 50
 _FEWEST_FOR_A_SPREAD = 3
-_ROUGH_SAMPLING: dict[str, Any] = {
-    "chains": 2,
-    "draws": 200,
-    "max_sweeps": 3200,
-    "sampler": "sweeps",
-}
 _POOLED: WeakKeyDictionary[Fit, np.ndarray] = WeakKeyDictionary()
 
 
@@ -46,6 +39,7 @@ def trial_in_run(trials: Trials) -> np.ndarray:
 
 
 def from_task(task: AnyTask, subjects: int, trials: int, runs: int, seed: int) -> pd.DataFrame:
+    """A design that the task makes, with `trials` in each of `runs`."""
     if not (subjects and trials):
         raise ConfigError(
             "There is no design to simulate. Give a fit or a `design`, or a task with the numbers "
@@ -56,6 +50,7 @@ def from_task(task: AnyTask, subjects: int, trials: int, runs: int, seed: int) -
 
 
 def shortened(design: pd.DataFrame, trials: int) -> pd.DataFrame:
+    """The first `trials` of each run, or with 0 the whole design. Refuses more than there are."""
     number = trial_in_run(Trials.of(design))
     if trials > number.max() + 1:
         raise ConfigError(
@@ -69,7 +64,10 @@ def shortened(design: pd.DataFrame, trials: int) -> pd.DataFrame:
 def resampled(
     space: ParameterSpace, count: int, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, pd.Index]:
-    """`count` subjects with the designs of real ones, groups in proportion; and who those are."""
+    """A design of `count` subjects drawn from the real ones, and the IDs of those drawn.
+
+    Groups keep their proportions.
+    """
     trials = space.trials
     order = np.lexsort([rng.random(len(trials.counts)), *covariate_matrix(space)[::-1]])
     chosen = order[((np.arange(count) + rng.random()) * len(order) / count).astype(int)]
@@ -88,19 +86,22 @@ def rehearse(
     Default priors follow the size of the outcomes, so a design without any is played once first.
     A model, design and task that do not go together are refused here.
     """
-    setting = settle(model, Trials.of(with_subjects(design, {})), task, 0, keep)
-    played = simulate(model, design, setting.traced.typical_values, task, keep=keep)
-    if setting.recorded:
+    scenario = make_scenario(model, Trials.of(with_subjects(design, {})), task, 0, keep)
+    played = simulate(model, design, scenario.traced.typical_values, task, keep=keep)
+    if scenario.recorded:
         return trace(model, design), design
-    is_counted = isinstance(model, Model) and model.options is None
-    if is_counted and any(isinstance(start, PerOption) for start in model.states.values()):  # type: ignore[union-attr]
-        model = model.replace(options=setting.traced.responses[0].options)  # type: ignore[union-attr]
+    if isinstance(model, Model) and model.counts_options:
+        model = model.replace(options=scenario.traced.responses[0].options)
     return trace(model, played), played
 
 
 @dataclass(frozen=True)
 class Population:
-    """`members` draws everyone's positions (coordinates, subjects). `hypers` are natural."""
+    """Where a simulated study's true values come from.
+
+    `members` draws every subject's position, as (coordinates, subjects). `hypers` are the group's
+    true hyperparameters on their natural scales, if there is a `hierarchy`.
+    """
 
     space: ParameterSpace
     members: Callable[[], np.ndarray]
@@ -109,6 +110,7 @@ class Population:
 
     @cached_property
     def group(self) -> list[GroupQuantity]:
+        """The true values of the group table's rows, each with one draw."""
         if self.hierarchy is None or self.hypers is None or not len(self.hypers):
             return []
         free = true_values.free_hypers(self.hierarchy, self.hypers[:, None])
@@ -145,6 +147,7 @@ class Population:
 
 
 def from_prior(space: ParameterSpace, fitting: Settings, rng: np.random.Generator) -> Population:
+    """A population drawn from the priors that a fit with these settings uses."""
     if not fitting.hierarchical:
         return Population(space, lambda: true_values.prior_subjects(space, 1, rng)[..., 0])
     hierarchy = Hierarchy.of(space, fitting.correlated)
@@ -193,7 +196,8 @@ def _partly_pooled(fit: Fit) -> np.ndarray:
     """
     if fit not in _POOLED:
         own = fit.space.select(fit.usable)
-        settings = replace(fit.settings, method="mcmc", hierarchical=True, **_ROUGH_SAMPLING)
+        settings = replace(fit.settings, method="mcmc", hierarchical=True, sampler="sweeps")
+        settings = replace(settings, chains=2, draws=200, max_sweeps=3200)  # rough will do
         with Work("Estimating the spread of subjects", 1, progress=False) as work:
             pooled = fit_space(replace(own, uses_priors=False), settings, work)
         draws = pooled.draws.copy()
@@ -208,7 +212,7 @@ def _partly_pooled(fit: Fit) -> np.ndarray:
 def with_group_values(
     given: Population, values: Mapping[str, Mapping[str, float]], rng: np.random.Generator
 ) -> Population:
-    """New subjects from the same group, but for these terms of the group table."""
+    """New subjects from the same group, with these terms of the group table set, by parameter."""
     space, hierarchy = given.space, given.hierarchy
     values = {name: terms for name, terms in values.items() if name in space.traced.parameters}
     if not values:
@@ -218,7 +222,8 @@ def with_group_values(
             "`group_values` needs true values from a hierarchy: a hierarchical fit, or the prior "
             "with `hierarchical: true`. For individuals, use `values`."
         )
-    # The table gives effects per unit of a covariate; at a known point it shows those units.
+    # The group table rescales effects to a covariate's own unit. Its rows at known values of the
+    # hyperparameters give those factors.
     probe = np.array([hyper.prior.bounds.to_natural(0.5) for hyper in hierarchy.hypers])
     rows = [q for q in replace(given, hypers=probe).group if q.scale != "natural"]
     hypers = given.hypers.copy()
@@ -247,7 +252,10 @@ def with_group_values(
 def with_values(
     given: Population, values: Mapping[str, float | str], rng: np.random.Generator
 ) -> Population:
-    """With these parameters set, or drawn, afresh for each subject and free of effects."""
+    """The population with these parameters set to a number, or drawn from a distribution.
+
+    They then have no effects and no correlations.
+    """
     return replace(given, members=lambda: _set_values(given.space, given.members(), values, rng))
 
 

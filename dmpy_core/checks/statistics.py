@@ -1,5 +1,6 @@
 """A study's statistics by group and condition, alike for recorded and replicated responses."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from numbers import Real
@@ -14,13 +15,15 @@ from dmpy_core.errors import ConfigError, DataError
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
 
-ALL = "all"
-MAX_CELLS = 5000
+_ALL = "all"
+_MAX_CELLS = 5000
 
 type Statistic = Callable[[pd.DataFrame], Any]
 
 
 class Key(NamedTuple):
+    """Identifies a statistic. `response` is empty for one of the user's own."""
+
     statistic: str
     response: str
     measure: str
@@ -38,16 +41,21 @@ class Axis(NamedTuple):
 
     @classmethod
     def of(cls, trial: np.ndarray, bins: int) -> "Axis":
+        """At most `bins` bins, each with equally many of the distinct trial numbers."""
         distinct = np.unique(trial[~np.isnan(trial)])
         if not len(distinct):
             return cls(distinct, np.array([np.nan]))
-        firsts = np.arange(0, len(distinct), -(-len(distinct) // bins))
+        firsts = np.arange(0, len(distinct), math.ceil(len(distinct) / bins))
         lasts = np.append(firsts[1:], len(distinct)) - 1
         return cls(distinct[firsts[1:]], (distinct[firsts] + distinct[lasts]) / 2)
 
 
 class Statistics:
-    """`scored` says, by response, which rows count. `settings` has no gaps."""
+    """Computes the statistics of one study.
+
+    `scored` says, by response, which rows count. `settings` comes from `check_definitions`, and
+    `own` holds the user's statistics by name.
+    """
 
     def __init__(
         self,
@@ -71,23 +79,28 @@ class Statistics:
         }
         groups = Levels(columns, settings.group or ())
         self._conditions = Levels(columns, settings.condition or ())
-        self.groups = [ALL, *(groups.labels if settings.group else ())]
-        self.conditions = [ALL, *(self._conditions.labels if settings.condition else ())]
-        if (cells := len(self.groups) * len(self.conditions)) > MAX_CELLS:
+        self.groups = [_ALL, *(groups.labels if settings.group else ())]
+        self.conditions = [_ALL, *(self._conditions.labels if settings.condition else ())]
+        if (cells := len(self.groups) * len(self.conditions)) > _MAX_CELLS:
             raise ConfigError(
-                f"`group` and `condition` make {cells:,} cells, over the limit of {MAX_CELLS:,}. "
+                f"`group` and `condition` make {cells:,} cells, over the limit of {_MAX_CELLS:,}. "
                 "Divide continuous columns into a few levels first."
             )
         self._subject = np.repeat(np.arange(len(trials.counts)), trials.counts)
         self._group = groups.codes({})
+        # (groups, subjects): who belongs to each group. Everyone belongs to the first.
         self._members = np.arange(-1, len(self.groups) - 1)[:, None] == self._group[trials.starts]
         self._members[0] = True
-        self._frame = trials.frame.iloc[trials.rows].reset_index(drop=True)
+        self._frame = trials.grouped.reset_index(drop=True)
 
     def of(
         self, replaced: Replaced, is_closed: bool, own: Sequence[str], count: bool = False
     ) -> StatisticValues:
-        """With `is_closed` the replaced columns are the history too. `count` counts subjects."""
+        """Every built-in statistic and the user's `own`, for the data with the columns `replaced`.
+
+        With `is_closed` those columns make the history too; otherwise the recorded history stays.
+        With `count`, the result is the number of subjects behind each value.
+        """
         histories = [b.history(replaced) for b in self.behaviours] if is_closed else self.histories
         condition = self._conditions.codes(replaced if is_closed else {})
         found = {}
@@ -99,12 +112,16 @@ class Statistics:
                 if statistic == "outcome_curve" and replaced and not is_closed:
                     continue  # The recorded outcome does not belong to a replicated response.
                 if statistic.endswith("_curve"):
-                    parts = values + 0 * history.trial, bins, len(axis.middles)
+                    parts = (
+                        np.where(np.isnan(history.trial), np.nan, values),
+                        bins,
+                        len(axis.middles),
+                    )
                 else:
-                    parts = values, 0 * bins, 1
+                    parts = values, np.zeros_like(bins), 1
                 found[Key(statistic, name, measure)] = self._means(*parts, condition, count)
         if own:
-            frame = self.table(replaced, histories)
+            frame = self._table(replaced, histories)
             for name in own:
                 found |= self._own(name, frame, condition, count)
         return found
@@ -128,7 +145,7 @@ class Statistics:
         totals = np.tensordot(self._members, sums / np.maximum(sizes, 1), 1)
         return totals / np.where(subjects > 0, subjects, np.nan)
 
-    def table(self, replaced: Replaced, histories: Sequence[History]) -> pd.DataFrame:
+    def _table(self, replaced: Replaced, histories: Sequence[History]) -> pd.DataFrame:
         """What a user's statistic is given."""
         added = {}
         for behaviour, history in zip(self.behaviours, histories, strict=True):
@@ -173,11 +190,13 @@ class Statistics:
         return {_part_label(part): float(value) for part, value in parts.items()}
 
     def is_trialwise(self, name: str) -> bool:
-        """Whether a statistic reads each response apart from other trials and from its outcome.
+        """Whether a user's statistic reads each response apart from other trials and its outcome.
 
-        One step ahead those are not the replicated response's own, so any other would mislead.
+        Only then does it mean anything one step ahead, where those belong to the recorded response.
+        The test is to shuffle and double the rows and drop the outcome: a mean stays, and a count
+        doubles.
         """
-        frame = self.table({}, self.histories)
+        frame = self._table({}, self.histories)
         plain = pd.Series(self._call(name, frame.copy()), dtype=float)
         changed = pd.concat([frame, frame]).sample(frac=1, random_state=0, ignore_index=True)
         first = self.behaviours[0]

@@ -75,7 +75,7 @@ def unbounded(bounds: Bounds, values: Any) -> np.ndarray:
 
 
 def prior_hypers(hierarchy: Hierarchy, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(hypers, count), on their natural scales."""
+    """Draws of the group's hyperparameters, as (hypers, count), on their natural scales."""
     size = hierarchy.varying
     # The correlations of a Wishart matrix with 2 * shape + size - 1 degrees of freedom are LKJ.
     normal = rng.standard_normal((count, size, 2 * LKJ_SHAPE + size - 1))
@@ -92,6 +92,7 @@ def prior_hypers(hierarchy: Hierarchy, count: int, rng: np.random.Generator) -> 
 
 
 def free_hypers(hierarchy: Hierarchy, values: np.ndarray) -> np.ndarray:
+    """Hyperparameters (hypers, draws), from their natural scales to their unbounded ones."""
     pairs = zip(hierarchy.hypers, values, strict=True)
     return np.reshape([unbounded(hyper.prior.bounds, x) for hyper, x in pairs], values.shape)
 
@@ -120,7 +121,7 @@ def group_members(
 
 
 def prior_subjects(space: ParameterSpace, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(coordinates, subjects, count) from the priors of individual fits."""
+    """Positions drawn from the priors of individual fits, as (coordinates, subjects, count)."""
     positions = np.empty((space.size, len(space.subjects), count))
     for row, coordinate, prior in zip(positions, space.coordinates, space.priors, strict=True):
         bounds = Bounds() if coordinate.slope else space.bounds(coordinate.parameter)

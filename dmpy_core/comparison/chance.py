@@ -15,7 +15,10 @@ ABOVE_CHANCE = math.log(20)
 
 
 def over_chance(subjects: pd.DataFrame, chance: np.ndarray | pd.Series) -> pd.Series:
-    """Each subject's log score, charged for the parameters, less that of ignoring the task."""
+    """Each subject's log score, penalised for the parameters, less `chance`.
+
+    `subjects` is a score's table of subjects.
+    """
     if "elpd_loo" in subjects:
         return subjects.elpd_loo - chance
     if "log_marginal" in subjects:

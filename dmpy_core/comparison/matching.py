@@ -14,6 +14,7 @@ from dmpy_core.comparison.stored_score import RESPONSE, Score
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.language.likelihoods import family_named
+from dmpy_core.support.status import Status
 
 type Candidates = Mapping[str, Fit | Score | Sequence[Fit | Score]]
 
@@ -32,7 +33,7 @@ class Lineup:
     left_out: list[str]  # subjects whose fit failed in some model
 
     def by_subject(self, column: str) -> np.ndarray:
-        """(subjects, models), on the scale of a log probability."""
+        """A column of the ranked scores as (subjects, models), as log probabilities."""
         values = np.column_stack([each.subjects[column] for each in self.ranked.values()])
         return values / -2 if column in BIC_LIKE else values
 
@@ -48,14 +49,21 @@ class Lineup:
 
     @cached_property
     def chance(self) -> np.ndarray:
-        """By subject. A model that ignores which options were on offer must not lower its bar."""
+        """Each subject's chance level: the highest of the models'.
+
+        A model that ignores which options were on offer has too low a one.
+        """
         return np.fmax.reduce(self.by_subject("chance"), axis=1)
 
 
 def line_up(
     fits: Candidates, cores: int | None, options: dict[str, Any], evidence: bool = False
 ) -> Iterator[Lineup]:
-    """Scores whatever is a fit, with evidence by default if `evidence`."""
+    """A `Lineup` for each level that has fits. Raises if the models cannot be compared.
+
+    Fits that are not yet scored are scored with `options`. `evidence` is the default of that
+    option.
+    """
     if not isinstance(fits, Mapping) or not fits:
         raise ConfigError('Give the fits by name, as in dm.compare({"first": fit, "other": fit2}).')
     holdout = CompareSettings.of(options).holdout
@@ -79,9 +87,11 @@ def _line_up(level: str, given: dict[str, Score]) -> Lineup:
     (first_name, first), *others = given.items()
     for name, other in others:
         _check_alike(first_name, first, name, other)
-    failures = {name: each.message for name, each in given.items() if each.status == "failed"}
+    failures = {name: each.message for name, each in given.items() if each.status == Status.FAILED}
     tables = [each.subjects for name, each in given.items() if name not in failures]
-    failed = {str(name) for table in tables for name in table.subject[table.status == "failed"]}
+    failed = {
+        str(name) for table in tables for name in table.subject[table.status == Status.FAILED]
+    }
     with_trials = {str(name) for table in tables for name in table.subject[table.n_trials > 0]}
     names = [str(name) for name in first.subjects.subject]
     kept = [name for name in names if name in with_trials and name not in failed]
@@ -122,21 +132,19 @@ def _check_alike(name: str, one: Score, other_name: str, other: Score) -> None:
             "both the same `responses`, or compare them separately."
         )
     for response in own:
-        if {own[response], others[response]} == {True, False}:
+        if {own[response], others[response]} == {True, False}:  # None is unknown, and passes
             raise DataError(
                 f"One of {name} and {other_name} gives {response!r} a probability and the other a "
                 "density, and these cannot be compared. Give both the same kind of likelihood."
             )
     ours, theirs = (set(each.subjects.subject.astype(str)) for each in (one, other))
-    for only, holder, lacker in (
-        (ours - theirs, name, other_name),
-        (theirs - ours, other_name, name),
-    ):
-        if only:
-            raise DataError(
-                f"The {one.level} fit of {holder} has subjects that {lacker} lacks: "
-                f"{listing(sorted(only), 6)}. Fit every model to the same data."
-            )
+    if ours != theirs:
+        holder, lacker = (name, other_name) if ours - theirs else (other_name, name)
+        raise DataError(
+            f"The {one.level} fit of {holder} has subjects that {lacker} lacks: "
+            f"{listing(sorted(ours - theirs or theirs - ours), 6)}. Fit every model to the same "
+            "data."
+        )
 
 
 def _scored(each: Score) -> pd.DataFrame:

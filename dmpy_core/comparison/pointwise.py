@@ -6,7 +6,7 @@ from dmpy_core.graph.nodes import NAN, Node, where
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.statistics.psis import log_sum_exp, smooth_tails, tail_length
 
-LOO_COLUMNS = ("elpd_loo", "p_loo", "pareto_k", "elpd_waic", "p_waic")
+_LOO_COLUMNS = ("elpd_loo", "p_loo", "pareto_k", "elpd_waic", "p_waic")
 # Passes over this many numbers at a time stay in the processor's cache.
 _CHUNK = 2**16
 # The most numbers of a subject's log-likelihood that are held at once.
@@ -17,23 +17,26 @@ _TRIALS_SMOOTHED = 1024
 def trial_values(
     space: ParameterSpace, roots: list[Node], subject: int, points: np.ndarray
 ) -> np.ndarray:
-    """(roots, trials, points), for points (coordinates, points)."""
+    """`roots` on one subject's trials, as (roots, trials, points), at (coordinates, points)."""
     return space.kernel.over_trials(roots, np.full(points.shape[1], subject), points)
 
 
 def trial_log_lik(space: ParameterSpace, subject: int, points: np.ndarray) -> np.ndarray:
-    """(trials, points); 0 where nothing is scored."""
+    """One subject's log-likelihood as (trials, points); 0 where nothing is scored."""
     return trial_values(space, [space.traced.log_lik], subject, points)[0]
 
 
 def scored_responses(
     space: ParameterSpace, subject: int, point: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The positions of the scored trials, and on them (responses, trials), NaN if not scored."""
+    """The positions of a subject's scored trials, and the responses on them.
+
+    The responses are (columns, trials), and NaN where only another response is scored.
+    """
     roots = [where(each.family.is_scored, each.value, NAN) for each in space.traced.responses]
-    values = trial_values(space, roots, subject, point[:, None])[..., 0]
-    scored = np.flatnonzero(~np.isnan(values).all(axis=0))
-    return scored, values[:, scored]
+    values = trial_values(space, [space.traced.is_scored, *roots], subject, point[:, None])[..., 0]
+    scored = np.flatnonzero(values[0])
+    return scored, values[1:, scored]
 
 
 def subject_loo_and_waic(
@@ -64,19 +67,19 @@ def subject_loo_and_waic(
         sums = lowest, body, log_total - np.log(draws), squares / (draws - 1)
         blocks = range(0, len(trials), _TRIALS_SMOOTHED)
         parts = [_smoothed(draws, *(x[i : i + _TRIALS_SMOOTHED] for x in sums)) for i in blocks]
-    return {name: np.concatenate([part[name] for part in parts]) for name in LOO_COLUMNS}
+    return {name: np.concatenate([part[name] for part in parts]) for name in _LOO_COLUMNS}
 
 
 def loo_and_waic(log_lik: np.ndarray, trials: np.ndarray, r_eff: float) -> dict[str, np.ndarray]:
-    """`LOO_COLUMNS` for the rows `trials` of `log_lik` (trials, draws).
+    """PSIS-LOO and WAIC, by name, for the rows `trials` of `log_lik` (trials, draws).
 
-    Outside the smoothed tail, weight times likelihood is the same for every draw. So the tail's
-    values are all that is needed: no draw's place, and no full sort.
+    `r_eff` is the draws' relative efficiency. Outside the smoothed tail, weight times likelihood is
+    the same for every draw, so only the tail needs sorting.
     """
     draws = log_lik.shape[1]
     if draws == 1:
         exact, none = log_lik[trials, 0], np.zeros(len(trials))
-        return dict(zip(LOO_COLUMNS, (exact, none, none, exact, none), strict=True))
+        return dict(zip(_LOO_COLUMNS, (exact, none, none, exact, none), strict=True))
     tail = tail_length(draws, r_eff)
     lowest = np.empty((len(trials), tail + 1))
     body, lppd, variance = np.empty((3, len(trials)))
@@ -89,9 +92,8 @@ def loo_and_waic(log_lik: np.ndarray, trials: np.ndarray, r_eff: float) -> dict[
             lowest[part] = np.sort(rows[:, : tail + 1])
             top = rows.max(axis=1)
             rows -= top[:, None]
-            variance[part] = (np.vecdot(rows, rows) - np.vecdot(rows, ones) ** 2 / draws) / (
-                draws - 1
-            )
+            squares = np.vecdot(rows, rows) - np.vecdot(rows, ones) ** 2 / draws
+            variance[part] = squares / (draws - 1)
             lppd[part] = top + np.log(np.vecdot(np.exp(rows, out=rows), ones) / draws)
             inverses = np.reciprocal(rows, out=rows)[:, tail:]
             body[part] = np.exp(lowest[part, 0] - top + np.log(np.vecdot(inverses, ones[tail:])))
@@ -109,4 +111,4 @@ def _smoothed(
     changes = np.where(smoothed > 0, np.log(smoothed) - log_raw[:, 1:], 0)
     weighted = np.logaddexp(np.log(draws - smoothed.shape[1]), log_sum_exp(changes))
     loo = lowest[:, 0] + weighted - np.log(body + smoothed.sum(axis=1))
-    return dict(zip(LOO_COLUMNS, (loo, lppd - loo, shape, lppd - variance, variance), strict=True))
+    return dict(zip(_LOO_COLUMNS, (loo, lppd - loo, shape, lppd - variance, variance), strict=True))

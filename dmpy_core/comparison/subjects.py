@@ -12,10 +12,14 @@ from dmpy_core.language.likelihoods import family_named
 
 
 def compare_subjects(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd.DataFrame:
-    """A row per model, level and subject, for the arguments that `compare` takes.
+    """The comparison by subject, for the arguments that `dm.compare` takes.
 
-    `difference` is the log score less that of the subject's best model, and `over_chance` the
-    penalised log-likelihood less `chance`. Subjects left out of the comparison have no `rank`.
+    Returns
+    -------
+    DataFrame
+        A row per model, level and subject. `difference` is the log score less that of the subject's
+        best model, and `over_chance` the penalised log-likelihood less `chance`. Subjects left out
+        of the comparison have no `rank`.
     """
     parts = [part for each in line_up(fits, cores, options, True) for part in _tables(each)]
     table = pd.concat(parts, ignore_index=True)
@@ -28,28 +32,20 @@ def compare_subjects(fits: Candidates, *, cores: int | None = None, **options: A
 
 
 def _tables(lineup: Lineup) -> list[pd.DataFrame]:
-    shared: dict[str, pd.DataFrame] = {}
+    # (subjects, models) and (subjects), for those that are ranked.
+    scores, chance = pd.DataFrame(), pd.Series(dtype=float)
     if lineup.ranked:
         first = next(iter(lineup.ranked.values()))
-        scores = pd.DataFrame(
-            lineup.by_subject(first.criterion),
-            first.subjects.subject.astype(str),
-            list(lineup.ranked),
-        )
-        gaps = scores.sub(scores.max(axis=1), axis=0)
-        ranks = gaps.round(8).rank(axis=1, method="min", ascending=False)
-        for name in scores:
-            shared[name] = pd.DataFrame(
-                {"difference": gaps[name], "rank": ranks[name], "chance": lineup.chance}
-            )
+        chance = pd.Series(lineup.chance, first.subjects.subject.astype(str))
+        scores = pd.DataFrame(lineup.by_subject(first.criterion), chance.index, list(lineup.ranked))
+    gaps = scores.sub(scores.max(axis=1), axis=0)
+    ranks = gaps.round(8).rank(axis=1, method="min", ascending=False)
     tables = []
     for name, each in lineup.given.items():
         table = each.subjects.set_index(each.subjects.subject.astype(str).rename(None))
-        added = shared.get(
-            name, pd.DataFrame(columns=["difference", "rank", "chance"], dtype=float)
-        )
-        added = added.reindex(table.index)
-        added["chance"] = added.chance.fillna(table.get("chance", np.nan))
+        own = table.get("chance", np.nan)
+        added = {"difference": gaps.get(name, np.nan), "rank": ranks.get(name, np.nan)}
+        added["chance"] = chance.reindex(table.index).fillna(own) if name in scores else own
         table = table.assign(**added)
         table.insert(0, "level", lineup.level)
         table.insert(0, "model", name)

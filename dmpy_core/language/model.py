@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import ModelError, did_you_mean, listing
-from dmpy_core.language.likelihoods.base import Quantity
+from dmpy_core.language.likelihoods.base import OtherQuantity
 from dmpy_core.language.options import MAX_OPTIONS
 from dmpy_core.language.parameters import FromOutcomes, Parameter
 from dmpy_core.language.responses import Response
@@ -19,7 +19,7 @@ from dmpy_core.language.tracer.whole_loops import explaining_loops
 
 MAX_STATE_SIZE = 1000
 MAX_PARAMETERS = 50
-MAX_LAG = 200
+_MAX_LAG = 200
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,10 @@ class Lag:
     fill: float | None = None
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.depth, int) and 1 <= self.depth <= MAX_LAG):
+        if not (isinstance(self.depth, int) and 1 <= self.depth <= _MAX_LAG):
             raise ModelError(
                 f"The lag of {self.source!r} has depth {self.depth!r}. "
-                f"Give a whole number from 1 to {MAX_LAG}."
+                f"Give a whole number from 1 to {_MAX_LAG}."
             )
 
 
@@ -249,7 +249,7 @@ def _signature(function: Callable[..., Any] | None) -> list[str]:
     return [] if function is None else list(inspect.signature(function).parameters)
 
 
-def _quantities(model: Model) -> list[Quantity]:
+def _quantities(model: Model) -> list[OtherQuantity]:
     declared = model.declared_responses.items()
     return [each for columns, one in declared for each in one.quantities(columns).values()]
 

@@ -1,6 +1,6 @@
-"""Runs a traced model over trials with NumPy, for checks that need every intermediate value."""
+"""Runs graphs over trials with NumPy, where Python must see or change the values on the way."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from dmpy_core.graph.nodes import Node, compute
@@ -8,9 +8,12 @@ from dmpy_core.language.traced_model import Carry
 
 
 def replay(
-    carries: Sequence[Carry], inputs: Mapping[Node, Any], rows: Iterator[Mapping[Node, Any]]
+    carries: Sequence[Carry], inputs: Mapping[Node, Any], rows: Iterable[Mapping[Node, Any]]
 ) -> Iterator[dict[Node, Any]]:
-    """For each trial, the value of every leaf: `inputs`, that trial's row, and the carries."""
+    """For each row, the value of every leaf: `inputs`, that row, and the carries.
+
+    What the caller adds to the dictionary is used in computing the next trial's carries.
+    """
     carried = compute([carry.start for carry in carries], dict(inputs))
     for row in rows:
         values = {**inputs, **row} | {c.leaf: x for c, x in zip(carries, carried, strict=True)}

@@ -7,7 +7,7 @@ from dmpy_core.errors import ModelError, listing
 from dmpy_core.graph.nodes import Node
 from dmpy_core.language.inputs import data_leaf
 from dmpy_core.language.likelihoods import family_named
-from dmpy_core.language.likelihoods.base import Likelihood, Quantity
+from dmpy_core.language.likelihoods.base import Likelihood, OtherQuantity
 from dmpy_core.language.likelihoods.bernoulli import Bernoulli
 from dmpy_core.language.likelihoods.categorical import Categorical
 from dmpy_core.language.likelihoods.custom import Custom
@@ -59,13 +59,13 @@ class Response:
             return Categorical if predicts_vector else Bernoulli
         return Custom if callable(self.likelihood) else family_named(str(self.likelihood))
 
-    def quantities(self, columns: Sequence[str]) -> dict[str, Quantity]:
+    def quantities(self, columns: Sequence[str]) -> dict[str, OtherQuantity]:
         """The family's other quantities, under the names that they have for these columns."""
         found = {
-            key: Quantity(name.format(column=columns[0]), default)
+            key: OtherQuantity(name.format(column=columns[0]), default)
             for key, (name, default) in self.family().default_quantities.items()
         }
-        return found | {"noise": Quantity(self.noise, None)} if self.noise else found
+        return found | {"noise": OtherQuantity(self.noise, None)} if self.noise else found
 
     def __repr__(self) -> str:
         return f"Response({self.likelihood!r}, noise={self.noise!r}, **{self.settings})"

@@ -244,15 +244,14 @@ class TracedModel:
     @classmethod
     def from_json(cls, text: str) -> "TracedModel":
         """The model that `to_json` stored, in this or any earlier format."""
-        stored = json.loads(text)
         nodes: list[Node] = []
-        for op, args, key in stored["nodes"]:
+        for op, args, key in json.loads(text)["nodes"]:
             if op == "constant":
                 key = float(key)
             elif isinstance(key, list):
                 key = tuple(key)
             nodes.append(intern(op, tuple(nodes[arg] for arg in args), key))
-        parts = _with_nodes(stored["parts"], nodes)
+        parts = json.loads(text, object_hook=lambda x: nodes[x["#"]] if "#" in x else x)["parts"]
         parts["parameters"] = {name: Parameter(**p) for name, p in parts["parameters"].items()}
         powers = parts.get("powers", {})
         parts["powers"] = {name: [Power(*each) for each in powers[name]] for name in powers}
@@ -294,14 +293,6 @@ def _dumps(parts: Any) -> str:
         key = repr(each.key) if each.is_constant else each.key  # JSON has no NaN or infinity
         nodes.append([each.op, [numbers[arg] for arg in each.args], key])
     return json.dumps({"parts": encoded, "nodes": nodes})
-
-
-def _with_nodes(part: Any, nodes: list[Node]) -> Any:
-    if isinstance(part, list):
-        return [_with_nodes(item, nodes) for item in part]
-    if not isinstance(part, dict):
-        return part
-    return nodes[part["#"]] if "#" in part else {k: _with_nodes(v, nodes) for k, v in part.items()}
 
 
 def _from_one_column(stored: dict[str, Any]) -> dict[str, Any]:

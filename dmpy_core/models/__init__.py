@@ -1,4 +1,8 @@
-"""Published models, declared as any user would declare them."""
+"""Published models, declared as any user would declare them, in a file per task or family.
+
+Each model's `description` gives its equations and its paper. Where a file and a model share a name,
+as `go_nogo` does, `dm.models.go_nogo` is the model.
+"""
 
 from typing import NamedTuple
 
@@ -17,31 +21,34 @@ from dmpy_core.models.bandits import (
     pearce_hall,
     win_stay_lose_shift,
 )
-from dmpy_core.models.beliefs import (
-    dual_rate,
-    hgf_three_level,
-    hgf_two_level,
-    metalearning,
-    rescorla_wagner,
-    squared_error_rate,
-    sutton_k1,
-)
-from dmpy_core.models.estimates import delta_rule_continuous, volatile_kalman_filter_continuous
-from dmpy_core.models.filters import hgf_bandit, kalman_filter, volatile_kalman_filter
-from dmpy_core.models.gambling import iowa_orl, iowa_pvl_decay, iowa_pvl_delta
-from dmpy_core.models.pairs import probabilistic_selection, probabilistic_selection_by_side
-from dmpy_core.models.pavlovian import (
+from dmpy_core.models.discounting import exponential_discounting, hyperbolic_discounting
+from dmpy_core.models.go_nogo import (
     go_nogo,
     go_nogo_bias,
     go_nogo_pavlovian,
     go_nogo_two_sensitivities,
 )
-from dmpy_core.models.planning import two_step_hybrid
-from dmpy_core.models.preferences import (
-    exponential_discounting,
-    hyperbolic_discounting,
-    prospect_theory,
+from dmpy_core.models.hgf import hgf_bandit, hgf_three_level, hgf_two_level
+from dmpy_core.models.iowa_gambling import iowa_orl, iowa_pvl_decay, iowa_pvl_delta
+from dmpy_core.models.kalman import (
+    kalman_filter,
+    volatile_kalman_filter,
+    volatile_kalman_filter_continuous,
 )
+from dmpy_core.models.probabilistic_selection import (
+    probabilistic_selection,
+    probabilistic_selection_by_side,
+)
+from dmpy_core.models.prospect_theory import prospect_theory
+from dmpy_core.models.rescorla_wagner import (
+    delta_rule_continuous,
+    dual_rate,
+    metalearning,
+    rescorla_wagner,
+    squared_error_rate,
+    sutton_k1,
+)
+from dmpy_core.models.two_step import two_step_hybrid
 
 __all__ = [  # noqa: RUF022 (in the order of the catalogue)
     "biased_random",
@@ -84,7 +91,7 @@ __all__ = [  # noqa: RUF022 (in the order of the catalogue)
 ]
 
 
-class Entry(NamedTuple):
+class ModelSummary(NamedTuple):
     """What a listing or a methods paragraph says of a model. `source` is empty if it names none."""
 
     summary: str
@@ -97,13 +104,12 @@ def catalogue() -> dict[str, Model]:
     return {name: globals()[name] for name in __all__}
 
 
-def describe(model: Model) -> Entry:
+def describe(model: Model) -> ModelSummary:
     """Any model's summary and source, from its `description`, and the columns that it names."""
     lines = [line.strip() for line in model.description.strip().splitlines()]
     sources = [line.removeprefix("Source: ") for line in lines if line.startswith("Source: ")]
-    learning = list(model.arguments(model.learning).items())
-    outcome = [model.outcome] if learning else []
-    named = [name for _, name in learning[2:]] + list(model.arguments(model.observation).values())
+    # A learning function's first two arguments are the outcome and the trial number.
+    named = [model.outcome, *model.names_taken[2:]] if model.learning else model.names_taken
     declared = {"t", *model.states, *model.parameters, *model.lags}
-    columns = [*model.response_columns, *outcome, *(name for name in named if name not in declared)]
-    return Entry(lines[0] if lines else "", tuple(dict.fromkeys(columns)), " ".join(sources))
+    columns = [*model.response_columns, *(name for name in named if name not in declared)]
+    return ModelSummary(lines[0] if lines else "", tuple(dict.fromkeys(columns)), " ".join(sources))

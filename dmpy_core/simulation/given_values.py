@@ -24,14 +24,12 @@ class ParameterValues:
     by_row: dict[str, np.ndarray]
 
 
-def is_fit(parameters: Any) -> bool:
-    return not isinstance(parameters, pd.DataFrame) and hasattr(parameters, "parameter_values")
-
-
 def given_values(
     parameters: Any, design: pd.DataFrame, draw: int | None = None
 ) -> dict[str, Any] | pd.DataFrame:
-    if is_fit(parameters):
+    """What `simulate` takes as `parameters`, as a dict or a table indexed by subject."""
+    # A fit is known by its method, since fits belong to a layer above this one.
+    if hasattr(parameters, "parameter_values") and not isinstance(parameters, pd.DataFrame):
         values = parameters.parameter_values(draw, design)
         if isinstance(values, Mapping):
             # Effects within subjects give a value for each row of the design.
@@ -50,7 +48,10 @@ def given_values(
 
 
 def with_subjects(design: pd.DataFrame, given: dict[str, Any] | pd.DataFrame) -> pd.DataFrame:
-    """A design without subjects is played by each row of a table of parameters, or else once."""
+    """The design with a `subject` column.
+
+    One that has none is played by each subject of a table of parameters, or else once.
+    """
     if not isinstance(design, pd.DataFrame) or len(design) == 0:
         raise DataError(
             "The design must be a pandas DataFrame with a row per trial. A ready task makes one: "
@@ -97,7 +98,8 @@ def expand_lists(trials: Trials, given: dict[str, Any], grid: bool) -> tuple[Tri
             f"Lists of values are paired, first with first, but {found}. Make them equally long, "
             "or give grid=True for every combination."
         )
-    count, rows = math.prod(lengths) if grid else lengths[0], len(trials.rows)
+    count = math.prod(lengths) if grid else lengths[0]
+    rows = len(trials.rows)
     design = _repeated(trials.frame, count)
     sets = np.meshgrid(*lists.values(), indexing="ij") if grid else list(lists.values())
     column = trials.column("subject").name
@@ -136,6 +138,7 @@ def _each_row(name: str, value: Any, trials: Trials) -> np.ndarray:
 def checked_values(
     traced: TracedModel, trials: Trials, given: dict | pd.DataFrame
 ) -> ParameterValues:
+    """The given values, laid out for these trials. Raises if any is absent or out of bounds."""
     if isinstance(given, pd.DataFrame):
         return ParameterValues(parameter_matrix(traced, trials.subjects, given), {})
     varying = {

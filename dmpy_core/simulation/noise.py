@@ -20,7 +20,11 @@ _FIRST_MODULUS, _SECOND_MODULUS = 4294967087, 4294944443
 
 
 def seed_words(seed: int, purpose: str, subjects: Iterable[object], replicates: int) -> np.ndarray:
-    """Starting states as (words, subjects, replicates), each unaffected by who else is there."""
+    """A generator's starting state for each subject and replicate, as (words, subjects,
+    replicates).
+
+    Each depends only on the seed, the purpose, the subject's label and the replicate's number.
+    """
     if not isinstance(seed, Integral):
         raise ConfigError(f"seed is {seed!r}. Give a whole number.")
     prefix, size = f"{seed}/{purpose}/", 4 * WORDS * replicates
@@ -39,14 +43,14 @@ def _remainder(value: Node, modulus: int) -> Node:
 
 
 class Noise:
-    """Hands out one trial's random numbers."""
+    """Hands out one trial's random numbers, as graphs. Each call gives a new one."""
 
     def __init__(self) -> None:
         self._leaves = [leaf("carry", ("noise", word)) for word in range(WORDS)]
         self._state = self._leaves
 
     def uniform(self) -> Node:
-        """Strictly between 0 and 1."""
+        """A uniform number, strictly between 0 and 1."""
         a, b, c, d, e, f = self._state
         first = _remainder(1403580 * b - 810728 * a, _FIRST_MODULUS)
         second = _remainder(527612 * f - 1370589 * d, _SECOND_MODULUS)
@@ -55,9 +59,10 @@ class Noise:
         return where(gap > 0, gap, gap + _FIRST_MODULUS) * (1 / (_FIRST_MODULUS + 1))
 
     def normal(self) -> Node:
+        """A standard normal number, by the Box-Muller transform."""
         radius = apply("sqrt", -2 * apply("log", self.uniform()))
         return radius * apply("cos", math.tau * self.uniform())
 
     def carries(self, starts: Iterable[Node]) -> list[Carry]:
-        """What takes the stream to the next trial, once every number has been handed out."""
+        """The carries that take the stream on to the next trial. Call it after the last draw."""
         return list(map(Carry, self._leaves, starts, self._state))

@@ -11,18 +11,22 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.data.columns import find_column
+from dmpy_core.engine.kernel import point_leaves
 from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
 from dmpy_core.graph.nodes import Node, compute, leaves
 from dmpy_core.language.inputs import data_leaf, names_read
+from dmpy_core.language.replay import replay
 from dmpy_core.simulation.scenario import Scenario
-from dmpy_core.simulation.step import PROBLEM, Step, drawn_leaf, read_too_early
+from dmpy_core.simulation.step import PROBLEM, SimulationStep, drawn_leaf, read_too_early
 
 
-class StaleColumn(Exception):
+class StaleColumnError(Exception):
     """The task gives a column whose recorded values the model may already have read."""
 
 
 class _Row(dict[str, Any]):
+    """A row of the design, read by key or attribute, with helpful errors."""
+
     def __missing__(self, name: str) -> Any:
         if found := find_column(map(str, self), name):
             return self[found]
@@ -38,8 +42,8 @@ class _Row(dict[str, Any]):
             raise AttributeError(*error.args) from None
 
 
-def copied(task: Any, memo: dict[int, Any]) -> Any:
-    """A task with state of its own. `deepcopy` would share what a function closes over."""
+def _copied(task: Any, memo: dict[int, Any]) -> Any:
+    """A copy of a task with state of its own. `deepcopy` would share a function's closure."""
     # Copies of a generator would give every subject the same random numbers.
     shared = ModuleType | np.random.Generator | np.random.RandomState | random.Random
     if id(task) in memo or isinstance(task, shared):
@@ -47,15 +51,15 @@ def copied(task: Any, memo: dict[int, Any]) -> Any:
     if not isinstance(task, FunctionType):
         for held in getattr(getattr(task, "__self__", task), "__dict__", {}).values():
             if isinstance(held, shared) or (isinstance(held, FunctionType) and held.__closure__):
-                copied(held, memo)
+                _copied(held, memo)
         return copy.deepcopy(task, memo)
     cells = [CellType() for _ in task.__closure__ or ()]
     fresh = FunctionType(task.__code__, task.__globals__, task.__name__, None, tuple(cells))
     memo[id(task)] = fresh
     for cell, original in zip(cells, task.__closure__ or (), strict=True):
-        cell.cell_contents = copied(original.cell_contents, memo)
-    fresh.__defaults__ = tuple(copied(each, memo) for each in task.__defaults__ or ())
-    fresh.__kwdefaults__ = {k: copied(v, memo) for k, v in (task.__kwdefaults__ or {}).items()}
+        cell.cell_contents = _copied(original.cell_contents, memo)
+    fresh.__defaults__ = tuple(_copied(each, memo) for each in task.__defaults__ or ())
+    fresh.__kwdefaults__ = {k: _copied(v, memo) for k, v in (task.__kwdefaults__ or {}).items()}
     fresh.__dict__ = copy.deepcopy(task.__dict__, memo)
     return fresh
 
@@ -71,7 +75,7 @@ class PythonTask:
     ) -> None:
         self.traced, self.trials, self.blank = scenario.traced, scenario.trials, blank
         try:
-            self._tasks = [copied(scenario.task, {}) for _ in rngs]
+            self._tasks = [_copied(scenario.task, {}) for _ in rngs]
         except (TypeError, ValueError) as error:
             raise ConfigError(
                 f"Each subject needs a copy of the task, and it cannot be copied ({error}). Keep "
@@ -87,6 +91,7 @@ class PythonTask:
         self.given: dict[str, np.ndarray] = {}
 
     def begin(self, trial: int, lanes: np.ndarray, positions: np.ndarray) -> None:
+        """Start a trial for the running `lanes`. `positions` has every lane's row."""
         self._trial, self._positions = trial, positions
         rows = self._design.iloc[self.trials.rows[positions[lanes]]].to_dict("records")
         self._turns: dict[int, tuple[_Row, dict]] = {
@@ -114,7 +119,7 @@ class PythonTask:
                     returned[self.traced.outcome] = returned.pop("outcome")
                 for column, value in returned.items():
                     self._enter(column, value, lane, values)
-            except StaleColumn:
+            except StaleColumnError:
                 raise
             except Exception as error:
                 place = self.trials.place(self._positions[lane])
@@ -132,14 +137,14 @@ class PythonTask:
                 if name not in self.blank:
                     return
             elif name not in self.blank:
-                raise StaleColumn(name)
+                raise StaleColumnError(name)
             held[lane] = number
         if name not in self.given:
             self.given[name] = np.full(self._shape, np.nan, dtype=object)
         self.given[name][self._trial, lane] = np.nan if value is None else value
 
     def _number(self, name: str, value: Any) -> float:
-        if value is None or value is pd.NA or value != value:
+        if value is None or value is pd.NA or value != value:  # the last is NaN
             return np.nan
         labels = self.traced.labels.get(name)
         if labels is not None and value in labels:
@@ -161,35 +166,32 @@ def _as_columns(returned: Any) -> dict[str, Any]:
 
 
 def run_stepwise(
-    step: Step,
+    step: SimulationStep,
     column: Callable[[Node], np.ndarray],
     starts: np.ndarray,
     counts: np.ndarray,
     points: np.ndarray,
     task: PythonTask | None = None,
 ) -> dict[str, np.ndarray]:
-    """Each result as (trials, lanes), as far as the first problem."""
+    """Each simulated column and result as (trials, lanes), as far as the first problem.
+
+    `column` gives a column leaf's values in grouped order. `starts` and `counts` say which rows
+    each lane plays, and `points` is (seed words and parameters, lanes).
+    """
     lanes, length = len(counts), counts.max()
     simulated = {data_leaf(name) for name in step.simulated}
     blank = {data_leaf(name) for name in task.blank} if task else set()
     read = set(leaves(step.roots, "column")) - simulated - blank
     columns = {each: column(each) for each in read}
-    fixed = {
-        each: points[each.key[1]]
-        for each in leaves([*step.roots, *(carry.start for carry in step.carries)], "lane")
-    }
-    names = [carry.leaf for carry in step.carries]
-    carried = compute([carry.start for carry in step.carries], dict(fixed))
+    fixed = dict(zip(point_leaves(len(points)), points, strict=True))
     results = {name: np.zeros((length, lanes)) for name in [*step.simulated, *step.results]}
-    later = [*step.results.values(), *(carry.next for carry in step.carries)]
-    for trial in range(length):
+    positions = starts + np.minimum(np.arange(length)[:, None], counts - 1)
+    rows = ({each: held[at] for each, held in columns.items()} for at in positions)
+    for trial, values in enumerate(replay(step.carries, fixed, rows)):
         is_running = trial < counts
-        positions = starts + np.minimum(trial, counts - 1)
-        values = fixed | {each: held[positions] for each, held in columns.items()}
-        values |= zip(names, carried, strict=True)
         values |= {each: np.full(lanes, np.nan) for each in [*blank, *simulated]}
         if task:
-            task.begin(trial, np.flatnonzero(is_running), positions)
+            task.begin(trial, np.flatnonzero(is_running), positions[trial])
         for name, graph in step.simulated.items():
             for together, draw in step.in_numpy.items():
                 if name == together[0]:
@@ -199,10 +201,10 @@ def run_stepwise(
             values[data_leaf(name)] = results[name][trial]
             if task:
                 task.answer(name, values)
-        computed = compute(later, values)
-        for name, value in zip(step.results, computed, strict=False):
+        for name, value in zip(
+            step.results, compute([*step.results.values()], values), strict=True
+        ):
             results[name][trial] = value
-        carried = computed[len(step.results) :]
         if results[PROBLEM][trial, is_running].any():
             break
     given = task.given if task else {}

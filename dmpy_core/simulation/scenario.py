@@ -1,4 +1,4 @@
-"""Fits a model, a design and a task together, and settles which columns are simulated."""
+"""Joins a model, a design and a task, and works out which columns are simulated."""
 
 import inspect
 import math
@@ -25,9 +25,9 @@ from dmpy_core.simulation.task_graphs import OutcomeColumns, Recorded, Task, run
 
 type AnyTask = Task | Callable[..., Any] | None
 
-# A number at the end marks an option's own column, which no choice changes.
+# A name such as outcome_1 is one option's own column, which no choice changes.
 _OPTIONS_OWN = re.compile(r"_\d+$")
-# Rare feedback, such as a large loss, changes as seldom as a condition. Its name may still tell.
+# Rare feedback, such as a large loss, changes as seldom as a condition, so its name must tell.
 _FEEDBACK = re.compile(r"(?i)(^|[\W_])(outcome|reward|feedback|gain|loss|forgone|state)")
 _SHORTEST_STRETCH = 8  # trials, on average, for which a condition holds
 
@@ -45,7 +45,7 @@ class Scenario:
     awaited: frozenset[str]
 
 
-def with_columns(trials: Trials, columns: Mapping[str, Any]) -> Trials:
+def _with_columns(trials: Trials, columns: Mapping[str, Any]) -> Trials:
     """`trials` with more columns, each a constant or in grouped order."""
     if not columns:
         return trials
@@ -54,17 +54,21 @@ def with_columns(trials: Trials, columns: Mapping[str, Any]) -> Trials:
     return replace(trials, frame=frame)
 
 
-def settle(
+def make_scenario(
     model: Model | TracedModel, trials: Trials, task: AnyTask, seed: int, keep: Collection[str]
 ) -> Scenario:
+    """Trace the model for this design and task, and refuse them if they do not go together.
+
+    `seed` is for the task's schedule. `keep` names columns whose recorded values may be reused.
+    """
     if not isinstance(model, Model | TracedModel):
         raise ModelError(f"Expected a dm.Model, found {model!r}. Wrap functions in dm.Model(...).")
     keep = [keep] if isinstance(keep, str) else keep
     task = _chosen_task(model, trials, task)
     if isinstance(task, Task):
-        trials = with_columns(trials, task.schedule(trials, seed))
-    if isinstance(task, Task) and not isinstance(task, Recorded) and _takes_outcomes(model):
-        model = given_outcomes(model, task.possible_outcomes(trials))  # type: ignore[arg-type]
+        trials = _with_columns(trials, task.schedule(trials, seed))
+        if isinstance(model, Model) and _takes_outcomes(model) and not isinstance(task, Recorded):
+            model = given_outcomes(model, task.possible_outcomes(trials))
     traced = _traced(model, trials, task)
     if isinstance(task, Task) and task.gives_reward and _learns_without_responses(traced):
         raise ModelError(
@@ -74,7 +78,7 @@ def settle(
             "which option is right in the design's `outcome` and give no task."
         )
     recorded = frozenset(r.name for r in traced.responses if _is_recorded(r, trials))
-    read = set(traced.data_columns) - {response.name for response in traced.responses}
+    read = set(traced.data_columns) - set(traced.response_columns)
     awaited = {name for name in read if not trials.has(name)}
     if traced.outcome in read - awaited and trials.column(traced.outcome).isna().all():
         awaited.add(traced.outcome)
@@ -86,7 +90,7 @@ def settle(
     return Scenario(traced, trials, task, wanted, recorded, frozenset(awaited))
 
 
-def _takes_outcomes(model: Model | TracedModel) -> bool:
+def _takes_outcomes(model: Model) -> bool:
     return any(isinstance(each, FromOutcomes) for each in model.parameters.values())
 
 
@@ -99,6 +103,7 @@ def needs_rehearsal(model: Model | TracedModel, task: AnyTask) -> bool:
 def not_supplied(
     traced: TracedModel, trials: Trials, names: Collection[str], task: AnyTask
 ) -> DataError:
+    """The error for columns `names`, which the model reads and nothing gives."""
     name = traced.outcome if traced.outcome in names else min(names)
     if task is None and name == traced.outcome and _learns_from_responses(traced):
         return DataError(
@@ -143,10 +148,10 @@ def _chosen_task(model: Model | TracedModel, trials: Trials, task: AnyTask) -> A
 
 
 def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> TracedModel:
-    """Traces on stand-ins for the columns that are yet to be simulated."""
+    """The model, traced with stand-in values in the columns that are yet to be simulated."""
     if isinstance(model, TracedModel):
         absent = [name for name in model.response_columns if not trials.has(name)]
-        return trace_likelihood(model, with_columns(trials, dict.fromkeys(absent, np.nan)))
+        return trace_likelihood(model, _with_columns(trials, dict.fromkeys(absent, np.nan)))
     first = model.response_columns[0]
     if model.counts_options:
         if not isinstance(task, Recorded) and hasattr(task, "options"):
@@ -171,7 +176,7 @@ def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> Traced
     for name in following:
         if not trials.has(name):
             stand_ins[name] = max(filter(math.isfinite, model.coding.get(name, [1])), default=1)
-    return trace_likelihood(model, with_columns(trials, stand_ins))
+    return trace_likelihood(model, _with_columns(trials, stand_ins))
 
 
 def _undeclared(model: Model) -> set[str]:
@@ -181,7 +186,7 @@ def _undeclared(model: Model) -> set[str]:
     names: set[str] = set()
     for function, other, positional in (
         (model.learning, model.observation, 2),
-        (model.observation, model.learning, int(bool(model.states))),
+        (model.observation, model.learning, 1 if model.states else 0),
     ):
         if function is not None:
             declared = inspect.signature(function).parameters
@@ -215,7 +220,7 @@ def _learns_without_responses(traced: TracedModel) -> bool:
 
 
 def _may_be_feedback(name: str, trials: Trials, cues: Collection[str]) -> bool:
-    """Whether a column that only learning reads is not plainly a condition of the task."""
+    """Whether a column that only learning reads may be feedback, and not a task's condition."""
     if _OPTIONS_OWN.search(name) or not trials.has(name):
         return False
     if _FEEDBACK.search(name):
@@ -240,4 +245,4 @@ def _belonging_to_choices(traced: TracedModel, trials: Trials, has_responses: bo
         learned = names_read([each.next for each in traced.carries]) - first if names else ()
         feedback = {name for name in learned if _may_be_feedback(name, trials, first)}
         names |= feedback.union(*later) - first
-    return names - {response.name for response in traced.responses}
+    return names - set(traced.response_columns)

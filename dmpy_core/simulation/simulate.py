@@ -24,8 +24,8 @@ from dmpy_core.simulation.given_values import (
     is_list,
     with_subjects,
 )
-from dmpy_core.simulation.scenario import AnyTask, Scenario, needs_rehearsal, settle
-from dmpy_core.simulation.simulator import Simulator
+from dmpy_core.simulation.scenario import AnyTask, Scenario, make_scenario, needs_rehearsal
+from dmpy_core.simulation.simulator import Simulator, join_replicates
 from dmpy_core.simulation.step import trajectory_names
 from dmpy_core.simulation.task_graphs import check_size, whole_number
 
@@ -67,6 +67,11 @@ def simulate(
         Add the columns of the model's trial table.
     keep
         Columns read after a response whose recorded values did not depend on it.
+
+    Returns
+    -------
+    DataFrame
+        A row per simulated trial, in the design's order, with a column for each free parameter.
     """
     given = given_values(parameters, design, draw)
     trials = Trials.of(with_subjects(design, given))
@@ -100,8 +105,8 @@ def simulate_replicates(
     free parameters and of the subjects' first rows. The first replicate is `simulate`'s result.
     """
     is_array = isinstance(parameters, np.ndarray)
-    several = parameters if isinstance(parameters, Sequence) else [] if is_array else [parameters]
-    sets = [given_values(each, design) for each in several]
+    several = parameters if isinstance(parameters, Sequence) else [parameters]
+    sets = [] if is_array else [given_values(each, design) for each in several]
     trials = Trials.of(with_subjects(design, sets[0] if sets else {}))
     scenario = _settled(model, trials, task, seed, keep)
     for given in sets:
@@ -120,9 +125,7 @@ def simulate_replicates(
             Simulator(scenario, each.by_row, trajectories).run(each.matrix[:, :, None], seed, i)
             for i, each in enumerate(values)
         ]
-        absent = np.full((1, len(trials.rows)), np.nan)
-        names = dict.fromkeys(name for part in parts for name in part)
-        columns = {n: np.concatenate([part.get(n, absent) for part in parts]) for n in names}
+        columns = join_replicates(parts)
     else:
         points = np.stack([each.matrix for each in values], axis=2) if points is None else points
         points = np.broadcast_to(points, (*points.shape[:2], replicates))
@@ -137,11 +140,11 @@ def simulate_replicates(
 def _settled(
     model: Any, trials: Trials, task: AnyTask, seed: int, keep: Collection[str]
 ) -> Scenario:
-    """As `settle`. A Python task is first played at random, if the model needs its outcomes."""
+    """As `make_scenario`. A Python task is first played, if the model needs its outcomes."""
     if needs_rehearsal(model, task):
         rows = trials.rows[: trials.counts[:_REHEARSED_SUBJECTS].sum()]
         few = Trials.of(trials.frame.iloc[rows])
-        scenario = settle(given_outcomes(model, np.empty(0)), few, task, 0, keep)
+        scenario = make_scenario(given_outcomes(model, np.empty(0)), few, task, 0, keep)
         values = scenario.traced.typical_values
         for name, parameter in scenario.traced.parameters.items():
             if parameter.bounds == Bounds(0):
@@ -149,7 +152,7 @@ def _settled(
         points = np.tile(np.reshape([*values.values()], (-1, 1, 1)), (1, len(few.subjects), 1))
         played = Simulator(scenario, {}).run(points, 0)
         model = given_outcomes(model, played.get(model.outcome, np.empty(0)).ravel().astype(float))
-    return settle(model, trials, task, seed, keep)
+    return make_scenario(model, trials, task, seed, keep)
 
 
 def _checked_array(scenario: Scenario, points: np.ndarray) -> np.ndarray:

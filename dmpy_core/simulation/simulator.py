@@ -1,7 +1,7 @@
 """Runs a simulation, compiled where it can be, and gathers the lanes into columns."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -11,14 +11,18 @@ from dmpy_core.engine.kernel import Kernel
 from dmpy_core.errors import DataError, listing
 from dmpy_core.graph.nodes import leaf, leaves
 from dmpy_core.simulation.noise import generators, seed_words
-from dmpy_core.simulation.numpy_runner import PythonTask, StaleColumn, run_stepwise
+from dmpy_core.simulation.numpy_runner import PythonTask, StaleColumnError, run_stepwise
 from dmpy_core.simulation.scenario import Scenario, not_supplied
 from dmpy_core.simulation.step import PROBLEM, build_step, check_starts
 from dmpy_core.simulation.task_graphs import Task
 
 
 class Simulator:
-    """Simulates a scenario. `by_row` holds the parameters that vary by row, in grouped order."""
+    """Simulates a scenario.
+
+    `by_row` holds the parameters that vary by row, in grouped order. With `trajectories`, the
+    results include the model's trial table.
+    """
 
     def __init__(
         self, scenario: Scenario, by_row: Mapping[str, np.ndarray], trajectories: bool = False
@@ -50,8 +54,8 @@ class Simulator:
             try:
                 columns = self._run(points, seed, first, blank)
                 break
-            except StaleColumn as stale:
-                # What a Python task gives shows only as it runs. Start again without that column.
+            except StaleColumnError as stale:
+                # A Python task's columns are known only once it runs. Restart, with this one blank.
                 blank.add(stale.args[0])
                 check_starts(self.scenario.traced, blank)
         if lacking := self.scenario.awaited - columns.keys():
@@ -122,7 +126,7 @@ class Simulator:
         values = dict(zip(traced.parameters, points[:, subject, replicate], strict=True))
         values |= {name: each[position] for name, each in self.by_row.items()}
         chosen = listing(f"{name} = {value:.6g}" for name, value in values.items())
-        which = f" of replicate {replicate + 1}" * (len(codes) > 1)
+        which = f" of replicate {replicate + 1}" if len(codes) > 1 else ""
         return (
             f"Simulating {traced.name} fails at {self.trials.place(position)}{which}, with "
             f"{chosen or 'no free parameter'}.\n"
@@ -136,3 +140,10 @@ def _by_row(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     if (counts == len(values)).all():
         return turned.reshape(len(turned), -1)
     return turned[:, np.arange(len(values)) < counts[:, None]]
+
+
+def join_replicates(runs: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Several results of `Simulator.run` as one. A column that a run lacks is NaN there."""
+    absent = np.full(next(iter(runs[0].values())).shape, np.nan)
+    names = dict.fromkeys(name for run in runs for name in run)
+    return {name: np.concatenate([run.get(name, absent) for run in runs]) for name in names}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dmpy_core.engine.kernel import point_leaves
 from dmpy_core.errors import ConfigError, DataError, listing
-from dmpy_core.graph.functions import all_of, is_finite, is_present
+from dmpy_core.graph.functions import all_of, is_present
 from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, leaf, leaves, substitute, where
 from dmpy_core.language.inputs import data_leaf, names_read
 from dmpy_core.language.likelihoods.base import Likelihood, NumpyDraw
@@ -19,7 +19,7 @@ PROBLEM = " problem"
 
 
 @dataclass(frozen=True)
-class Step:
+class SimulationStep:
     """Graphs over columns, carries and a point that holds the seed and then the parameters.
 
     Beside the model's kinds of column there are ("recorded", name), the design's values of a
@@ -42,14 +42,14 @@ class Step:
         return [*self.simulated.values(), *self.results.values(), *following, *arguments]
 
     def closed(self) -> tuple[dict[str, Node], list[Carry]]:
-        """Every result and carry, with the simulated columns written into what reads them."""
+        """Every result and carry, with each simulated column replaced by its graph."""
         known: dict[Node, Node] = {}
         for name, value in self.simulated.items():
             known[data_leaf(name)] = substitute([value], known)[0]
-        roots = [*map(data_leaf, self.simulated), *self.roots[len(self.simulated) :]]
-        closed = iter(substitute(roots, known))
-        results = {name: next(closed) for name in [*self.simulated, *self.results]}
-        return results, [carry._replace(next=next(closed)) for carry in self.carries]
+        results = {name: known[data_leaf(name)] for name in self.simulated}
+        results |= zip(self.results, substitute([*self.results.values()], known), strict=True)
+        nexts = substitute([carry.next for carry in self.carries], known)
+        return results, [c._replace(next=x) for c, x in zip(self.carries, nexts, strict=True)]
 
 
 def drawn_leaf(name: str) -> Node:
@@ -58,12 +58,13 @@ def drawn_leaf(name: str) -> Node:
 
 
 def trajectory_names(traced: TracedModel) -> list[str]:
-    """The trial table's names. One that a fit or the true values need gets `model_` in front."""
+    """The trial table's names, with `model_` before any that a column or parameter already has."""
     taken = {*traced.data_columns, *traced.parameters, traced.outcome, "subject", "scored"}
     return [f"model_{name}" if name in taken else name for name in traced.outputs]
 
 
-def build_step(scenario: Scenario, by_row: Sequence[str], trajectories: bool) -> Step:
+def build_step(scenario: Scenario, by_row: Sequence[str], trajectories: bool) -> SimulationStep:
+    """The graphs of one simulated trial. `by_row` names the parameters that vary by row."""
     traced, task, noise = scenario.traced, scenario.task, Noise()
     answered = _answered(traced, task) if isinstance(task, Task) else []
     simulated: dict[str, Node] = {}
@@ -89,7 +90,7 @@ def build_step(scenario: Scenario, by_row: Sequence[str], trajectories: bool) ->
     if isinstance(task, Task) and (lacking := scenario.awaited - simulated.keys()):
         raise not_supplied(traced, scenario.trials, lacking, task)
     _check_order(traced, simulated)
-    code = ZERO
+    code = ZERO  # the number of the first problem that holds
     for number, problem in reversed(list(enumerate(problems.values(), 1))):
         code = where(problem, number, code)
     results = {PROBLEM: code}
@@ -109,7 +110,7 @@ def build_step(scenario: Scenario, by_row: Sequence[str], trajectories: bool) ->
     results = {name: next(following) for name in results}
     for columns, (function, arguments) in in_numpy.items():
         in_numpy[columns] = NumpyDraw(function, [next(following) for _ in arguments])
-    return Step(simulated, carries, results, list(problems), in_numpy)
+    return SimulationStep(simulated, carries, results, list(problems), in_numpy)
 
 
 def _answered(traced: TracedModel, task: Task) -> list[str]:
@@ -119,7 +120,7 @@ def _answered(traced: TracedModel, task: Task) -> list[str]:
     if len(names) != len(task.responses):
         raise ConfigError(
             f"The task ({task!r}) answers {listing(task.responses)}, but the model {traced.name} "
-            f"gives {listing(r.name for r in traced.responses)}. Use a task made for this model, "
+            f"gives {listing(traced.response_columns)}. Use a task made for this model, "
             "or write a function task(row, responses, rng)."
         )
     for name in names:
@@ -136,7 +137,7 @@ def _recorded(name: str) -> Node:
 
 
 def _is_shown(name: str, choices: Sequence[str], scenario: Scenario) -> Node:
-    """Feedback that the real study withheld, as in a test phase, stays withheld."""
+    """Where a task's column is given. Feedback that the real study withheld stays withheld."""
     trials = scenario.trials
     if name != scenario.traced.outcome or not scenario.recorded.issuperset(choices):
         return ONE
@@ -160,7 +161,7 @@ def _respond(
         if name in scenario.recorded:
             is_kept |= ~is_present(_recorded(name))
     is_drawn = ~is_kept & substitute([likelihood.is_predicted], {scored: ONE})[0]
-    is_possible = likelihood.can_draw() & all_of(map(is_finite, drawn))
+    is_possible = likelihood.can_draw(drawn)
     values = {}
     for name, value in zip(likelihood.columns, drawn, strict=True):
         recorded = _recorded(name) if trials.has(name) else NAN
@@ -178,11 +179,11 @@ def _check_order(traced: TracedModel, simulated: Mapping[str, Node]) -> None:
         too_early = names_read(response.family.inputs) & {*names[names.index(response.name) :]}
         for name in too_early:
             raise read_too_early(name)
-    responses = {response.name for response in traced.responses}
-    check_starts(traced, simulated.keys() - responses)
+    check_starts(traced, simulated.keys() - set(traced.response_columns))
 
 
 def read_too_early(name: str) -> DataError:
+    """The error for a task that sets a column which a prediction has already read."""
     return DataError(
         f"The task sets {name!r} after a response whose prediction has already read it. What the "
         "subject sees before responding must be in the design, or follow from an earlier response."
@@ -190,6 +191,7 @@ def read_too_early(name: str) -> DataError:
 
 
 def check_starts(traced: TracedModel, given: set[str]) -> None:
+    """Raise a DataError if a state starts from one of the columns `given` by the task."""
     for name in names_read([carry.next for carry in traced.carries], "first") & given:
         raise DataError(
             f"A state starts from the first {name!r}, which the task has yet to give. Start it "

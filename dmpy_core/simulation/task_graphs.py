@@ -19,12 +19,14 @@ FORGONE = "forgone"
 
 
 def whole_number(name: str, value: Any, lowest: int = 1, highest: int = MAX_ROWS) -> int:
+    """The setting `name` as an int. Raises a ConfigError unless it is one within the limits."""
     if not isinstance(value, Integral) or not lowest <= int(value) <= highest:
         raise ConfigError(f"{name} is {value!r}. Give a whole number from {lowest} to {highest:,}.")
     return int(value)
 
 
 def subject_labels(count: int) -> list[str]:
+    """IDs for simulated subjects: sub-01, sub-02, ..."""
     return [f"sub-{number:02d}" for number in range(1, count + 1)]
 
 
@@ -34,6 +36,7 @@ def run_columns(trials: Trials) -> list[str]:
 
 
 def check_size(rows: int) -> None:
+    """Raise a ConfigError if this many simulated trials would not fit in memory."""
     if rows > MAX_ROWS:
         raise ConfigError(
             f"That is {rows:,} simulated trials, over the limit of {MAX_ROWS:,}. Simulate them in "
@@ -49,10 +52,14 @@ class Task:
     gives_reward = False  # whether `outcome` is the reward for the option chosen
 
     def after(self, choices: Sequence[Node], noise: Noise, wanted: Collection[str]) -> dict:
-        """The columns that follow from the last of `choices`; optional ones only if `wanted`."""
+        """The columns that follow from the last of `choices`, as graphs by name.
+
+        Optional ones, such as the forgone outcome, are given only if `wanted`.
+        """
         raise NotImplementedError
 
     def faults(self, choices: Sequence[Node]) -> dict[str, Node]:
+        """By message, the conditions under which the task cannot answer these choices."""
         return {}
 
     def schedule(self, trials: Trials, seed: int) -> dict[str, np.ndarray]:
@@ -64,6 +71,7 @@ class Task:
         return np.empty(0)
 
     def gives(self, wanted: Collection[str]) -> list[str]:
+        """The names of all the columns that `after` gives in one trial."""
         choices = [data_leaf(name) for name in self.responses]
         stages = [self.after(choices[: i + 1], Noise(), wanted) for i in range(len(choices))]
         return [name for stage in stages for name in stage]
@@ -97,7 +105,10 @@ class Task:
     def __call__(
         self, row: Mapping[str, Any], responses: Mapping[str, float], rng: np.random.Generator
     ) -> dict[str, float]:
-        """One step on a row of the task's design, for a task of your own that builds on this."""
+        """Answer `responses` on one row of the design, as a Python task does.
+
+        That lets a task of your own build on a ready one.
+        """
         noise = Noise()
         choices = [node(responses[name]) for name in self.responses if name in responses]
         columns = self.after(choices, noise, ()) if choices else {}
@@ -108,6 +119,7 @@ class Task:
 
 
 def chosen_and_forgone(outcomes: Sequence[Node], choice: Node, wanted: Collection[str]) -> dict:
+    """`outcome`, and if `wanted` the forgone one, from each option's outcome."""
     columns = {"outcome": take(outcomes, choice)}
     if FORGONE in wanted and len(outcomes) == 2:
         columns[FORGONE] = take(outcomes[::-1], choice)
@@ -122,9 +134,11 @@ class OutcomeColumns(Task):
         self._outcomes = [data_leaf(f"outcome_{option}") for option in range(options)]
 
     def after(self, choices: Sequence[Node], noise: Noise, wanted: Collection[str]) -> dict:
+        """The chosen option's column as `outcome`, and the other's as `forgone` if wanted."""
         return chosen_and_forgone(self._outcomes, choices[0], wanted)
 
     def faults(self, choices: Sequence[Node]) -> dict[str, Node]:
+        """The chosen option's column is empty, though another's is not."""
         message = (
             "The chosen option's outcome_<k> is empty, though another's is not. Fill it for every "
             "option that can be chosen, or for none on a trial without feedback."
@@ -133,6 +147,7 @@ class OutcomeColumns(Task):
         return {message: is_empty & any_of(map(is_present, self._outcomes))}
 
     def possible_outcomes(self, trials: Trials) -> np.ndarray:
+        """Every value in the options' columns."""
         return np.concatenate([trials.numbers(each.key[1]) for each in self._outcomes])
 
     def __repr__(self) -> str:

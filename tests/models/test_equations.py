@@ -3,6 +3,8 @@
 Each loop yields the likelihood of a trial's responses and its prediction error.
 """
 
+import importlib
+import pkgutil
 from itertools import pairwise
 from math import exp, log, nan, pi, sqrt
 
@@ -448,3 +450,9 @@ def test_the_two_meanings_of_outcome_give_one_likelihood(for_rewards, for_option
     other = dm.evaluate(MODELS[for_option_1], right, values)
     assert_allclose(one["log_lik"], other["log_lik"])
     assert_allclose(one["pe"], other["pe"] * (2 * rewards["choice"] - 1))
+
+
+def test_a_file_that_is_named_as_a_model_does_not_hide_it():
+    for file in pkgutil.iter_modules(dm.models.__path__):
+        importlib.import_module(f"dmpy_core.models.{file.name}")
+    assert all(isinstance(getattr(dm.models, name), dm.Model) for name in MODELS)

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
-from dmpy_core.graph.functions import all_of, is_present
-from dmpy_core.graph.nodes import ONE, Node
+from dmpy_core.graph.functions import all_of, is_finite, is_present
+from dmpy_core.graph.nodes import Node
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.parameters import Parameter
 
 
-class Quantity(NamedTuple):
+class OtherQuantity(NamedTuple):
     """A number that a family needs beside the prediction, such as an SD.
 
     The model's parameter, state, lag or observation output called `name` gives it, with
@@ -97,7 +97,7 @@ class Likelihood(ABC):
     predicts_vector: ClassVar[bool] = False
     predicts_probabilities: ClassVar[bool] = False
     is_drawable: ClassVar[bool] = True
-    default_quantities: ClassVar[Mapping[str, Quantity]] = {}
+    default_quantities: ClassVar[Mapping[str, OtherQuantity]] = {}
     default_settings: ClassVar[Mapping[str, Any]] = {}
     draw_failure: ClassVar[str] = (
         "its prediction, or another of its numbers, is NaN or out of range"
@@ -131,9 +131,9 @@ class Likelihood(ABC):
     def check_data(self, trials: Trials) -> None:  # noqa: B027
         """Refuse values that the family cannot score, with `trials.refuse`. NaN is a miss."""
 
-    def can_draw(self) -> Node:
-        """Where the prediction and quantities allow a draw. One that is not finite fails anyway."""
-        return ONE
+    def can_draw(self, drawn: Sequence[Node]) -> Node:
+        """Where a draw, given as a graph for each column, is valid. Elsewhere it is an error."""
+        return all_of(map(is_finite, drawn))
 
     def prediction_faults(self) -> dict[str, Node]:
         """By message, the conditions on the prediction that stop a fit, as the model's mistake."""

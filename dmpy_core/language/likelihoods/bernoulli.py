@@ -21,8 +21,10 @@ class Bernoulli(Categorical):
         return [1 - self.prediction[0], self.prediction[0]]
 
     def log_density(self, values: Sequence[Node]) -> Node:
+        """log p for a choice of 1, and log(1 - p) for 0, exact in both tails."""
         (choice,), (p,) = values, self.prediction
         return log_probability(blend(equal(choice, 1), p, complement(p)))
 
     def chance_log_lik(self, values: np.ndarray, predictions: Predictions) -> float:
+        """log(1/2) for each choice."""
         return -math.log(2) * values.size

@@ -20,13 +20,10 @@ _PRECISION = Parameter(0, prior="LogNormal(2.5, 1.5)", group_mean="Normal(2.5, 1
 
 
 class Beta(base.Likelihood):
-    """The prediction is the mean on the scale, and `noise` the precision: the sum of the shapes.
-
-    Chance is the better of a uniform guess and the beta that fits the subject's ratings best.
-    """
+    """The prediction is the mean on the scale, and `noise` the precision: the sum of the shapes."""
 
     name = "beta"
-    default_quantities: ClassVar = {"noise": base.Quantity("{column}_precision", _PRECISION)}
+    default_quantities: ClassVar = {"noise": base.OtherQuantity("{column}_precision", _PRECISION)}
     default_settings: ClassVar = {"lower": 0, "upper": 1}
     draw_failure = "its prediction is NaN or off the scale, or its precision is not above 0"
 
@@ -44,6 +41,7 @@ class Beta(base.Likelihood):
         return mean * precision, (1 - mean) * precision
 
     def log_density(self, values: Sequence[Node]) -> Node:
+        """The beta log density of the rating's fraction of the scale, per unit of the scale."""
         (a, b), precision = self._shapes(), self.quantities["noise"]
         fraction = self._as_fraction(values[0])
         kernel = (a - 1) * log(fraction) + (b - 1) * log1p(-fraction)
@@ -51,16 +49,19 @@ class Beta(base.Likelihood):
         return where(precision > 0, kernel + constant - gammaln(a) - gammaln(b), NAN)
 
     def draw(self, random: base.RandomNumbers) -> base.Draw:
+        """The beta quantile of a uniform number."""
         return base.NumpyDraw(
             lambda a, b, level: [self.settings["lower"] + self._width * betaincinv(a, b, level)],
             [*self._shapes(), random.uniform()],
         )
 
-    def can_draw(self) -> Node:
+    def can_draw(self, drawn: Sequence[Node]) -> Node:
+        """Where both shapes are positive."""
         a, b = self._shapes()
-        return (a > 0) & (b > 0)
+        return super().can_draw(drawn) & (a > 0) & (b > 0)
 
     def chance_log_lik(self, values: np.ndarray, predictions: base.Predictions) -> float:
+        """Under a uniform guess or the beta that fits the ratings best, whichever is higher."""
         from scipy import stats  # slow to import, and only this needs it
 
         (rating,) = self.values
@@ -75,6 +76,7 @@ class Beta(base.Likelihood):
         return max(best - 2, 0) - values.size * math.log(self._width)
 
     def check_data(self, trials: Trials) -> None:
+        """Refuse ratings that are off the scale."""
         (column,), lower, upper = self.columns, self.settings["lower"], self.settings["upper"]
         trials.refuse(
             column,
@@ -85,10 +87,12 @@ class Beta(base.Likelihood):
 
     @classmethod
     def check_settings(cls, settings: Mapping[str, Any]) -> None:
+        """Refuse ends that are in the wrong order."""
         if not settings["lower"] < settings["upper"]:
             message = "A response's lower end ({lower}) must be below {upper}."
             raise ModelError(message.format_map(settings))
 
     @classmethod
     def example(cls, settings: Mapping[str, Any]) -> list[float]:
+        """The lower end."""
         return [settings["lower"]]

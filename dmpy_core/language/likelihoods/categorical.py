@@ -25,22 +25,27 @@ class Categorical(Likelihood):
         return self.prediction
 
     def log_density(self, values: Sequence[Node]) -> Node:
+        """The log of the chosen option's probability."""
         return f.log_probability(f.take(self.prediction, values[0], f.blend))
 
     def draw(self, random: RandomNumbers) -> Draw:
+        """The option in whose share of the unit interval a uniform number falls."""
         *edges, total = accumulate(self._probabilities())
         level = random.uniform() * total
         return [f.add_up(level >= edge for edge in edges)]
 
-    def can_draw(self) -> Node:
+    def can_draw(self, drawn: Sequence[Node]) -> Node:
+        """Where no probability is negative and they sum to 1."""
         sums_to_one = abs(f.add_up(self._probabilities()) - 1) <= _SUM_TOLERANCE
         return f.all_of([sums_to_one, *(p >= -_TOLERANCE for p in self._probabilities())])
 
     def chance_log_lik(self, values: np.ndarray, predictions: Predictions) -> float:
+        """log(1 / options on offer) for each choice. One with probability 0 is not on offer."""
         offered = (predictions() > 0).any(axis=2).sum(axis=0)
         return -np.log(offered.clip(1)).sum()
 
     def prediction_faults(self) -> dict[str, Node]:
+        """Probabilities outside 0 to 1, or that do not sum to 1."""
         (column,), unbounded = self.columns, [p for p in self.prediction if p.op != "expit"]
         outside = f.any_of((p < -_TOLERANCE) | (p > 1 + _TOLERANCE) for p in unbounded)
         faults = {f"The prediction of {column!r} is not a probability from 0 to 1.": outside}

@@ -60,6 +60,7 @@ class FixedDict(dict, joining.Constant):
         return super().__contains__(self._key(key))
 
     def get(self, key: Any, default: Any = None) -> Any:
+        """As `dict.get`, for a key that may be traced."""
         return super().get(self._key(key), default)
 
 
@@ -72,6 +73,7 @@ class FixedSet(frozenset, joining.Constant):
         return key in FixedDict(dict.fromkeys(self))
 
     def copy(self) -> Any:
+        """A plain set, which the function may change."""
         return set(self)
 
 

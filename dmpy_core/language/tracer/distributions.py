@@ -27,14 +27,14 @@ _NORMAL: dict[str, Any] = {
 }
 
 
-class _Distribution(Constant):
+class _ScipyDistribution(Constant):
     """A family, with the arguments that it was frozen with, if any."""
 
     def __init__(self, family: Any, /, *args: Any, **options: Any) -> None:
         self._family, self._args, self._options = family, args, options
 
-    def __call__(self, *args: Any, **options: Any) -> "_Distribution":
-        return _Distribution(self._family, *args, **options)
+    def __call__(self, *args: Any, **options: Any) -> "_ScipyDistribution":
+        return _ScipyDistribution(self._family, *args, **options)
 
     def __getattr__(self, method: str) -> Any:
         family = type(self._family).__name__.removesuffix("_gen")
@@ -61,5 +61,5 @@ def distribution_stand_in(thing: Any) -> Any:
     if not kind.__module__.startswith("scipy.stats"):
         return None
     if kind.__name__.endswith("_frozen") and hasattr(thing, "dist"):
-        return _Distribution(thing.dist, *thing.args, **thing.kwds)
-    return _Distribution(thing) if kind.__name__.endswith("_gen") else None
+        return _ScipyDistribution(thing.dist, *thing.args, **thing.kwds)
+    return _ScipyDistribution(thing) if kind.__name__.endswith("_gen") else None

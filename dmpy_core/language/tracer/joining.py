@@ -142,6 +142,7 @@ class JoinEarly(ast.NodeTransformer):
         self._shared: set[str] | None = None
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        """Declare, at the top of a function, the variables that its new closures set."""
         outer = self._shared
         self._shared = None if _holds([node], ast.Global, ast.Nonlocal, ast.ClassDef) else set()
         self.generic_visit(node)
@@ -151,6 +152,7 @@ class JoinEarly(ast.NodeTransformer):
         return node
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        """Make `a if test else b` a lambda that is passed to the hook."""
         if self._shared is None or _holds([node], *_STAYS_IN_PLACE):
             return node
         call = _placed(f"{HOOK}(lambda: 0)", node).value
@@ -158,11 +160,13 @@ class JoinEarly(ast.NodeTransformer):
         return call
 
     def visit_If(self, node: ast.If) -> Any:
+        """Make an `if` statement a closure that is passed to the hook."""
         can_move = self._shared is not None and not _holds([node], *_STAYS_IN_PLACE)
         self.generic_visit(node)
         return self._closure([node]) if can_move else node
 
     def visit_For(self, node: ast.For) -> ast.AST:
+        """Make a loop's body a closure if it has a `continue`, which then becomes `return`."""
         others = [kind for kind in _STAYS_IN_PLACE if kind is not ast.Continue]
         can_move = _holds(node.body, ast.Continue) and self._shared is not None
         can_move = can_move and not _holds(node.body, ast.For, ast.While, *others)

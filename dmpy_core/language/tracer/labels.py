@@ -17,6 +17,7 @@ class Label(Value):
         self.node, self.name, self.labels = node, name, labels
 
     def number(self) -> NoReturn:
+        """Raises, with advice: text cannot be computed with."""
         raise UntraceableError(
             f"the column {self.name!r} holds text ({listing(self.labels)}). Compare it, as in "
             f"{self.name} == {self.labels[0]!r}, or recode it to numbers"

@@ -106,7 +106,7 @@ def is_boolean(value: Any) -> bool:
     return isinstance(value, TracedTruth | Truth | bool | np.bool_)
 
 
-def as_boolean(built: Node) -> Any:
+def _as_boolean(built: Node) -> Any:
     """A graph that is 0 or 1, as a truth value."""
     return Truth(built.key) if built.is_constant else TracedTruth(built)
 
@@ -114,7 +114,7 @@ def as_boolean(built: Node) -> Any:
 def choose(condition: Node, yes: Any, no: Any, build: Callable[..., Node] = graph.where) -> Any:
     """`yes` where the condition holds and else `no`; a truth value if both of them are."""
     chosen = build(condition, as_node(yes), as_node(no))
-    return as_boolean(chosen) if is_boolean(yes) and is_boolean(no) else wrap(chosen)
+    return _as_boolean(chosen) if is_boolean(yes) and is_boolean(no) else wrap(chosen)
 
 
 def _bitwise(op: str, operands: tuple) -> Any:
@@ -151,7 +151,7 @@ def elementwise(op: str, *operands: Any) -> Any:
             refuse_function("digamma" if op == "psi" else op)
         build = functions.COMPOSITES.get(op) or partial(graph.apply, op)
         built = build(*map(as_node, operands))
-        return as_boolean(built) if op in _TESTS else wrap(built)
+        return _as_boolean(built) if op in _TESTS else wrap(built)
     with np.errstate(all="ignore"):
         result = graph.numeric(op)(*map(float, operands))
     if result.dtype == bool:
@@ -487,7 +487,7 @@ def _element(array: Array, *indices: Any) -> Any:
             elements = np.array(taken, dtype=object).reshape(array.shape[:axis])
         else:
             elements = elements[..., wrap(index).__index__()]
-    return as_boolean(elements.item()) if _is_mask(array) else elements.item()
+    return _as_boolean(elements.item()) if _is_mask(array) else elements.item()
 
 
 def _plain_slice_end(end: Any, length: int) -> Any:

@@ -13,13 +13,14 @@ from dmpy_core.language.likelihoods import family_named
 from dmpy_core.plots.choices import MOST_LANES, prediction_columns, subjects_per_sheet
 from dmpy_core.report.blocks import Block, Fold, Text, aside, counted, table
 from dmpy_core.report.gallery import Gallery
-from dmpy_core.report.saved_results import Results, read_table
+from dmpy_core.report.saved_results import Results
 
 _MOST_SHEETS = 6
 _WHO = {"subject": "Subject", "session": "Session", "run": "Run"}
 
 
 def data(results: Results, gallery: Gallery) -> Iterator[Block]:
+    """The report's section on the data: counts, exclusions, misses and learning curves."""
     subjects, excluded = results.table("data/subjects.tsv"), results.table("data/exclusions.tsv")
     responses = list(dict.fromkeys(n for m in results.models.values() for n in m["responses"]))
     figure = plots.plot_misses(results.data, responses)
@@ -29,8 +30,7 @@ def data(results: Results, gallery: Gallery) -> Iterator[Block]:
         f"and {counted(trials, 'trial')}. A response is missing on "
         f"{counted(missed, 'trial')} "
         f"({missed / trials:.1%}); a missing response is not scored."
-        + " No subject, run or file was excluded."
-        * excluded.empty
+        + (" No subject, run or file was excluded." if excluded.empty else "")
     )
     if len(excluded):
         columns = _WHO | {"file": "File", "reason": "Reason"}
@@ -80,11 +80,12 @@ def _learning_curves(results: Results, gallery: Gallery) -> Block:
 
 
 def subjects(results: Results, gallery: Gallery) -> Iterator[Block]:
+    """The report's section that plots each subject's responses against the featured model."""
     model = results.featured
-    if model is None or not (path := results.folder / f"trials/{model}.tsv").exists():
+    if model is None or not len(trials := results.table(f"trials/{model}.tsv")):
         yield aside("No model has a trial table, so there are no trajectories to show.")
         return
-    trials, colour = read_table(path), results.colours[model]
+    colour = results.colours[model]
     names = list(trials.subject.unique())
     level = results.used_levels[model]
     yield Text(f"Responses against the predictions of {model}, from its {level} fit.")
@@ -122,7 +123,7 @@ def subjects(results: Results, gallery: Gallery) -> Iterator[Block]:
             gallery.add(
                 f"{stem}_sheet{i}",
                 plots.plot_choices(trials, response, subjects=some, colour=colour),
-                f"Recorded and predicted {response}" + f": {title}" * (len(sheets) > 1),
+                f"Recorded and predicted {response}" + (f": {title}" if len(sheets) > 1 else ""),
                 caption,
             )
             for i, (title, some) in enumerate(sheets.items(), 1)

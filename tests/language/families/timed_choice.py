@@ -8,7 +8,7 @@ import numpy as np
 from dmpy_core import Parameter
 from dmpy_core.graph.functions import exp, expit, log, softplus
 from dmpy_core.graph.nodes import where
-from dmpy_core.language.likelihoods.base import Likelihood, Quantity
+from dmpy_core.language.likelihoods.base import Likelihood, OtherQuantity
 
 
 class TimedChoice(Likelihood):
@@ -17,8 +17,8 @@ class TimedChoice(Likelihood):
     name = "test_race"
     roles = ("choice", "time")
     default_quantities: ClassVar = {
-        "speed": Quantity("speed", Parameter(0)),
-        "delay": Quantity("delay", 0.1),
+        "speed": OtherQuantity("speed", Parameter(0)),
+        "delay": OtherQuantity("delay", 0.1),
     }
     default_settings: ClassVar = {"slowest": 60}
 

@@ -4,13 +4,12 @@
 cue asks for, so the cues' order does not matter to them.
 """
 
-from inspect import cleandoc
-
 import numpy as np
 from scipy.special import expit
 
 import dmpy_core as dm
-from dmpy_core.models.bandits import LAPSE, Results, Vector
+from dmpy_core.learning import Results
+from dmpy_core.models.bandits import LAPSE, Vector
 from dmpy_core.observation import with_lapses
 
 _SOURCE = "Source: Guitart-Masip et al. (2012), NeuroImage 62, 154-166."
@@ -27,6 +26,7 @@ def update_cue(
     rho_reward: float,
     rho_punishment: float,
 ) -> Results:
+    """The delta rule on rho * outcome, for the action's value `q` and the cue's value `v`."""
     felt = (rho_punishment if o < 0 else rho_reward) * o
     chosen_value, cue_value = q[cue, choice], v[cue]
     pe, cue_pe = felt - chosen_value, felt - cue_value
@@ -38,6 +38,7 @@ def update_cue(
 def go_or_not(
     q: np.ndarray, v: Vector, cue: int, go_bias: float, pavlovian_bias: float, lapse: float
 ) -> float:
+    """P(go), from the advantage of going, the go bias and the Pavlovian bias, with lapses."""
     return with_lapses(expit(q[cue, 1] - q[cue, 0] + go_bias + pavlovian_bias * v[cue]), lapse)
 
 
@@ -55,33 +56,33 @@ go_nogo = dm.Model(
     bind={"rho_reward": "rho", "rho_punishment": "rho"},
     coding={"outcome": {-1, 0, 1}, "cue": {0, 1, 2, 3}},
     name="go_nogo",
-    description=cleandoc(f"""
+    description=f"""
         Go/no-go: learns the value of going and of not going for each cue.
         pe = rho * outcome - q[cue, choice];  q[cue, choice] += alpha * pe
         P(go) = (1 - lapse) * logistic(q[cue, 1] - q[cue, 0]) + lapse / 2
         {_SOURCE}
-    """),
+    """,
 )
 
 go_nogo_bias = go_nogo.replace(
     parameters={"go_bias": dm.Parameter()},
     name="go_nogo_bias",
-    description=cleandoc(f"""
+    description=f"""
         Go/no-go with a constant bias towards going.
         As go_nogo, with go_bias added to the value of going.
         {_SOURCE}
-    """),
+    """,
 )
 
 go_nogo_pavlovian = go_nogo_bias.replace(
     parameters={"pavlovian_bias": dm.Parameter()},
     name="go_nogo_pavlovian",
-    description=cleandoc(f"""
+    description=f"""
         Go/no-go with a go bias, and a Pavlovian pull to go for cues that promise reward.
         As go_nogo_bias, with pavlovian_bias * v[cue] added to the value of going.
         v[cue] += alpha * (rho * outcome - v[cue])
         {_SOURCE}
-    """),
+    """,
 )
 
 go_nogo_two_sensitivities = dm.Model(
@@ -98,9 +99,9 @@ go_nogo_two_sensitivities = dm.Model(
     },
     coding=go_nogo.coding,
     name="go_nogo_two_sensitivities",
-    description=cleandoc("""
+    description="""
         Go/no-go with both biases, and separate sensitivities to reward and punishment.
         As go_nogo_pavlovian, with rho_punishment for outcome -1 and rho_reward for outcome 1.
         Source: Cavanagh et al. (2013), Journal of Neuroscience 33, 8541-8548.
-    """),
+    """,
 )

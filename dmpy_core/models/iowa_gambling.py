@@ -4,14 +4,13 @@ The published parameters assume that the larger gain is 1, so the models divide 
 `payscale`, the highest gain: 100 in the original task.
 """
 
-from inspect import cleandoc
-
 import numpy as np
 
 import dmpy_core as dm
 from dmpy_core.language.parameters import with_priors
-from dmpy_core.models.bandits import Results, Vector, mark, update_chosen
-from dmpy_core.models.preferences import LOSS_AVERSION, prospect_utility
+from dmpy_core.learning import Results
+from dmpy_core.models.bandits import Vector, mark, update_chosen
+from dmpy_core.models.prospect_theory import LOSS_AVERSION, prospect_utility
 from dmpy_core.observation import softmax_over
 
 _DECKS = 4
@@ -37,6 +36,7 @@ def update_deck(
     loss_aversion: float,
     payscale: float,
 ) -> Results:
+    """The delta rule, on the prospect utility of the card's net amount."""
     utility = prospect_utility((o - abs(loss)) / payscale, curvature, loss_aversion)
     q, pe, chosen_value = update_chosen(utility, t, choice, q, alpha)
     return q, pe, chosen_value, utility
@@ -53,6 +53,7 @@ def decay_decks(
     loss_aversion: float,
     payscale: float,
 ) -> Results:
+    """q *= retention; q[choice] += the prospect utility of the card's net amount."""
     utility = prospect_utility((o - abs(loss)) / payscale, curvature, loss_aversion)
     chosen_value = q[choice]
     # The same update as an error: the chosen deck's value changes by exactly this much.
@@ -63,6 +64,7 @@ def decay_decks(
 
 
 def choose_deck(q: Vector, consistency: float) -> Vector:
+    """P = softmax((3^consistency - 1) * q)."""
     return softmax_over((3**consistency - 1) * q)
 
 
@@ -74,13 +76,13 @@ iowa_pvl_delta = dm.Model(
     bind={"o": "gain"},
     coding=_CODING,
     name="iowa_pvl_delta",
-    description=cleandoc(f"""
+    description=f"""
         Iowa gambling: prospect valence learning, with a delta rule for the chosen deck.
         x = (gain - |loss|) / payscale
         utility = x^curvature, or -loss_aversion * |x|^curvature if x < 0
         pe = utility - q[choice];  q[choice] += alpha * pe;  P = softmax((3^consistency - 1) * q)
         {_PVL_SOURCE}
-    """),
+    """,
 )
 
 iowa_pvl_decay = dm.Model(
@@ -91,12 +93,12 @@ iowa_pvl_decay = dm.Model(
     bind={"o": "gain"},
     coding=_CODING,
     name="iowa_pvl_decay",
-    description=cleandoc(f"""
+    description=f"""
         Iowa gambling: prospect valence learning, where every deck's value decays.
         As iowa_pvl_delta, with q *= retention;  q[choice] += utility
         pe = utility - (1 - retention) * q[choice], the change in the chosen deck's value
         {_PVL_SOURCE}
-    """),
+    """,
 )
 
 
@@ -113,6 +115,7 @@ def update_value_and_frequency(
     decay: float,
     payscale: float,
 ) -> Results:
+    """Update each deck's value, its frequency of wins and how lately it was chosen."""
     net = (o - abs(loss)) / payscale
     own_rate, others_rate = (alpha_loss, alpha_gain) if net < 0 else (alpha_gain, alpha_loss)
     q, pe, chosen_value = update_chosen(net, t, choice, q, own_rate)
@@ -127,6 +130,7 @@ def update_value_and_frequency(
 def weigh_decks(
     q: Vector, frequency: Vector, recency: Vector, beta_frequency: float, beta_recency: float
 ) -> Vector:
+    """P = softmax(q + beta_frequency * frequency + beta_recency * recency)."""
     return softmax_over(q + beta_frequency * frequency + beta_recency * recency)
 
 
@@ -147,7 +151,7 @@ iowa_orl = dm.Model(
     bind={"o": "gain"},
     coding=_CODING,
     name="iowa_orl",
-    description=cleandoc("""
+    description="""
         Iowa gambling: learns each deck's value and how often it wins, with perseverance.
         x = (gain - |loss|) / payscale;  a, b = alpha_gain, alpha_loss, swapped if x < 0
         q[choice] += a * (x - q[choice]);  frequency[choice] += a * (sign(x) - frequency[choice])
@@ -155,5 +159,5 @@ iowa_orl = dm.Model(
         recency[choice] = 1;  recency /= 3^decay
         P = softmax(q + beta_frequency * frequency + beta_recency * recency)
         Source: Haines, Vassileva and Ahn (2018), Cognitive Science 42, 2534-2561.
-    """),
+    """,
 )

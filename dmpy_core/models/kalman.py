@@ -1,20 +1,19 @@
-"""Bandit models that track their own uncertainty. The outcome is the reward received."""
-
-from inspect import cleandoc
+"""Kalman filters: learners whose rate follows their own uncertainty."""
 
 import numpy as np
 from scipy.special import expit
 
 import dmpy_core as dm
 from dmpy_core.language.parameters import with_priors
-from dmpy_core.models.bandits import Results, Vector, update_chosen
-from dmpy_core.models.beliefs import filter_three_levels, hgf_three_level
+from dmpy_core.learning import Results
+from dmpy_core.models.bandits import Vector, for_option, update_chosen
 from dmpy_core.observation import softmax, softmax_over
 
 
 def filter_chosen(
     o: float, t: int, choice: int, q: Vector, variance: Vector, drift: float
 ) -> Results:
+    """A Kalman step for the chosen option; then every option's variance grows by `drift`."""
     uncertainty = np.sqrt(variance[choice])
     learning_rate = variance[choice] / (variance[choice] + 1)
     q, pe, chosen_value = update_chosen(o, t, choice, q, learning_rate)
@@ -24,6 +23,7 @@ def filter_chosen(
 
 
 def choose_with_bonus(q: Vector, variance: Vector, beta: float, bonus: float) -> Vector:
+    """P = softmax(beta * q + bonus * sqrt(variance))."""
     return softmax_over(beta * q + bonus * np.sqrt(variance))
 
 
@@ -38,14 +38,14 @@ kalman_filter = dm.Model(
         "bonus": dm.Parameter(),
     },
     name="kalman_filter",
-    description=cleandoc("""
+    description="""
         Tracks each option's drifting mean and its uncertainty, which earns a bonus in choice.
         Means start at q_start. Variances are multiples of the outcome's variance, and start at 10.
         k = variance[choice] / (variance[choice] + 1);  q[choice] += k * pe
         variance[choice] *= 1 - k;  variance += drift
         P = softmax(beta * q + bonus * sqrt(variance))
         Source: Daw et al. (2006), Nature 441, 876-879, without its decay to a centre.
-    """),
+    """,
 )
 
 
@@ -59,11 +59,6 @@ def track_volatility(
     return following, volatility + volatility_rate * volatility_pe, volatility_pe
 
 
-def for_option(option: int, for_option_1: float) -> float:
-    """An outcome or probability of option 1, as that of either; and the other way round."""
-    return for_option_1 if option == 1 else 1 - for_option_1
-
-
 def filter_with_volatility(
     o: float,
     t: int,
@@ -74,6 +69,7 @@ def filter_with_volatility(
     omega: float,
     volatility_rate: float,
 ) -> Results:
+    """The binary volatile Kalman filter. `mean` is the log odds that option 1 is right."""
     chosen_value = for_option(choice, expit(mean))
     pe = o - chosen_value
     uncertainty = np.sqrt(variance + volatility)
@@ -86,6 +82,7 @@ def filter_with_volatility(
 
 
 def choose_by_log_odds(mean: float, beta: float) -> Results:
+    """P(choice = 1) = logistic(beta * (2 logistic(mean) - 1))."""
     return softmax(expit(mean), beta)
 
 
@@ -98,7 +95,7 @@ volatile_kalman_filter = dm.Model(
     parameters={"volatility_rate": dm.Parameter(0, 1), "omega": _VARIANCE, "beta": dm.Parameter(0)},
     coding={"outcome": {0, 1}},
     name="volatile_kalman_filter",
-    description=cleandoc("""
+    description="""
         Learns which of two options is rewarded, and how fast that changes.
         Option 1 was right (r = 1) if it was chosen and rewarded, or option 0 was and was not.
         With w the variance (from omega) and u the volatility:  k = (w + u) / (w + u + omega)
@@ -106,39 +103,43 @@ volatile_kalman_filter = dm.Model(
         u += volatility_rate * (step^2 + w' + w - 2 (1 - k) w - u)
         P(choice = 1) = logistic(beta * (2 logistic(mean) - 1))
         Source: Piray and Daw (2020), PLoS Computational Biology 16, e1007963.
-    """),
+    """,
 )
 
 
-def filter_rewards(
+def filter_numbers(
     o: float,
     t: int,
-    choice: int,
     v: float,
-    mu2: float,
-    mu3: float,
-    pi2: float,
-    pi3: float,
-    omega2: float,
-    omega3: float,
-    kappa: float,
+    variance: float,
+    volatility: float,
+    noise: float,
+    volatility_rate: float,
 ) -> Results:
-    chosen_value = for_option(choice, v)
-    pe = o - chosen_value
-    v, mu2, mu3, pi2, pi3, _, _, volatility_pe, uncertainty = filter_three_levels(
-        for_option(choice, o), t, v, mu2, mu3, pi2, pi3, omega2, omega3, kappa
+    """The volatile Kalman filter for a number. `noise` is an SD, in the outcome's unit."""
+    # Variances are multiples of noise squared, so that they have no unit.
+    pe = o - v
+    uncertainty = noise * np.sqrt(variance + volatility)
+    learning_rate = (variance + volatility) / (variance + volatility + 1)
+    value = v + learning_rate * pe
+    variance, volatility, volatility_pe = track_volatility(
+        learning_rate * pe / noise, variance, volatility, 1, volatility_rate
     )
-    weighted_pe = pe / pi2
-    return v, mu2, mu3, pi2, pi3, pe, chosen_value, weighted_pe, volatility_pe, uncertainty
+    return value, variance, volatility, pe, uncertainty, learning_rate, volatility_pe
 
 
-hgf_bandit = hgf_three_level.replace(
-    learning=filter_rewards,
-    name="hgf_bandit",
-    description=cleandoc("""
-        The three-level hierarchical Gaussian filter of which of two options is rewarded.
-        Option 1 was right if it was chosen and rewarded, or option 0 was and was not.
-        Otherwise as hgf_three_level.  pe = outcome - chosen_value
-        Source: Mathys et al. (2011), Frontiers in Human Neuroscience 5, 39.
-    """),
+volatile_kalman_filter_continuous = dm.Model(
+    filter_numbers,
+    states={"v": "estimate", "variance": 1, "volatility": dm.Parameter(0)},
+    parameters={"volatility_rate": dm.Parameter(0, 1), "noise": dm.Parameter(0)},
+    responses={"estimate": "normal"},
+    name="volatile_kalman_filter_continuous",
+    description="""
+        Predicts a number, and learns how fast it changes.
+        noise is the outcome's assumed SD. The variance w (from 1) and the volatility u are
+        multiples of its square.  k = (w + u) / (w + u + 1);  v += k * pe;  w' = (1 - k) * (w + u)
+        u += volatility_rate * ((k * pe / noise)^2 + w' + w - 2 (1 - k) w - u)
+        estimate ~ Normal(v, estimate_sd)
+        Source: Piray and Daw (2020), PLoS Computational Biology 16, e1007963.
+    """,
 )

@@ -3,13 +3,12 @@
 All but the outcome are 0 or 1, and choice1 = k commonly leads to state k.
 """
 
-from inspect import cleandoc
-
 import numpy as np
 from scipy.special import expit
 
 import dmpy_core as dm
-from dmpy_core.models.bandits import NEUTRAL_START, Results, Vector
+from dmpy_core.learning import Results
+from dmpy_core.models.bandits import NEUTRAL_START, Vector
 
 
 def update_stages(
@@ -25,6 +24,7 @@ def update_stages(
     alpha2: float,
     eligibility: float,
 ) -> Results:
+    """SARSA(lambda) for both stages. `last` becomes 1 or -1 for a first choice of 1 or 0."""
     chosen_value = q2[state, choice2]
     stage1_pe = chosen_value - q1[choice1]
     pe = o - chosen_value
@@ -45,6 +45,7 @@ def choose_twice(
     perseveration: float,
     common: float,
 ) -> Results:
+    """P(choice1 = 1) and P(choice2 = 1), then the two systems' advantages for option 1."""
     # Each advantage is option 1's value less option 0's.
     model_based_advantage = (2 * common - 1) * (np.max(q2[1]) - np.max(q2[0]))
     model_free_advantage = q1[1] - q1[0]
@@ -75,7 +76,7 @@ two_step_hybrid = dm.Model(
     responses=["choice1", "choice2"],
     coding={"state": {0, 1}},
     name="two_step_hybrid",
-    description=cleandoc("""
+    description="""
         Two-step: mixes model-based and model-free values, with weight w on the model-based.
         stage1_pe = q2[state, choice2] - q1[choice1];  pe = outcome - q2[state, choice2]
         q1[choice1] += alpha1 * (stage1_pe + eligibility * pe);  q2[state, choice2] += alpha2 * pe
@@ -83,5 +84,5 @@ two_step_hybrid = dm.Model(
         P(choice1) = softmax(beta1 * (w * planned + (1 - w) * q1) + perseveration * chosen last)
         P(choice2) = softmax(beta2 * q2[state])
         Source: Daw et al. (2011), Neuron 69, 1204-1215.
-    """),
+    """,
 )
