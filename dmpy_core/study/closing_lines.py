@@ -15,9 +15,7 @@ def closing_lines(outline: Outline, started: float) -> str:
     files |= {job: f"checks/{job.partition('.')[2]}.tsv" for job in outline.of_rule("check")}
     files |= {"recovery": "recovery/failures.tsv", "report": "report.html"}
     missing = [f for job, f in files.items() if job in records and not (results / f).exists()]
-    logs = {job: outline.log(job) for job in outline.keys}
-    begun = [job for job, log in logs.items() if log.exists() and log.stat().st_mtime >= started]
-    problems, lines = outline.problems(outline.keys), []
+    begun, problems, lines = outline.begun(started), outline.problems(outline.keys), []
     if "tidy" in begun and (tidied := records["tidy"]):
         heading = "Results that were edited, damaged or from version 0.1.0 are kept as:"
         lines += _section(heading, tidied.remarks)

@@ -94,6 +94,11 @@ class Outline:
         """The job's log file, which may not exist."""
         return Path(self.folders["logs"], f"{job.replace('.', '/', 1)}.log")
 
+    def begun(self, since: float) -> list[str]:
+        """The jobs that have written to their logs since this time, in seconds of the epoch."""
+        logs = {job: self.log(job) for job in self.keys}
+        return [job for job, log in logs.items() if log.exists() and log.stat().st_mtime >= since]
+
     def record(self, job: str) -> JobRecord | None:
         """What the job stored, or None unless it has run with its present key."""
         stored = Manifests(self.store).read(job).get("record")

@@ -14,6 +14,7 @@ from dmpy_core.study.outline import FIT_RULES, Outline, digest, folders_for
 from dmpy_core.study.results_folder import survey
 from dmpy_core.support.status import Status
 
+STARTED = time.time()
 IS_MODULE = not workflow.modifier.is_main_snakefile()
 EARLIER_DEFAULT_TARGET = workflow.default_target
 
@@ -45,16 +46,16 @@ def open_study():
     return PreparedStudy(check_study(settings, folders["results"]), folders)
 
 
-def say_outcome(folder, started):
+def say_outcome(folder):
     """At exit, since Snakemake calls no hook when there is nothing to be done."""
     if workflow.scheduler and not workflow.dryrun:
         with contextlib.chdir(folder):
-            print(f"\n{closing_lines(OUTLINE, started)}", file=sys.stderr)
+            print(f"\n{closing_lines(OUTLINE, STARTED)}", file=sys.stderr)
 
 
 def stop_if_failed():
     """A job that fails may leave empty files and let the run go on, but the run has failed."""
-    problems = OUTLINE.problems(OUTLINE.keys.keys() - CURRENT)
+    problems = OUTLINE.problems(OUTLINE.begun(STARTED))
     if any(each.status == Status.FAILED for each in problems):
         sys.exit(1)
 
@@ -89,7 +90,7 @@ if workflow.is_main_process:
         from dmpy_core.cli.unlocking import unlock_after_kill
 
         unlock_after_kill()
-        atexit.register(say_outcome, Path.cwd(), time.time())
+        atexit.register(say_outcome, Path.cwd())
 else:
     OUTLINE = Outline.load(os.environ[OUTLINE_VARIABLE])
     STUDY, SURVEY, CURRENT = None, None, set(OUTLINE.keys)  # it runs only the job it was sent
