@@ -12,8 +12,7 @@ from typing import Any
 from dmpy_core.study.outline import digest
 from dmpy_core.support.manifests import checksum
 
-_SYSTEM = {Path(name) for name in ("/dev", "/proc", "/sys")}
-_UNWATCHED = {Path(os.__file__).parent, Path(__file__).parents[1], *_SYSTEM}
+_UNWATCHED = {Path(os.__file__).parent, Path(__file__).parents[1], Path("/proc"), Path("/sys")}
 _TOOL = 4  # an ID of `sys.monitoring` that Python reserves for no debugger or profiler
 
 

@@ -14,7 +14,6 @@ from dmpy_core.comparison import pointwise
 from dmpy_core.comparison.scoring import score
 from dmpy_core.engine import evaluation
 from dmpy_core.engine.kernel import Kernel
-from dmpy_core.study.results_folder import survey
 from dmpy_core.support.user_code import load_object
 
 TASK = """
@@ -179,7 +178,7 @@ def test_checks_follow_installed_packages_and_files_that_compiled_code_opens(stu
     assert observed() == pytest.approx(20)
     scale(3)
     assert observed() == pytest.approx(60)
-    assert "check.one" in survey(study.opened()).current
+    assert "Nothing to be done" in study.run("dmpy", "run", "results/checks/one.tsv")
 
 
 def test_a_study_is_sized_without_data(study):
