@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -17,12 +18,15 @@ from benchmarks.jobs import CORES
 from benchmarks.timing import seconds_per_call, timed
 from benchmarks.workflow import real_study
 from benchmarks.workloads import ARM_REWARD_RATES, TRIALS, WORKLOADS
-from dmpy_core.engine.compiler import Tape
-from dmpy_core.engine.program import aligned
-from dmpy_core.graph.derivatives import gradient as slopes
-from dmpy_core.inference.algebra import lane, shared, stage, total, vector
-from dmpy_core.inference.hierarchy import Hierarchy
-from dmpy_core.inference.optimize.point_fits import individual_objective
+from dmpy_core.engine.codegen.arrays import Variable, stored, zeros
+from dmpy_core.engine.codegen.builder import as_real, lane_numbers, sum_of_lanes
+from dmpy_core.engine.codegen.control import loop
+from dmpy_core.engine.kernel import Likelihood
+from dmpy_core.engine.routine import Integers, Reals, Routine
+from dmpy_core.graph.nodes import where
+from dmpy_core.inference.conditional import Group, GroupModel
+from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
+from dmpy_core.inference.optimize.search import individual_objective, prior_moments
 from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
 
@@ -63,33 +67,49 @@ def describe(fit, seconds: float, hierarchical: bool = True) -> dict:
     }
 
 
+@Routine
+def density_and_gradient(
+    model: GroupModel,
+    likelihood: Likelihood,
+    design: Annotated[Reals, "lanes", "hypers"],
+    subjects: Integers,
+    repeats: Integers,
+    hypers: Annotated[Reals, 2, "hypers"],
+    positions: Annotated[Reals, 2, "lanes", "size"],
+    density: Annotated[Reals, 1],
+):
+    """Of a hierarchy in which every coordinate varies. The second rows take the gradients."""
+    (_, blocks, size), varying = positions.shape, model.columns.size
+    for _ in loop(repeats):
+        group, total, by_mean = Group(model, hypers[0]), Variable(0), zeros(size)
+        for block in loop(blocks):
+            position, weight = (
+                positions[0, block],
+                where(lane_numbers(block) < as_real(subjects), 1, 0),
+            )
+            offsets = stored(position[:varying] - group.mean(design[block], size)[:varying])
+            log_lik, by_data = likelihood.at(block, position)
+            log_prior, by_mean[:varying] = group.log_density(offsets)
+            group.add_subject(design[block], offsets, by_mean, weight)
+            positions[1, block] = by_data - by_mean
+            total.value += weight * (log_lik + log_prior)
+        density[0] = group.log_prior + sum_of_lanes(total.value)
+        hypers[1] = group.gradient(sum_of_lanes)
+
+
 def gradient(job: dict) -> dict:
     """The hierarchy's log density and gradient, on one core, called as the sampler calls it."""
     space = prepare(*inputs(job), Settings(hierarchical=True))
-    hierarchy, kernel, count = Hierarchy.of(space), space.kernel, len(space.subjects)
-    hyper, point = shared("hyper", len(hierarchy.hypers)), lane("point", space.size)
-    subject = hierarchy.log_density(point, *hierarchy.moments(hierarchy.natural(hyper), []))
-    prior = hierarchy.log_prior(hyper)
-    pulls = zip(slopes(subject, list(hyper)), slopes(prior, list(hyper)), strict=True)
-    rest = stage(
-        {"slope": lane("point_gradient", space.size) + vector(slopes(subject, list(point)))},
-        {
-            "density": total(subject + lane("point_log_lik")) + prior,
-            "hyper_slope": [total(own) + common for own, common in pulls],
-        },
+    hierarchy, count = Hierarchy.of(space), len(space.subjects)
+    given = GroupModel.of(hierarchy), space.kernel.likelihood(np.arange(count))
+    design, repeats = hierarchy.design(covariate_matrix(space)), max(100_000 // count, 100)
+    positions, density = np.tile(prior_moments(space.priors)[0], (2, count, 1)), np.zeros(1)
+    arrays = np.zeros((2, len(hierarchy.hypers))), positions, density
+    seconds = seconds_per_call(
+        lambda: density_and_gradient(*given, design, count, repeats, *arrays)
     )
-    blocks = kernel.blocks(np.arange(count))
-    arrays = {
-        name: aligned((space.size, blocks.lanes)) for name in ("point", "point_gradient", "slope")
-    }
-    arrays["point"][...] = np.array([prior.centre_and_width[0] for prior in space.priors])[:, None]
-    arrays |= {name: np.zeros(len(hyper)) for name in ("hyper", "hyper_slope", "density")}
-    arrays |= {"point_log_lik": aligned((blocks.lanes,)), "blocks": blocks}
-    arrays["is_real"] = (np.arange(blocks.lanes) < count) * 1.0
-    tape, repeats = Tape([(kernel.gradient, arrays), (rest, arrays)], blocks.lanes), 10
-    seconds = seconds_per_call(lambda: tape.run(repeats)) / repeats
-    assert np.isfinite(arrays["density"][0])
-    return {"gradient_us": 1e6 * seconds}
+    assert np.isfinite(density[0])
+    return {"gradient_us": 1e6 * seconds / repeats}
 
 
 def hierarchical(job: dict, hierarchical: bool = True) -> dict:

@@ -18,7 +18,7 @@ from .errors import DmpyError as DmpyError
 from .errors import FitError as FitError
 from .errors import ModelError as ModelError
 from .inference.fitting import fit as fit
-from .inference.mcmc.nuts import pymc_model as pymc_model
+from .inference.mcmc.pymc_models import pymc_model as pymc_model
 from .inference.preparation.tracing import trace as trace
 from .inference.results.fit import Fit as Fit
 from .inference.results.fit import load as load

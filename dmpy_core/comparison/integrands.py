@@ -9,18 +9,21 @@ from typing import Protocol
 
 import numpy as np
 
-from dmpy_core.engine.kernel import point_leaves
+from dmpy_core.engine.program import point_leaves
 from dmpy_core.graph.functions import HALF_LOG_TAU, add_up
 from dmpy_core.graph.nodes import compute
 from dmpy_core.inference.hierarchy import covariate_matrix
-from dmpy_core.inference.optimize.point_fits import prior_moments
+from dmpy_core.inference.optimize.search import prior_moments
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
+from dmpy_core.inference.sites import Sites
 
 _CLOUD = 400
 
 
 class Integrand(Protocol):
+    """What `marginal.py` integrates: one subject's likelihood under `priors` priors."""
+
     space: ParameterSpace
     subject: int
     priors: int
@@ -61,11 +64,12 @@ class UnderOwnPrior:
             self.start = _cloud(centre, self.prior_moments)
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See `Integrand`."""
         unknowns = point_leaves(len(points))
         pairs = zip(self.space.priors, unknowns, strict=True)
         density = add_up(prior.log_density(x) - prior.log_mass for prior, x in pairs)
-        heights = compute([density], dict(zip(unknowns, points, strict=True)))[0]
-        return points, np.broadcast_to(heights, points.shape[1:])
+        log_prior = compute([density], dict(zip(unknowns, points, strict=True)))[0]
+        return points, np.broadcast_to(log_prior, points.shape[1:])
 
 
 class UnderGroup:
@@ -84,9 +88,9 @@ class UnderGroup:
         deviations = self._means[:size] - mean[:, None]
         covariance = (self._roots @ self._roots.mT).mean(axis=0)
         covariance += deviations @ deviations.T / self.priors
-        self._precision, self._pull = np.zeros((size, size)), np.zeros(size)
+        self._site = Sites(np.zeros((size, size)), np.zeros(size))
         if size and not fit.is_point:
-            self._approximate_likelihood(draws, mean, covariance)
+            self._site = Sites.matching(draws, mean, covariance)
         self._standardise()
         inverse = np.linalg.inv(self._scales)
         self.start = np.matvec(inverse, draws.T - self._centres).T
@@ -106,26 +110,18 @@ class UnderGroup:
         means, self._roots = fit.hierarchy.moments_at(hypers, covariates)
         self._means, self.priors = means[:, 0], hypers.shape[1]
 
-    def _approximate_likelihood(
-        self, draws: np.ndarray, mean: np.ndarray, covariance: np.ndarray
-    ) -> None:
-        """As the normal density that takes the average prior to the draws' moments."""
-        whiten = np.linalg.inv(np.linalg.cholesky(covariance))
-        spread = np.cov(whiten @ draws).reshape(covariance.shape)
-        variances, axes = np.linalg.eigh(spread)
-        gained = (axes * (1 / variances.clip(1e-12, 1) - 1)) @ axes.T
-        self._precision, centre = whiten.T @ gained @ whiten, draws.mean(axis=1)
-        self._pull = self._precision @ centre + whiten.T @ whiten @ (centre - mean)
-
     def _standardise(self) -> None:
         # Worked in the group's standard scores, which stay finite as a spread goes to 0.
         roots, means = self._roots, self._means[: self._size].T
-        covariance = np.linalg.inv(np.eye(self._size) + roots.mT @ self._precision @ roots)
-        self._shifts = np.matvec(covariance @ roots.mT, self._pull - means @ self._precision)
+        covariance = np.linalg.inv(np.eye(self._size) + roots.mT @ self._site.precision @ roots)
+        self._shifts = np.matvec(
+            covariance @ roots.mT, self._site.shift - means @ self._site.precision
+        )
         self._factors = np.linalg.cholesky(covariance)
         self._centres, self._scales = means + np.matvec(roots, self._shifts), roots @ self._factors
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See `Integrand`."""
         scores = self._shifts[:, :, None] + self._factors @ points.swapaxes(0, 1)
         positions = np.repeat(self._means[:, :, None], points.shape[2], axis=2)
         positions[: self._size] += (self._roots @ scores).swapaxes(0, 1)

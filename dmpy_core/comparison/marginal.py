@@ -103,6 +103,7 @@ def _relative_variance(log_weights: np.ndarray) -> np.ndarray:
 
 
 def integrals(integrand: Integrand, rng: np.random.Generator) -> Integrals:
+    """Refits the proposal, with ever more points, until the estimate is good enough."""
     proposal = _first_proposal(integrand)
     for effort in (1, 1, 2, 2, 4, 4, 8, 16):
         points, log_weights = _weighted_points(integrand, proposal, effort, rng)

@@ -4,8 +4,9 @@ import contextlib
 import ctypes
 import hashlib
 import os
+import re
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, lru_cache, wraps
 from pathlib import Path
@@ -16,44 +17,16 @@ import llvmlite.binding as llvm
 import numpy as np
 from platformdirs import user_cache_path
 
-from dmpy_core.engine.lowering import NOT_LOWERED, lower
-from dmpy_core.engine.program import ENTRY, Blocks, Program
+from dmpy_core.engine.codegen.builder import SCIPY_PREFIX
+from dmpy_core.engine.lowering import lower
+from dmpy_core.engine.program import ENTRY, Blocks, Program, aligned, pad, point_leaves, row_size
 from dmpy_core.errors import ConfigError
+from dmpy_core.graph.derivatives import gradient
+from dmpy_core.graph.nodes import Node
 from dmpy_core.support.progress import compiling
 from dmpy_core.support.writing import appearing_whole
 
 _LOCK = threading.RLock()
-# Goes through rows of (function, arguments, period), tick after tick.
-_TAPE = """
-define void @run(ptr %rows, i64 %count, i64 %ticks) nounwind {
-entry:
-  br label %row
-row:
-  %tick = phi i64 [0, %entry], [%next_tick, %onward]
-  %index = phi i64 [0, %entry], [%next_index, %onward]
-  %at = getelementptr {ptr, ptr, i64}, ptr %rows, i64 %index
-  %fields = load {ptr, ptr, i64}, ptr %at
-  %period = extractvalue {ptr, ptr, i64} %fields, 2
-  %phase = urem i64 %tick, %period
-  %is_due = icmp eq i64 %phase, 0
-  br i1 %is_due, label %call, label %onward
-call:
-  %function = extractvalue {ptr, ptr, i64} %fields, 0
-  %arguments = extractvalue {ptr, ptr, i64} %fields, 1
-  call void %function(ptr %arguments, i64 %tick)
-  br label %onward
-onward:
-  %after = add i64 %index, 1
-  %is_last = icmp eq i64 %after, %count
-  %next_index = select i1 %is_last, i64 0, i64 %after
-  %step = zext i1 %is_last to i64
-  %next_tick = add i64 %tick, %step
-  %more = icmp slt i64 %next_tick, %ticks
-  br i1 %more, label %row, label %done
-done:
-  ret void
-}
-"""
 
 
 def built_once[**P, R](build: Callable[P, R]) -> Callable[P, R]:
@@ -69,18 +42,6 @@ def built_once[**P, R](build: Callable[P, R]) -> Callable[P, R]:
 
 
 @dataclass(frozen=True)
-class Ticking:
-    """An array whose first axis is the tick of a `Tape`."""
-
-    array: np.ndarray
-
-
-# Arrays, `Ticking` ones and `Blocks` by name. "end" may say how many of the lanes to run, and
-# "period" on every how many ticks.
-type Arrays = Mapping[str, Any]
-
-
-@dataclass(frozen=True)
 class Compiled:
     """A program's entry point. `owner` keeps the code alive."""
 
@@ -88,60 +49,47 @@ class Compiled:
     address: int
     owner: Any
 
-    def arguments(self, arrays: Arrays, lanes: int) -> np.ndarray:
-        """The table that the entry point takes. The caller keeps `arrays` alive."""
-        room = [np.shape(arrays[name])[1] for name in self.program.traces]  # type: ignore[arg-type]
-        table = [lanes, min(room, default=0), min(lanes, arrays.get("end", lanes))]
-        for name in self.program.arrays:
-            given = arrays[name]
-            if isinstance(given, Ticking):
-                array, step = given.array[0], given.array.strides[0]
-            else:
-                array, step = given.table if isinstance(given, Blocks) else given, 0
-            if not array.flags.c_contiguous or array.itemsize != 8:
-                raise TypeError(f"The array {name!r} must be contiguous and of 64-bit numbers.")
-            table += [array.ctypes.data, step]
-        return np.array(table, dtype=np.int64)
+    def check(self, blocks: Blocks | None) -> None:
+        """Raise `TypeError` unless these are trials as the program reads them."""
+        width = row_size(self.program.columns, self.program.flags)
+        if width != (0 if blocks is None else blocks.values.shape[1]):
+            raise TypeError(f"The program reads trials of {width} columns, and these are others.")
 
-    def __call__(self, arrays: Arrays, lanes: int) -> None:
-        table = self.arguments(arrays, lanes)
-        ENTRY(self.address)(table.ctypes.data, 0)
-
-
-class Tape:
-    """A fixed list of calls, repeated without the interpreter or its lock."""
-
-    def __init__(self, calls: Sequence[tuple[Compiled, Arrays]], lanes: int) -> None:
-        self._calls = calls
-        distinct = {(id(c), id(a)): (c, a) for c, a in calls}
-        self._tables = {key: c.arguments(a, lanes) for key, (c, a) in distinct.items()}
-        rows = [
-            (c.address, self._tables[id(c), id(a)].ctypes.data, a.get("period", 1))
-            for c, a in calls
-        ]
-        self._rows = np.array(rows, dtype=np.int64)
-
-    def run(self, ticks: int) -> None:
-        _tape_runner()[0](self._rows.ctypes.data, len(self._rows), ticks)
+    def __call__(self, inputs: np.ndarray, blocks: Blocks | None = None) -> np.ndarray:
+        """The outputs for inputs (rows, lanes). Per trial, they are undefined past a lane's end."""
+        program, padded = self.program, np.ascontiguousarray(pad(inputs), dtype=float)
+        self.check(blocks)
+        shape = (program.inputs, padded.shape[-1] if blocks is None else blocks.lanes)
+        if padded.shape != shape:
+            raise TypeError(f"The program takes inputs of shape {shape}, not {inputs.shape}.")
+        table = np.zeros((1, 2), np.int64) if blocks is None else blocks.table
+        room = int(table[:, 1].max())
+        trials = [room] if program.is_per_trial else []
+        outputs = aligned((len(program.outputs), *trials, shape[1]))
+        addresses = (array.ctypes.data for array in (padded, outputs, table))
+        ENTRY(self.address)(*addresses, shape[1], room)
+        return outputs[..., : inputs.shape[1]]
 
 
-def compile_program(program: Program, engine: str = "auto") -> Compiled:
-    """Machine code where every operation has a vector form ("kernel"), else PyTensor's "scan"."""
+def compile_program(program: Program) -> Compiled:
+    """Machine code for this processor, from the cache if it is there."""
+    return Compiled(program, *load_code(lower(program)))
+
+
+def check_engine(engine: str) -> None:
+    """The argument `engine` of `fit` and `evaluate` takes three names for the one engine."""
     if engine not in ("auto", "kernel", "scan"):
-        raise ConfigError(f"engine is {engine!r}. Use 'auto', 'kernel' or 'scan'.")
-    beyond = sorted({each.op for each in program.nodes} & NOT_LOWERED)
-    if beyond and engine == "kernel":
-        raise ConfigError(f"The kernel has no {beyond[0]}. Leave `engine` at 'auto'.")
-    if beyond or engine == "scan":
-        from dmpy_core.engine.scan import scan_entry
+        raise ConfigError(f"engine is {engine!r}. Leave it out: there is only one.")
 
-        with compiling():
-            entry = scan_entry(program)
-        return Compiled(program, ctypes.cast(entry, ctypes.c_void_p).value or 0, entry)
-    return Compiled(program, *_load(lower(program)))
+
+@built_once
+def with_gradient(value: Node, size: int) -> Compiled:
+    """A program from `size` inputs to a graph of their `point_leaves`, then its gradient."""
+    return compile_program(Program(size, [value, *gradient(value, point_leaves(size))]))
 
 
 def cache_folder() -> Path:
+    """Where machine code is kept: `DMPY_CACHE`, or else the user's cache folder."""
     return Path(os.environ.get("DMPY_CACHE") or user_cache_path("dmpy-core"))
 
 
@@ -153,7 +101,8 @@ def _processor() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
-def _load(source: str) -> tuple[int, Any]:
+def load_code(source: str) -> tuple[int, Any]:
+    """The address of an LLVM module's function `run`, and an object that keeps it alive."""
     with _LOCK:
         triple, cpu, features = _processor()
         target = llvm.Target.from_triple(triple).create_target_machine(cpu, features, 2, jit=True)
@@ -166,8 +115,15 @@ def _load(source: str) -> tuple[int, Any]:
                 module = llvm.parse_assembly(source)
                 module.triple = triple
                 module.verify()
+                # Variables go into registers. No other pass runs, since none would gain its time.
+                passes = llvm.create_new_module_pass_manager()
+                passes.add_sroa_pass()
+                options = llvm.create_pipeline_tuning_options()
+                passes.run(module, llvm.create_pass_builder(target, options))
                 code = target.emit_object(module)
             _write_whole(path, code)
+        for name in re.findall(rf"declare double @{SCIPY_PREFIX}(\w+)", source):
+            llvm.add_symbol(SCIPY_PREFIX + name, _address_in_scipy(name))
         loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
         loader.add_object_file(llvm.ObjectFileRef.from_data(code))
         loader.finalize_object()
@@ -188,7 +144,16 @@ def _write_whole(path: Path, code: bytes) -> None:
         partial.write_bytes(hashlib.sha256(code).digest() + code)
 
 
-@built_once
-def _tape_runner() -> tuple[Any, Any]:
-    address, owner = _load(_TAPE)
-    return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)(address), owner
+def _address_in_scipy(name: str) -> int:
+    """Of a special function for one real number, from SciPy's interface for Cython."""
+    from scipy.special import cython_special
+
+    signature = b"double (double, int __pyx_skip_dispatch)"
+    # A function that takes several types is listed once for each, under a prefix.
+    (capsule,) = (
+        capsule
+        for listed, capsule in cython_special.__pyx_capi__.items()
+        if re.fullmatch(rf"(__pyx_fuse_\d)?{name}", listed) and signature.decode() in repr(capsule)
+    )
+    kinds = ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
+    return ctypes.PYFUNCTYPE(*kinds)(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, signature)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.data.columns import find_column
+from dmpy_core.engine.compiler import check_engine
 from dmpy_core.engine.kernel import Kernel
 from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
 from dmpy_core.graph.functions import any_of, is_finite, is_present
@@ -31,14 +32,15 @@ def evaluate(
     """The trial table: the data's columns, the states, the outputs, `prediction` and `log_lik`.
 
     `parameters` is a dict, or a DataFrame indexed by subject with a column per parameter. Without
-    the response column, nothing is scored. `engine` may be "kernel" or "scan".
+    the response column, nothing is scored. `engine` has no effect.
     """
+    check_engine(engine)
     trials = Trials.of(data)
     names = getattr(model, "response_columns", ())
     if absent := [name for name in names if not trials.has(name) and not _reads(model, name)]:
         trials = Trials.of(data.assign(**dict.fromkeys(absent, np.nan)))
     traced = trace_likelihood(model, trials)
-    kernel = Kernel(traced, trials, engine=engine)
+    kernel = Kernel(traced, trials)
     points = parameter_matrix(traced, trials.subjects, parameters)
     return trial_table(kernel, points[:, :, None], data)
 

@@ -3,12 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
+from dmpy_core.engine.codegen.arrays import Buffer
+from dmpy_core.engine.codegen.control import Index
 from dmpy_core.engine.compiler import Compiled, built_once, compile_program
-from dmpy_core.engine.program import Blocks, Program, aligned, pad
+from dmpy_core.engine.program import Blocks, Program, point_leaves
+from dmpy_core.engine.routine import Function, Integers, Struct, call
 from dmpy_core.engine.summation import summing_carries
 from dmpy_core.graph.derivatives import tangents
 from dmpy_core.graph.functions import any_of
@@ -27,12 +30,6 @@ from dmpy_core.graph.nodes import (
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import Carry, TracedModel, with_parameters
 
-
-def point_leaves(count: int) -> list[Node]:
-    """The rows of the array `point`, which holds each lane's coordinates."""
-    return [leaf("lane", ("point", row)) for row in range(count)]
-
-
 # The roots, their carries, and what each parameter leaf stands for.
 type _Request = tuple[tuple[Node, ...], tuple[Carry, ...], tuple[tuple[Node, Node], ...]]
 
@@ -47,9 +44,24 @@ class _Step:
     columns: list[Node]
     flags: list[Node]
 
-    def program(self, extra: Sequence[Carry] = (), **stores: Any) -> Program:
-        carries = [*self.carries, *extra]
-        return Program(**stores, carries=carries, columns=len(self.columns), flags=len(self.flags))
+    def program(
+        self, size: int, outputs: Sequence[Node], extra: Sequence[Carry] = (), **options: Any
+    ) -> Program:
+        carries, columns, flags = [*self.carries, *extra], len(self.columns), len(self.flags)
+        return Program(size, outputs, carries=carries, columns=columns, flags=flags, **options)
+
+
+@dataclass(frozen=True)
+class Likelihood(Struct):
+    """The log-likelihood of given lanes' trials, for a `Routine` to call."""
+
+    function: Annotated[Function, "size"]
+    table: Annotated[Integers, "blocks", 2]
+    blocks: Blocks
+
+    def at(self, block: Index, position: Buffer) -> tuple[Node, Buffer]:
+        """In a routine: its value and gradient for one block."""
+        return call(self.function, position, self.table[block])
 
 
 class Kernel:
@@ -66,9 +78,8 @@ class Kernel:
         parameters: Sequence[Node] | None = None,
         size: int | None = None,
         extra: Mapping[Node, np.ndarray] | None = None,
-        engine: str = "auto",
     ) -> None:
-        self.traced, self.trials, self.engine = traced, trials, engine
+        self.traced, self.trials = traced, trials
         self.size = len(traced.parameters) if size is None else size
         self.parameters = tuple(point_leaves(self.size) if parameters is None else parameters)
         self._values = dict(extra or {})
@@ -76,6 +87,7 @@ class Kernel:
         self._tables: dict[_Step, tuple[np.ndarray, np.ndarray]] = {}
 
     def column(self, each: Node) -> np.ndarray:
+        """A column leaf's value on every trial, with subjects' trials together."""
         if each not in self._values:
             self._values[each] = self.trials.values(each.key, self.traced.labels)
         return self._values[each]
@@ -108,49 +120,36 @@ class Kernel:
 
     @cached_property
     def value(self) -> Compiled:
-        """Reads `point` and `blocks`; writes `point_log_lik`."""
-        return _likelihood_program(self._likelihood, 0, self.engine)
+        """From a point to its log-likelihood, summed over the trials."""
+        return _likelihood_program(self._likelihood, self.size, False)
 
     @cached_property
     def gradient(self) -> Compiled:
-        """As `value`, and writes `point_gradient`."""
-        return _likelihood_program(self._likelihood, self.size, self.engine)
+        """As `value`, followed by the gradient."""
+        return _likelihood_program(self._likelihood, self.size, True)
+
+    def likelihood(self, subjects: np.ndarray) -> Likelihood:
+        """With these subjects (positions) in the lanes."""
+        blocks = self.blocks(subjects)
+        return Likelihood(self.gradient, blocks.table, blocks)
 
     def log_lik(self, blocks: Blocks, points: np.ndarray) -> np.ndarray:
         """Each lane's summed log-likelihood, for points of shape (size, lanes)."""
-        return self._run(self.value, blocks, points)[0]
+        return self.value(points, blocks)[0]
 
     def log_lik_and_gradient(
         self, blocks: Blocks, points: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        return self._run(self.gradient, blocks, points)
-
-    def _run(
-        self, compiled: Compiled, blocks: Blocks, points: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        point = _lanes_of(points, blocks)
-        value, slope = np.empty(blocks.lanes), np.empty_like(point)
-        arrays = {"point": point, "point_log_lik": value, "point_gradient": slope}
-        compiled({"blocks": blocks, **arrays}, blocks.lanes)
-        return value[: points.shape[1]], slope[:, : points.shape[1]]
+        """As `log_lik`, and its gradient as (size, lanes)."""
+        outputs = self.gradient(points, blocks)
+        return outputs[0], outputs[1:]
 
     def over_trials(
         self, roots: Sequence[Node], subjects: np.ndarray, points: np.ndarray
     ) -> np.ndarray:
         """`roots` on every trial, as (roots, trials, lanes); past a subject's end is undefined."""
         step = self._step(*roots)
-        blocks = self._pack(step, subjects)
-        values = aligned((len(roots), blocks.table[:, 1].max(), blocks.lanes))
-        arrays = {"point": _lanes_of(points, blocks), "values": values}
-        _trace_program(step, self.engine)({"blocks": blocks, **arrays}, blocks.lanes)
-        return values[:, :, : len(subjects)]
-
-
-def _lanes_of(points: np.ndarray, blocks: Blocks) -> np.ndarray:
-    point = np.ascontiguousarray(pad(points), dtype=float)
-    if point.shape[1] != blocks.lanes:
-        raise TypeError(f"There are {point.shape[1]} points for {blocks.lanes} lanes.")
-    return point
+        return _trace_program(step, len(points))(points, self._pack(step, subjects))
 
 
 @built_once
@@ -171,27 +170,29 @@ def _in_lanes(request: _Request) -> _Step:
     parts, count = substitute(parts, numbered), 3 * len(carries)
     in_lanes = [Carry(*parts[i : i + 3]) for i in range(0, count, 3)]
     return _Step(
-        parts[count:], in_lanes, columns or [leaf("column", ("scored",))] * (not flags), flags
+        parts[count:],
+        in_lanes,
+        columns if columns or flags else [leaf("column", ("scored",))],
+        flags,
     )
 
 
 @built_once
-def _trace_program(step: _Step, engine: str) -> Compiled:
-    return compile_program(step.program(traces={"values": step.roots}), engine)
+def _trace_program(step: _Step, size: int) -> Compiled:
+    return compile_program(step.program(size, step.roots, is_per_trial=True))
 
 
 @built_once
-def _likelihood_program(step: _Step, size: int, engine: str) -> Compiled:
+def _likelihood_program(step: _Step, size: int, has_gradient: bool) -> Compiled:
     (log_lik,) = step.roots
     extra, total = summing_carries(log_lik)
-    exact, slopes = set(step.program(extra, lane={"total": [total]}).nodes), []
-    for coordinate in point_leaves(size):
+    exact, outputs = set(step.program(size, [total], extra).nodes), [total]
+    for coordinate in point_leaves(size) if has_gradient else ():
         moving, slope = _tangent_carries(step.carries, log_lik, coordinate)
         extra += moving
-        slopes.append(slope)
-    stores = {"point_log_lik": [total]} | ({"point_gradient": slopes} if size else {})
-    program = step.program(extra, lane=stores)
-    return compile_program(replace(program, inexact=frozenset(program.nodes) - exact), engine)
+        outputs.append(slope)
+    program = step.program(size, outputs, extra)
+    return compile_program(replace(program, inexact=frozenset(program.nodes) - exact))
 
 
 def _tangent_carries(
@@ -211,7 +212,7 @@ def _tangent_carries(
         if len(moved) == count:
             break
     moving = [carry for carry in carries if carry.leaf in moved]
-    row = coordinate.key[1]
+    row = coordinate.key
     seeds = {carry.leaf: leaf("carry", (row, carry.leaf.key)) for carry in moving}
     starts = tangents([carry.start for carry in moving], {coordinate: ONE})
     *nexts, slope = tangents([*(c.next for c in moving), log_lik], seeds | {coordinate: ONE})

@@ -1,43 +1,43 @@
 """Programs: graphs that run on many lanes at once, a lane being a subject, a chain or a draw.
 
-Leaves read from named arrays, and their keys are (array, row):
+A program's leaves are of four kinds:
 
-- "shared": an array of shape (rows,), the same for every lane;
-- "lane": an array of shape (rows, lanes);
-- "column": a column of `Blocks`, which changes from trial to trial (its key is a position);
+- "lane": a row of its inputs, an array of shape (rows, lanes);
+- "column": a column of `Blocks`, which changes from trial to trial;
 - "flag": as a column, but one bit a lane, and read only as `0 < flag`;
-- "carry": passed from trial to trial; outside the trials, its last value.
-
-The operation "total" sums its argument over the lanes.
+- "carry": passed from trial to trial; after the trials, its last value.
 """
 
 import ctypes
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dmpy_core.graph.nodes import Node, leaves, ordered
+from dmpy_core.engine.codegen.vector_math import WIDTH
+from dmpy_core.graph.nodes import Node, leaf, ordered
 from dmpy_core.language.traced_model import Carry
 
-WIDTH = 8
-# A compiled program is `void f(int64 *arguments, int64 tick)`. The arguments are the number of
-# lanes, the number of trials that `traces` have room for, the number of lanes to run, then for
-# each array its address and the bytes by which that moves with every tick.
-ENTRY = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64)
-HEADER = 3
+# A compiled program takes the addresses of its inputs, its outputs and `Blocks.table`, then the
+# number of lanes, and the number of trials that outputs by trial have room for.
+ENTRY = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, ctypes.c_int64, ctypes.c_int64)
+
+
+def point_leaves(count: int) -> list[Node]:
+    """The rows of a program's inputs. For a likelihood they are each lane's coordinates."""
+    return [leaf("lane", row) for row in range(count)]
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """What to store: per lane, once for all lanes, and per trial as (rows, trials, lanes)."""
+    """From `inputs` rows to `outputs`, as (rows, lanes) or else per trial (rows, trials, lanes)."""
 
-    lane: Mapping[str, Sequence[Node]] = field(default_factory=dict)
-    shared: Mapping[str, Sequence[Node]] = field(default_factory=dict)
-    traces: Mapping[str, Sequence[Node]] = field(default_factory=dict)
+    inputs: int
+    outputs: Sequence[Node]
+    is_per_trial: bool = False
     carries: Sequence[Carry] = ()
     columns: int = 0
     flags: int = 0
@@ -45,24 +45,9 @@ class Program:
     inexact: frozenset[Node] = frozenset()
 
     @cached_property
-    def roots(self) -> list[Node]:
-        stores = [*self.lane.values(), *self.shared.values(), *self.traces.values()]
-        return [n for rows in stores for n in rows] + [n for c in self.carries for n in c[1:]]
-
-    @cached_property
     def nodes(self) -> list[Node]:
-        return ordered(self.roots)
-
-    @property
-    def scans(self) -> bool:
-        return bool(self.carries or self.traces)
-
-    @cached_property
-    def arrays(self) -> list[str]:
-        """The names of the arrays, in the order of the arguments."""
-        read = [each.key[0] for each in leaves(self.roots) if each.op in ("shared", "lane")]
-        names = [*["blocks"] * self.scans, *read, *self.lane, *self.shared, *self.traces]
-        return list(dict.fromkeys(names))
+        """All that it computes, each after its arguments."""
+        return ordered([*self.outputs, *(part for carry in self.carries for part in carry[1:])])
 
 
 @dataclass(frozen=True)
@@ -105,14 +90,12 @@ class Blocks:
         for position, flag in enumerate(flags):
             masks[:, position] = np.packbits(flag.take(rows), bitorder="little")
         addresses = values.ctypes.data + offsets * values.strides[0]
-        return cls(values, np.column_stack([addresses, lengths])[which])
+        return cls(values, np.column_stack([addresses, lengths]).astype(np.int64)[which])
 
     @property
     def lanes(self) -> int:
+        """Their number, with those that fill up the last block."""
         return len(self.table) * WIDTH
-
-    def select(self, blocks: np.ndarray) -> "Blocks":
-        return Blocks(self.values, self.table[blocks])
 
 
 def row_size(columns: int, flags: int) -> int:

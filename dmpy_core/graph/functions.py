@@ -26,22 +26,27 @@ HALF_LOG_TAU = 0.5 * math.log(math.tau)
 
 
 def add_up(terms: Iterable[Operand]) -> Node:
+    """The sum, from left to right; 0 of no terms."""
     return reduce(Node.__add__, terms, ZERO)
 
 
 def all_of(conditions: Iterable[Node]) -> Node:
+    """Whether every condition holds."""
     return reduce(Node.__and__, conditions, ONE)
 
 
 def any_of(conditions: Iterable[Node]) -> Node:
+    """Whether a condition holds."""
     return reduce(Node.__or__, conditions, ZERO)
 
 
 def is_present(x: Node) -> Node:
+    """Whether x is not NaN, which marks a missing value."""
     return equal(x, x)
 
 
 def is_finite(x: Node) -> Node:
+    """Whether x is neither NaN nor infinite."""
     return abs(x) < math.inf
 
 
@@ -51,14 +56,17 @@ def maximum(a: Node, b: Operand) -> Node:
 
 
 def minimum(a: Node, b: Operand) -> Node:
+    """The smaller value, or NaN if either is."""
     return where((a > b) | ~is_present(node(b)), b, a)
 
 
 def sign(x: Node) -> Node:
+    """-1, 0 or 1; NaN stays NaN."""
     return where(x > 0, 1, where(x < 0, -1, x))
 
 
 def logsumexp(terms: Sequence[Node]) -> Node:
+    """log(sum(exp(terms))), without overflow."""
     if len(terms) == 1:
         return terms[0]
     largest, log_total = _shifted_logsumexp(terms)
@@ -113,6 +121,7 @@ def round_decimal(x: Node, decimals: int) -> Node:
 
 
 def power(base: Node, exponent: Node) -> Node:
+    """Small whole powers become products, which are quicker and exact."""
     if exponent.is_constant and exponent.key in (-2, -1, 0, 2, 3, 4):
         product = reduce(Node.__mul__, [base] * abs(int(exponent.key)), ONE)
         return product if exponent.key >= 0 else 1 / product

@@ -1,21 +1,19 @@
 """Graphs of scalar arithmetic, the form in which every model is held and compiled.
 
-Operations carry the names of NumPy's and SciPy's ufuncs. Truth values are 0 and 1. Equal
-expressions are one object, so `is` compares graphs and common terms are computed once.
+`operations.py` lists the operations. Equal expressions are one object, so `is` compares graphs and
+common terms are computed once.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
-COMPARISONS = frozenset({"less", "less_equal", "equal", "not_equal"})
-LOGIC = frozenset({"logical_and", "logical_or", "logical_not"})
+from dmpy_core.graph.operations import COMPARISONS, LOGIC, numeric
 
 
 class Node:
@@ -28,10 +26,12 @@ class Node:
 
     @property
     def is_constant(self) -> bool:
+        """Whether it is a plain number, which `key` holds."""
         return self.op == "constant"
 
     @property
     def is_truth(self) -> bool:
+        """Whether it is the result of a comparison or of logic."""
         return self.op in COMPARISONS or self.op in LOGIC
 
     def __repr__(self) -> str:
@@ -41,7 +41,7 @@ class Node:
         raise TypeError("A node has no truth value; use where().")
 
     def _binary(self, op: str, left: Any, right: Any) -> Node:
-        if isinstance(left, np.ndarray) or isinstance(right, np.ndarray):
+        if any(isinstance(x, np.ndarray) or getattr(x, "ndim", 0) for x in (left, right)):
             return NotImplemented
         return apply(op, left, right)
 
@@ -116,32 +116,16 @@ def intern(op: str, args: tuple[Node, ...] = (), key: Any = None) -> Node:
 
 
 def leaf(kind: str, key: Any) -> Node:
+    """An input of a graph, such as leaf("column", ...)."""
     return intern(kind, key=key)
 
 
 def node(value: Operand) -> Node:
+    """A number as a constant; a node as it is."""
     return value if isinstance(value, Node) else intern("constant", key=float(value) + 0.0)
 
 
 ZERO, ONE, NAN = node(0), node(1), node(np.nan)
-
-_BEYOND_NUMPY: dict[str, Callable[..., Any]] = {
-    "expit": lambda x: 1 / (1 + np.exp(-x)),
-    "softplus": lambda x: np.logaddexp(0.0, x),
-    "where": lambda condition, yes, no: np.where(condition, yes, no),
-    "detach": lambda x: x,
-}
-
-
-@cache
-def numeric(op: str) -> Callable[..., Any]:
-    """The NumPy or SciPy function that computes an operation."""
-    found = _BEYOND_NUMPY.get(op) or getattr(np, op, None)
-    if found is None:
-        import scipy.special
-
-        found = getattr(scipy.special, op)
-    return found
 
 
 def apply(op: str, *operands: Operand) -> Node:
@@ -149,7 +133,7 @@ def apply(op: str, *operands: Operand) -> Node:
     args = tuple([node(operand) for operand in operands])
     if op in LOGIC:
         args = tuple([truth(arg) for arg in args])
-    if op != "total" and all(arg.op == "constant" for arg in args):
+    if all(arg.op == "constant" for arg in args):
         with np.errstate(all="ignore"):
             return node(numeric(op)(*[arg.key for arg in args]))
     simpler = _simplified(op, args)
@@ -157,6 +141,7 @@ def apply(op: str, *operands: Operand) -> Node:
 
 
 def truth(value: Node) -> Node:
+    """Python's `bool` of a value."""
     return value if value.is_truth else apply("not_equal", value, ZERO)
 
 
@@ -207,14 +192,16 @@ def _simplified_choice(condition: Node, yes: Node, no: Node) -> Node | None:
 
 
 def where(condition: Operand, yes: Operand, no: Operand) -> Node:
+    """`yes` where the condition holds, and `no` elsewhere."""
     return apply("where", condition, yes, no)
 
 
 def equal(left: Operand, right: Operand) -> Node:
+    """The test `left == right`, since `==` compares the nodes themselves."""
     return apply("equal", left, right)
 
 
-def ordered(roots: Iterable[Node], known: Mapping[Node, Any] | None = None) -> list[Node]:
+def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
     """The nodes that `roots` need, each after its arguments, going no further than `known`."""
     order: list[Node] = []
     seen: set[Node] = set()
@@ -223,7 +210,7 @@ def ordered(roots: Iterable[Node], known: Mapping[Node, Any] | None = None) -> l
         current, is_ready = stack.pop()
         if is_ready:
             order.append(current)
-        elif current not in seen and not (known and current in known):
+        elif current not in seen and current not in known:
             seen.add(current)
             stack.append((current, True))
             stack.extend([(arg, False) for arg in reversed(current.args)])
@@ -237,6 +224,7 @@ def leaves(roots: Iterable[Node], kind: str | None = None) -> list[Node]:
 
 
 def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+    """The graphs with some nodes replaced, and simplified again."""
     new = dict(replacements)
     for each in ordered(roots, replacements):
         args = tuple([new[arg] for arg in each.args])
@@ -248,7 +236,7 @@ def compute(roots: Sequence[Node], values: dict[Node, Any]) -> list[Any]:
     """Evaluate with NumPy. `values` holds the inputs, and keeps every intermediate result."""
 
     def number(each: Node) -> Any:
-        return values[each] * 1.0 if each.is_truth else values[each]
+        return np.multiply(values[each], 1.0) if each.is_truth else values[each]
 
     with np.errstate(all="ignore"):
         for each in ordered(roots, values):
@@ -256,7 +244,7 @@ def compute(roots: Sequence[Node], values: dict[Node, Any]) -> list[Any]:
                 values[each] = each.key
             else:
                 # Truth values stay boolean, which is far quicker, until arithmetic needs them.
-                tests = len(each.args) if each.op in LOGIC else each.op == "where"
+                tests = len(each.args) if each.op in LOGIC else int(each.op == "where")
                 args = [values[a] if i < tests else number(a) for i, a in enumerate(each.args)]
                 values[each] = numeric(each.op)(*args)
     return [number(root) for root in roots]

@@ -18,6 +18,7 @@ class Sigmoid(NamedTuple):
     height: float = 1
 
     def rescaled(self, factor: float, shift: float = 0) -> "Sigmoid":
+        """This times `factor` plus `shift`."""
         floor, height = self.floor * factor + shift, self.height * factor
         if height < 0:
             return Sigmoid(self.curve, -self.z, floor + height, -height)

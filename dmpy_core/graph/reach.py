@@ -61,4 +61,5 @@ def reached(
 
 
 def is_test_of_presence(node: Node) -> bool:
+    """Whether it compares a value with itself, which asks if that is missing."""
     return node.op in ("equal", "not_equal") and node.args[0] is node.args[1]

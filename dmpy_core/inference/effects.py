@@ -49,6 +49,7 @@ class Effects:
 
     @property
     def covariates(self) -> list[Predictor]:
+        """Every predictor between subjects, in the order of `between`."""
         return [predictor for predictors in self.between.values() for predictor in predictors]
 
     @property
@@ -71,6 +72,7 @@ NO_EFFECTS = Effects([], {"": []}, {"": []})
 
 
 def parse_effects(parameter: str, formula: str, trials: Trials) -> Effects:
+    """A parameter's formula, coded on these trials. Raises if its terms cannot be told apart."""
     terms = read_terms(parameter, formula)
     if not terms:
         return NO_EFFECTS

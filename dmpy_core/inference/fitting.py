@@ -9,10 +9,11 @@ from typing import Any, Never
 import numpy as np
 import pandas as pd
 
+from dmpy_core.engine.compiler import check_engine
 from dmpy_core.engine.evaluation import check_faults, explain
 from dmpy_core.errors import ConfigError, FitError, listing
 from dmpy_core.inference.hierarchy import covariate_matrix
-from dmpy_core.inference.mcmc import chains as hierarchical_fit
+from dmpy_core.inference.mcmc.chains import mixes_badly, sample_hierarchy, sample_one_chain
 from dmpy_core.inference.mcmc.individual import sample_individuals
 from dmpy_core.inference.optimize.point_fits import fit_points
 from dmpy_core.inference.parameter_space import ParameterSpace
@@ -90,7 +91,7 @@ def fit(
     cores, progress
         The number of threads, by default all; whether long work shows its progress.
     engine
-        "scan" runs the model under `pytensor.scan`, far more slowly.
+        Has no effect: every model runs on the compiled kernel.
     chain, finished_chains
         Run one chain of a hierarchy, and later join such chains, for the same numbers in all.
 
@@ -100,6 +101,7 @@ def fit(
         With the tables `parameters`, `group` and `subjects`, and the trial table `trials()`.
     """
     Settings.check_names(unknown)
+    check_engine(engine)
     options: dict[str, Any] = {"chains": chains, "draws": draws, "tune": tune, "starts": starts}
     options |= {"max_sweeps": max_sweeps, "sampler": sampler, "correlated": correlated}
     given = {name: value for name, value in options.items() if value is not None}
@@ -110,11 +112,11 @@ def fit(
     settings = Settings(
         method, hierarchical or method == "em", seed, effects=dict(effects or {}), **given
     )
-    space = prepare(model, data, settings, subjects, engine)
+    space = prepare(model, data, settings, subjects)
     finished_chains = _checked_chains(space, settings, chain, finished_chains)
     with Work(f"Fitting {space.traced.name}", cores, progress) as work:
         if chain is not None and space.size:
-            return hierarchical_fit.sample_one_chain(space, settings, int(chain), work)
+            return sample_one_chain(space, settings, int(chain), work)
         result = _without_evidence(fit_space(space, settings, work, finished_chains))
     is_estimated = np.isfinite(result.positions[:, :, 0, 0]).all(axis=0)
     if subjects is None and not (is_estimated.any() if space.size else len(result.usable)):
@@ -182,7 +184,7 @@ def fit_space(
     first = None
     if settings.sampler != "nuts":
         if settings.hierarchical:
-            first = hierarchical_fit.sample_hierarchy(space, settings, work, finished)
+            first = sample_hierarchy(space, settings, work, finished)
         else:
             first = sample_individuals(space, settings, work)
         if settings.sampler == "sweeps" or not len(_badly_mixed(first)):
@@ -198,7 +200,7 @@ def fit_space(
 def _badly_mixed(fit: Fit) -> np.ndarray:
     """The subjects to hand over to NUTS: all of a hierarchy's, or none."""
     if fit.settings.hierarchical:
-        return np.arange(len(fit.subjects) if hierarchical_fit.mixes_badly(fit) else 0)
+        return np.arange(len(fit.subjects) if mixes_badly(fit) else 0)
     has_draws = np.isfinite(fit.positions[0, :, 0, 0])
     return np.flatnonzero(has_draws & (fit.subjects.status == Status.FAILED))
 

@@ -56,6 +56,7 @@ def variables_in(formula: str) -> set[str]:
 
 
 def first_line(error: Exception) -> str:
+    """Of another library's message, whose later lines are seldom for users."""
     return str(error).strip().partition("\n")[0]
 
 

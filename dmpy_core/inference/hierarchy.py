@@ -1,14 +1,15 @@
 """The group level: subjects' coordinates are normal around a mean that their covariates set."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from dmpy_core.engine.program import point_leaves
 from dmpy_core.graph.functions import add_up, sqrt
-from dmpy_core.graph.nodes import ONE, ZERO, Node, compute, leaf
-from dmpy_core.inference.algebra import dot, identity, log_determinant, solve_lower, vector
+from dmpy_core.graph.nodes import Node, compute
 from dmpy_core.inference.effects import Predictor
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.language.parameters import Distribution, truncated
@@ -39,6 +40,7 @@ class Hierarchy:
 
     @classmethod
     def of(cls, space: ParameterSpace, correlated: bool = False) -> "Hierarchy":
+        """With each coordinate's hypers together: its mean, effects, SD and correlations."""
         varying = sum(not coordinate.shared for coordinate in space.coordinates)
         hypers, covariate = [], 0
         for row, coordinate in enumerate(space.coordinates):
@@ -59,48 +61,56 @@ class Hierarchy:
         return cls(tuple(hypers), space.size, varying)
 
     @cached_property
-    def covariates(self) -> int:
-        return sum(hyper.role == "effect" for hyper in self.hypers)
+    def places(self) -> np.ndarray:
+        """(hypers, 2): each one's coordinate, then its column in the covariance's root, or -1."""
+        columns = [{"sd": h.coordinate, "partial": h.other}.get(h.role, -1) for h in self.hypers]
+        rows = [hyper.coordinate for hyper in self.hypers]
+        return np.column_stack([rows, columns]).astype(np.int64)
 
-    def natural(self, free: Any) -> list[Node]:
-        return [hyper.prior.bounds.natural(x) for hyper, x in zip(self.hypers, free, strict=True)]
+    def design(self, covariates: np.ndarray) -> np.ndarray:
+        """(subjects, hypers): the weight of each hyper in its coordinate's mean."""
+        weights = np.zeros((covariates.shape[1], len(self.hypers)))
+        for i, hyper in enumerate(self.hypers):
+            if hyper.role in ("mean", "effect"):
+                weights[:, i] = covariates[hyper.other] if hyper.role == "effect" else 1
+        return weights
 
-    def log_prior(self, free: Any) -> Node:
-        """Of the group-level unknowns, on their unbounded scales, up to a constant."""
+    def log_prior(self, free: Sequence[Node]) -> Node:
+        """Of the hypers on their unbounded scales, up to a constant."""
         return add_up(h.prior.log_density(x) for h, x in zip(self.hypers, free, strict=True))
 
-    def moments(self, values: Any, covariates: Any) -> tuple[np.ndarray, np.ndarray]:
-        """A subject's mean, and the Cholesky factor of the varying coordinates' covariance."""
-        mean, root = vector([ZERO] * self.size), identity(self.varying)
-        for hyper, value in zip(self.hypers, values, strict=True):
-            row = hyper.coordinate
-            if hyper.role in ("mean", "effect"):
-                mean[row] += value * (covariates[hyper.other] if hyper.role == "effect" else ONE)
-            elif hyper.role == "sd":
-                root[row, row] = value
-            else:
-                root[row, hyper.other] = root[row, row] * (2 * value - 1)
-                root[row, row] *= 2 * sqrt(value * (1 - value))
-        return mean, root
+    def entries(self, values: Sequence[Node]) -> list[Node]:
+        """For the hypers' natural values: a term of the mean, or the root's entry at `places`."""
+        entries, diagonal = list(values), 0
+        for i, hyper in enumerate(self.hypers):
+            if hyper.role == "sd":
+                diagonal = i
+            elif hyper.role == "partial":
+                # The correlation takes its part of the SD that earlier ones have left.
+                entries[i] = entries[diagonal] * (2 * values[i] - 1)
+                entries[diagonal] *= 2 * sqrt(values[i] * (1 - values[i]))
+        return entries
 
-    def log_density(self, position: np.ndarray, mean: np.ndarray, root: np.ndarray) -> Node:
-        """Of one subject's coordinates, up to a constant."""
-        scores = solve_lower(root, (position - mean)[: self.varying])
-        return -0.5 * dot(scores, scores) - log_determinant(root)
+    def entries_at(self, free: Sequence[Node]) -> list[Node]:
+        """`entries`, from the unbounded scales."""
+        pairs = zip(self.hypers, free, strict=True)
+        return self.entries([hyper.prior.bounds.natural(x) for hyper, x in pairs])
 
     def moments_at(self, free: np.ndarray, covariates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For draws (hypers, draws) and covariates (covariates, subjects): the means as
-        (coordinates, subjects, draws), and the Cholesky factors as (draws, varying, varying)."""
-        unknowns = [leaf("shared", ("hyper", i)) for i in range(len(free))]
-        columns = [leaf("lane", ("covariates", i)) for i in range(len(covariates))]
-        mean, root = self.moments(self.natural(unknowns), columns)
-        values = dict(zip([*unknowns, *columns], [*free, *covariates[..., None]], strict=True))
-        means = np.empty((self.size, covariates.shape[1], free.shape[1]))
-        roots = np.empty((free.shape[1], *root.shape))
-        for row, value in zip(means, compute(list(mean), values), strict=True):
-            row[...] = value
-        for position, each in np.ndenumerate(root):
-            roots[:, *position] = compute([each], values)[0]
+        """The subjects' means, and the Cholesky factor of the varying coordinates' covariance.
+
+        For draws (hypers, draws) and covariates (covariates, subjects), they are
+        (coordinates, subjects, draws) and (draws, varying, varying).
+        """
+        unknowns, design = point_leaves(len(free)), self.design(covariates)
+        entries = compute(self.entries_at(unknowns), dict(zip(unknowns, free, strict=True)))
+        means = np.zeros((self.size, len(design), free.shape[1]))
+        roots = np.zeros((free.shape[1], self.varying, self.varying))
+        for (row, column), entry, weights in zip(self.places, entries, design.T, strict=True):
+            if column < 0:
+                means[row] += weights[:, None] * entry
+            else:
+                roots[:, row, column] = entry
         return means, roots
 
 
@@ -110,6 +120,6 @@ def covariate_predictors(space: ParameterSpace) -> list[Predictor]:
 
 
 def covariate_matrix(space: ParameterSpace) -> np.ndarray:
-    """(covariates, subjects)."""
+    """The values of `covariate_predictors`, as (covariates, subjects)."""
     rows = [predictor.values for predictor in covariate_predictors(space)]
     return np.reshape(rows, (len(rows), len(space.subjects)))

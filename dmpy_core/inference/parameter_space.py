@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dmpy_core.engine.kernel import Kernel, point_leaves
+from dmpy_core.engine.kernel import Kernel
+from dmpy_core.engine.program import point_leaves
 from dmpy_core.errors import ConfigError, did_you_mean, listing
 from dmpy_core.graph.functions import add_up
 from dmpy_core.graph.nodes import Node, compute, leaf, leaves, substitute
@@ -43,7 +44,6 @@ class ParameterSpace:
     trials: Trials
     effects: Mapping[str, Effects]
     uses_priors: bool
-    engine: str = "auto"
 
     @classmethod
     def of(
@@ -52,8 +52,8 @@ class ParameterSpace:
         trials: Trials,
         formulas: Mapping[str, str],
         uses_priors: bool,
-        engine: str = "auto",
     ) -> "ParameterSpace":
+        """With the effects that `formulas` gives by parameter, coded on these trials."""
         for name in formulas.keys() - traced.parameters.keys():
             raise ConfigError(
                 f"`effects` names {name!r}, but the free parameters of {traced.name} are "
@@ -63,7 +63,7 @@ class ParameterSpace:
             name: parse_effects(name, formulas[name], trials) if name in formulas else NO_EFFECTS
             for name in traced.parameters
         }
-        return cls(traced, trials, effects, uses_priors, engine)
+        return cls(traced, trials, effects, uses_priors)
 
     def select(self, subjects: np.ndarray) -> "ParameterSpace":
         """Only these subjects (positions, in rising order), with effects coded as before."""
@@ -117,6 +117,7 @@ class ParameterSpace:
 
     @property
     def subjects(self) -> pd.Index:
+        """Their IDs. A subject's position is its place here."""
         return self.trials.subjects
 
     @cached_property
@@ -131,6 +132,7 @@ class ParameterSpace:
 
     @property
     def size(self) -> int:
+        """The number of a subject's coordinates."""
         return len(self.coordinates)
 
     def rows(self, parameter: str) -> list[int]:
@@ -138,6 +140,7 @@ class ParameterSpace:
         return [i for i, each in enumerate(self.coordinates) if each.parameter == parameter]
 
     def bounds(self, parameter: str) -> Bounds:
+        """Those that the parameter's unbounded scale maps onto."""
         declared = self.traced.parameters[parameter]
         return declared.individual.bounds if self.uses_priors else declared.bounds
 
@@ -163,7 +166,7 @@ class ParameterSpace:
             columns |= own
         meaning = dict(zip(self.traced.parameter_leaves, graphs, strict=True))
         graphs = substitute([self.traced.converted(x.key) for x in meaning], meaning)
-        return Kernel(self.traced, self.trials, graphs, self.size, columns, self.engine)
+        return Kernel(self.traced, self.trials, graphs, self.size, columns)
 
     @cached_property
     def scored_counts(self) -> np.ndarray:
@@ -179,6 +182,7 @@ class ParameterSpace:
 
     @cached_property
     def quantities(self) -> list[Quantity]:
+        """The rows that `Fit.parameters` has for each subject."""
         found = []
         for name, effects in self.effects.items():
             rows, bounds = self.rows(name), self.bounds(name)
@@ -227,6 +231,7 @@ class ParameterSpace:
 
 
 def combine(weights: Mapping[int, float], positions: np.ndarray | Sequence) -> np.ndarray:
+    """The weighted sum of some rows of `positions`."""
     (first, weight), *others = weights.items()
     total = positions[first] if weight == 1 else weight * positions[first]
     return sum((w * positions[row] for row, w in others), total)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from dmpy_core.engine.kernel import point_leaves
+from dmpy_core.engine.program import point_leaves
 from dmpy_core.errors import ConfigError, DataError, listing
 from dmpy_core.graph.functions import all_of, is_present
 from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, leaf, leaves, substitute, where

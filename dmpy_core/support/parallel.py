@@ -49,13 +49,21 @@ class Work:
         self._display.__exit__(None, None, None)
 
     def map[T, R](self, function: Callable[[T], R], pieces: Iterable[T]) -> list[R]:
+        """The function of each piece, in order, on the threads."""
         return list((self._pool.map if self.cores > 1 else map)(function, pieces))
 
+    def split(self, items: np.ndarray, size: int) -> list[np.ndarray]:
+        """Pieces of about `size` items, or smaller ones to give each core its own."""
+        count = min(len(items), max(self.cores, len(items) // size))
+        return np.array_split(items, count) if count else []
+
     def expect(self, amount: float) -> None:
+        """Add to the work that is planned, in any unit."""
         with self._lock:
             self._total += amount
 
     def advance(self, amount: float) -> None:
+        """Count work as done. If the job was stopped, this ends the thread."""
         if self._is_stopped:
             raise KeyboardInterrupt
         with self._lock:

@@ -31,6 +31,7 @@ def showing(title: str, share: Callable[[], float | None], is_shown: bool = True
 
 @contextmanager
 def compiling() -> Iterator[None]:
+    """Marks the job under way as compiling, or with none shows that by itself."""
     with showing("Preparing the model", lambda: None, is_shown=not _displays):
         _compilations.append(own := object())
         try:

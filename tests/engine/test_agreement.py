@@ -104,16 +104,14 @@ def define(body):
     return names["learn"]
 
 
-def assert_gradient(learning, start, data, engine, observation=softmax):
+def assert_gradient(learning, start, data, observation=softmax):
     point, step = np.array([0.31, 1.7]), 1e-6
 
     def plain(values):
         parameters = {"alpha": values[0], "beta": values[1]}
         return run_plainly(learning, start, data, parameters, observation)[2].sum()
 
-    kernel = Kernel(
-        dm.trace(model_of(learning, start, observation), data), Trials.of(data), engine=engine
-    )
+    kernel = Kernel(dm.trace(model_of(learning, start, observation), data), Trials.of(data))
     values, slopes = kernel.log_lik_and_gradient(kernel.blocks(np.arange(2)), np.c_[point, point])
     expected = [(plain(point + d) - plain(point - d)) / (2 * step) for d in step * np.eye(2)]
     assert values.sum() == pytest.approx(plain(point), abs=1e-9)
@@ -128,29 +126,20 @@ any_branches = mock.patch("dmpy_core.language.checked_graph.check_meaning", lamb
 
 
 @any_branches
-@settings(max_examples=40)
+@settings(max_examples=52)
 @given(bodies)
 def test_generated_models_on_the_kernel(body):
     assert_as_python(define(body), START, DATA)
-    assert_gradient(define(body), START, DATA, "kernel")
+    assert_gradient(define(body), START, DATA)
 
 
-@any_branches
-@settings(max_examples=12)
-@given(bodies)
-def test_generated_models_on_the_scan(body):
-    assert_as_python(define(body), START, DATA, engine="scan")
-    assert_gradient(define(body), START, DATA, "scan")
-
-
-@pytest.mark.parametrize("engine", ["kernel", "scan"])
-def test_gradient_ignores_nan_on_the_side_not_taken(engine):
+def test_gradient_ignores_nan_on_the_side_not_taken():
     def learn(o, t, choice, x, q, alpha):
         out = np.log(alpha * x) if x > 0 else (-alpha * x) ** 0.3
         q[choice] += alpha * out / o if o else np.sqrt(alpha - 2 * o)
         return q, out
 
-    assert_gradient(learn, START, DATA, engine)
+    assert_gradient(learn, START, DATA)
 
 
 @pytest.mark.parametrize("options", [2, 3])
@@ -166,27 +155,22 @@ def test_options_ruled_out_by_minus_infinity(options):
     data = bandit(options)
     data["absent"] = np.where(data.pair, (data.choice + 1) % options, options)
     assert_as_python(learn, START[:options], data, observe)
-    assert_gradient(learn, START[:options], data, "kernel", observe)
+    assert_gradient(learn, START[:options], data, observe)
 
 
-def test_functions_beyond_the_kernel_take_the_scan_which_then_compiles(monkeypatch):
+def test_a_special_function_from_scipy():
     def observe(x, k):
         return 1 / special.i0(k * x) if x > 0 else 0.5
 
     data = pd.DataFrame({"subject": 1, "choice": [1, np.nan, 1, 0], "x": [1, 2, np.nan, -1]})
     traced = dm.trace(dm.Model(None, observe, parameters={"k": dm.Parameter(0)}), data)
     kernel = Kernel(traced, Trials.of(data))
-    for steps in (100, 0):
-        monkeypatch.setattr("dmpy_core.engine.scan.INTERPRETED_STEPS", steps)
-        value, slope = kernel.log_lik_and_gradient(kernel.blocks(np.arange(1)), np.array([[2.0]]))
-        assert value[0] == pytest.approx(-np.log(2 * special.i0(2)))
-        assert slope[0, 0] == pytest.approx(-special.i1(2) / special.i0(2))
-    with pytest.raises(dm.ConfigError, match="kernel has no i0"):
-        dm.evaluate(traced, data, {"k": 2}, engine="kernel")
+    value, slope = kernel.log_lik_and_gradient(kernel.blocks(np.arange(1)), np.array([[2.0]]))
+    assert value[0] == pytest.approx(-np.log(2 * special.i0(2)))
+    assert slope[0, 0] == pytest.approx(-special.i1(2) / special.i0(2))
 
 
-@pytest.mark.parametrize("engine", ["kernel", "scan"])
-def test_ds002543_gives_the_authors_prediction_errors(reference, engine):
+def test_ds002543_gives_the_authors_prediction_errors(reference):
     def q_learning(o, t, choice, q, gain, loss):
         pe = o - q[choice]
         if o > 0:
@@ -210,7 +194,7 @@ def test_ds002543_gives_the_authors_prediction_errors(reference, engine):
     values = raw.groupby("subject")[["alpha_gain", "alpha_loss", "Beta_Q"]].first()
     free = {"gain": dm.Parameter(0, 1), "loss": dm.Parameter(0, 1), "beta": dm.Parameter(0)}
     model = dm.Model(q_learning, pick, {"q": [0.5] * 6}, free, reset_on=[])
-    table = dm.evaluate(model, data, values.set_axis(list(free), axis=1), engine=engine)
+    table = dm.evaluate(model, data, values.set_axis(list(free), axis=1))
     answered = table[table.pe.notna()]
     assert len(answered) == 13174 - 98
     np.testing.assert_allclose(answered.pe, answered.RPE, atol=1e-3)

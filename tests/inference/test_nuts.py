@@ -32,7 +32,7 @@ def test_nuts_agrees_on_a_hierarchy_and_takes_over(fit, normal, ratings, monkeyp
 
     failed = Verdict(Status.FAILED, "Did not converge.")
     stuck = replace(default, summary=replace(default.summary, r_hat=1.2), group_verdict=failed)
-    monkeypatch.setattr("dmpy_core.inference.mcmc.chains.sample_hierarchy", lambda *_: stuck)
+    monkeypatch.setattr("dmpy_core.inference.fitting.sample_hierarchy", lambda *_: stuck)
     monkeypatch.setattr("dmpy_core.inference.mcmc.nuts.sample_nuts", lambda *_: nuts)
     assert fit(model, ratings, "mcmc", True, sampler="auto", **options).notes == nuts.notes
     assert fit(model, ratings, "mcmc", True, sampler="sweeps", **options).status == "failed"

@@ -67,7 +67,7 @@ def test_chains_as_jobs_give_the_same_fit(fit, coin, tosses, tmp_path, draws):
             run(finished_chains=chains, **change)
 
 
-def test_scan_gives_the_kernels_fit(fit, coin, tosses):
+def test_the_option_engine_is_still_taken(fit, coin, tosses):
     data = tosses[tosses.subject < 3].assign(choice=np.resize([1, 1, 0], 24))
     table = fit(coin, data, "mle", engine="scan", starts=8).parameters
     np.testing.assert_allclose(table.estimate, data.groupby("subject").choice.mean(), atol=1e-5)

@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 from scipy.optimize import minimize
 
-from dmpy_core.inference.approximate.normals import Normals
-from dmpy_core.inference.approximate.structured import Family, Marginal, Probe
+from dmpy_core.inference.approximate.exact_draws import weighted_draws
+from dmpy_core.inference.approximate.structured import Approximation, Marginal, Probe
 from dmpy_core.inference.approximate.variational import HIGH_K, pareto_k
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
@@ -23,6 +23,7 @@ from dmpy_core.inference.results.record import (
     SubjectDetails,
 )
 from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.statistics.normals import Normals
 from dmpy_core.support.parallel import Work
 from dmpy_core.support.status import Status, Verdict
 
@@ -34,11 +35,14 @@ _ADVICE = "Use method='mcmc'."
 
 
 def fit_em(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
-    family = Family(space, settings, work)
-    family.optimise()
+    """Starts from the variational fit, which also gives the importance proposals."""
+    approximation = Approximation(space, settings, work)
+    approximation.optimise()
     work.expect(len(space.subjects))
-    group, trouble = _maximise(family)
-    parts = zip(*family.each(partial(_expectations, family, group), _FINAL_DRAWS), strict=True)
+    group, trouble = _maximise(approximation)
+    parts = zip(
+        *approximation.each(partial(_expectations, approximation, group), _FINAL_DRAWS), strict=True
+    )
     means, covariance, log_marginal, ess, k, gap = map(np.concatenate, parts)
     verdicts = {
         subject: Verdict(Status.FLAGGED, f"{why} {_ADVICE}")
@@ -73,14 +77,14 @@ def _downhill(scores: np.ndarray, marginal: Marginal, around: Normals) -> tuple[
     return -value, -around.root[0].T @ slope
 
 
-def _maximise(family: Family) -> tuple[Normals, str]:
+def _maximise(approximation: Approximation) -> tuple[Normals, str]:
     """The best hypers with their sampling covariance, and any reason to doubt them."""
-    group = family.group
+    group = approximation.group
     size = group.centre.size
     trouble = "The group's estimates did not converge."
     for _ in range(_ROUNDS):
         downhill = partial(
-            _downhill, marginal=Marginal(family, group.centre[0], _STEP_DRAWS), around=group
+            _downhill, marginal=Marginal(approximation, group.centre[0], _STEP_DRAWS), around=group
         )
         options = {"gtol": 0.01, "maxiter": 30}
         best = minimize(downhill, np.zeros(size), jac=True, method="BFGS", options=options)
@@ -96,18 +100,24 @@ def _maximise(family: Family) -> tuple[Normals, str]:
     return Normals(group.centre, group.root @ (vectors / np.sqrt(values))), trouble
 
 
-def _expectations(family: Family, group: Normals, subjects: np.ndarray) -> tuple[np.ndarray, ...]:
+def _expectations(
+    approximation: Approximation, group: Normals, subjects: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """Subjects' means, covariances and log marginal likelihoods; then the arguments of `_doubt`."""
-    hyper, varying, rngs = group.centre[0], family.hierarchy.varying, family.streams(subjects)
-    target = partial(family.log_joint, subjects, hyper)
-    sample = family.proposal(subjects, hyper).weighted(target, rngs, _FINAL_DRAWS)
+    hyper, varying, rngs = (
+        group.centre[0],
+        approximation.hierarchy.varying,
+        approximation.streams(subjects),
+    )
+    target = partial(approximation.log_joint, subjects, hyper)
+    sample = weighted_draws(approximation.proposal(subjects, hyper), target, rngs, _FINAL_DRAWS)
     mean, spread = sample.moments()
-    own = family.conditionals(subjects, hyper)
+    own = approximation.conditionals(subjects, hyper)
 
     # The group is itself an estimate, and carries each subject along (Kass and Steffey 1989).
     nudged = group.positions(1e-4 * np.eye(len(hyper), len(hyper) + 1, 1))[0]
     scores = own.scores(mean[..., None]).repeat(len(hyper) + 1, axis=2)
-    ends = Probe(family, subjects, nudged, scores).positions
+    ends = Probe(approximation, subjects, nudged, scores).positions
     carried = (ends[..., 1:] - ends[..., :1]) / 1e-4
     covariance = carried @ carried.mT
     covariance[:, :varying, :varying] += spread
@@ -117,17 +127,18 @@ def _expectations(family: Family, group: Normals, subjects: np.ndarray) -> tuple
     laplace = (
         target(mean[..., None])[:, 0] + normal.log_volume[:, 0] + varying / 2 * math.log(math.tau)
     )
-    family.work.advance(len(subjects))
+    approximation.work.advance(len(subjects))
     checks = sample.ess, pareto_k(sample.log_weights), laplace - sample.log_mean
     return ends[..., 0], covariance, sample.log_mean, *checks
 
 
 def _doubt(ess: float, k: float, gap: float) -> str:
-    if not ess >= _FEW_DRAWS or (k > HIGH_K and ess < _FINAL_DRAWS / 4):
-        return f"Importance sampling is unreliable (Pareto k {k:.2f}, {ess:.0f} effective draws)."
-    if not abs(gap) <= _LARGE_GAP:
+    # A second mode also makes k high at random, so that cause is named first.
+    if ess >= _FEW_DRAWS and not abs(gap) <= _LARGE_GAP:
         return (
             "The posterior is far from normal, so an estimate and its error describe it poorly: "
             f"Laplace's method and importance sampling differ by {abs(gap):.1f} in log likelihood."
         )
+    if not ess >= _FEW_DRAWS or (k > HIGH_K and ess < _FINAL_DRAWS / 4):
+        return f"Importance sampling is unreliable (Pareto k {k:.2f}, {ess:.0f} effective draws)."
     return ""

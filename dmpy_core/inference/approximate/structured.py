@@ -1,4 +1,4 @@
-"""A variational family for a hierarchy that keeps the group's uncertainty.
+"""A variational approximation of a hierarchy that keeps the group's uncertainty.
 
 The group level is normal. Given it, each subject is normal too: the group distribution times a
 quadratic *site* that stands in for the subject's likelihood (see `Conditional`). So subjects move
@@ -7,61 +7,36 @@ with the group as far as their data let them, and a normal likelihood is matched
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from dmpy_core.engine.kernel import point_leaves
-from dmpy_core.graph.derivatives import gradient
-from dmpy_core.graph.functions import add_up
-from dmpy_core.graph.nodes import ZERO, Node, compute, ordered
-from dmpy_core.inference.algebra import dot, lane, shared
-from dmpy_core.inference.approximate.normals import (
+from dmpy_core.engine.compiler import with_gradient
+from dmpy_core.engine.program import point_leaves
+from dmpy_core.graph.functions import HALF_LOG_TAU
+from dmpy_core.inference.approximate.exact_draws import adapted_proposal
+from dmpy_core.inference.conditional import GroupModel, at_scores
+from dmpy_core.inference.hierarchy import covariate_matrix
+from dmpy_core.inference.optimize.pilot import guess_group, pilot_search
+from dmpy_core.inference.optimize.search import search_under_normal
+from dmpy_core.inference.parameter_space import ParameterSpace
+from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.sites import Sites
+from dmpy_core.inference.statistics.mixture import Mixture
+from dmpy_core.inference.statistics.normals import (
     LONGEST_STEP,
     Normals,
-    Proposal,
     Weighted,
     balanced,
     step_draws,
 )
-from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
-from dmpy_core.inference.mcmc import sweeps
-from dmpy_core.inference.mcmc.group_moves import Conditional
-from dmpy_core.inference.optimize.bfgs import Objective
-from dmpy_core.inference.optimize.pilot import pilot_search
-from dmpy_core.inference.optimize.point_fits import GROUP_STARTS, level_sets, search
-from dmpy_core.inference.parameter_space import ParameterSpace
-from dmpy_core.inference.settings import Settings
 from dmpy_core.support.parallel import Work, generator
 
 RATE, AVERAGED_STEPS = 0.5, 12
 _MOST_STEPS, _DRIFT = 120, 0.3
 _MODE_CHOICES, _MODE_DRAWS = 2, 128
-_MOST_LANES, _MOST_NUMBERS = 2**15, 2**25
-
-
-type Sites = tuple[np.ndarray, np.ndarray]  # precisions and shifts, by subject
-
-
-class _Graphs(NamedTuple):
-    position: list[Node]
-    log_density: Node  # of the subject's scores, without its likelihood
-    slopes: list[Node]  # of that plus the likelihood, in the hypers, with the scores held
-    prior: list[Node]  # the hypers' log prior, then its slopes
-    nodes: int
-
-
-@lru_cache(maxsize=16)
-def _graphs(hierarchy: Hierarchy) -> _Graphs:
-    hyper, scores = shared("hyper", len(hierarchy.hypers)), lane("scores", hierarchy.varying)
-    given = Conditional(hierarchy, hyper)
-    position = given.position(scores)
-    log_density = given.log_density(scores) - hierarchy.varying / 2 * math.log(math.tau)
-    slopes = gradient(log_density + dot(lane("pull", hierarchy.size), position), list(hyper))
-    prior = hierarchy.log_prior(hyper)
-    priors = [prior, *gradient(prior, list(hyper))]
-    return _Graphs(list(position), log_density, slopes, priors, len(ordered(slopes)))
+_MOST_LANES, _MOST_NUMBERS = 2**15, 2**21
 
 
 class Probe:
@@ -69,101 +44,82 @@ class Probe:
 
     def __init__(
         self,
-        family: "Family",
+        approximation: "Approximation",
         subjects: np.ndarray,
         hypers: np.ndarray,
         scores: np.ndarray,
         sites: Sites | None = None,
     ) -> None:
-        precision, shift = sites or (family.precision, family.shift)
-        self._kernel, self._graphs = family.space.kernel, _graphs(family.hierarchy)
-        self._subjects, self._shape = subjects, (len(subjects), scores.shape[2])
-        self._values: dict[Node, Any] = dict(zip(shared("hyper", len(hypers)), hypers, strict=True))
-        self._set("scores", scores)
-        self._set("covariates", family.covariates.T[subjects, :, None])
-        self._set("site_precision", precision[subjects].reshape(len(subjects), -1, 1))
-        self._set("site_shift", shift[subjects, :, None])
-        self.positions = self._get(self._graphs.position)
-
-    def _set(self, name: str, values: np.ndarray) -> None:
-        self._values |= zip(lane(name, values.shape[1]), values.swapaxes(0, 1), strict=True)
-
-    def _get(self, roots: list[Node]) -> np.ndarray:
-        return np.stack([np.broadcast_to(x, self._shape) for x in compute(roots, self._values)], 1)
+        self._kernel, self._subjects = approximation.space.kernel, subjects
+        count, varying, draws = scores.shape
+        self._shape, size = (count, draws), self._kernel.size
+        self.positions, log_density = np.zeros((count, size, draws)), np.zeros(self._shape)
+        self._inputs = (
+            GroupModel.of(approximation.hierarchy),
+            np.broadcast_to(hypers, (len(hypers), draws)),
+            approximation.design[subjects],
+            (sites or approximation.sites)[subjects],
+            scores,
+        )
+        self._outputs = self.positions, log_density, np.zeros((len(hypers), draws))
+        at_scores(*self._inputs, self.positions[:0], *self._outputs)
+        # The group's density of each subject's scores.
+        self.log_density = log_density - varying * HALF_LOG_TAU
 
     def _lanes(self) -> tuple[Any, np.ndarray]:
         blocks = self._kernel.blocks(np.repeat(self._subjects, self._shape[1]))
         return blocks, self.positions.swapaxes(0, 1).reshape(self._kernel.size, -1)
 
     def log_lik(self) -> np.ndarray:
+        """(subjects, draws)."""
         return self._kernel.log_lik(*self._lanes()).reshape(self._shape)
 
-    def log_density(self) -> np.ndarray:
-        return self._get([self._graphs.log_density])[:, 0]
-
-    def log_lik_and_pull(self) -> tuple[np.ndarray, np.ndarray]:
+    def log_lik_and_gradient(self) -> tuple[np.ndarray, np.ndarray]:
         """The log-likelihood and its gradient, which is 0 where there is none."""
-        log_lik, pull = self._kernel.log_lik_and_gradient(*self._lanes())
-        pull = np.where(np.isfinite(log_lik + pull.sum(axis=0)), pull, 0)
-        return log_lik.reshape(self._shape), pull.reshape(-1, *self._shape).swapaxes(0, 1)
+        log_lik, lik_gradient = self._kernel.log_lik_and_gradient(*self._lanes())
+        lik_gradient = np.where(np.isfinite(log_lik + lik_gradient.sum(axis=0)), lik_gradient, 0)
+        return log_lik.reshape(self._shape), lik_gradient.reshape(-1, *self._shape).swapaxes(0, 1)
 
-    def slopes(self, pull: np.ndarray) -> np.ndarray:
+    def slopes(self, lik_gradient: np.ndarray) -> np.ndarray:
         """The gradient of the subjects' joint density in the hypers, as (hypers, draws)."""
-        self._set("pull", pull)
-        return self._get(self._graphs.slopes).sum(axis=0)
+        at_scores(*self._inputs, lik_gradient, *self._outputs)
+        return self._outputs[-1]
 
 
-class Family:
-    """`group` is the normal over the hypers; `precision` and `shift` are the subjects' sites."""
+class Approximation:
+    """`group` is the normal over the hypers. `modes` holds other `sites` that subjects may take."""
 
     def __init__(self, space: ParameterSpace, settings: Settings, work: Work) -> None:
         self.space, self.settings, self.work = space, settings, work
-        self.hierarchy = Hierarchy.of(space, settings.correlated)
+        pilot, everyone = pilot_search(space, settings, work), np.arange(len(space.subjects))
+        self.hierarchy, self.widths = pilot.hierarchy, pilot.widths
         self.covariates = covariate_matrix(space)
-        pilot = pilot_search(space, self.hierarchy, settings, work)
-        self.widths = pilot.widths
-        self.modes = [self._sites_at(pilot.optima.points[:, :, 0])]
-        self.precision, self.shift = (each.copy() for each in self.modes[0])
+        self.design = self.hierarchy.design(self.covariates)
+        self.modes, self.sites = [pilot.sites], pilot.sites[everyone]
         self.rng = generator(settings.seed, "group")
         self.rngs = [generator(settings.seed, "subject", name) for name in space.subjects]
-        self.group = self._start(pilot.optima.points[:, :, 0])
-
-    def _sites_at(self, points: np.ndarray) -> Sites:
-        """The likelihood's own quadratic at points (coordinates, subjects)."""
-        subjects, kernel = np.arange(points.shape[1]), self.space.kernel
-        curvature = Objective(kernel, ZERO, self.widths).curvature(subjects, points)
-        precision = sweeps.clip_eigenvalues(curvature, self.widths, 0)
-        slope = np.nan_to_num(kernel.log_lik_and_gradient(kernel.blocks(subjects), points)[1])
-        return precision, slope.T + np.matvec(precision, points.T)
-
-    def _start(self, best: np.ndarray) -> Normals:
+        best = pilot.optima.points[:, :, 0]
         spread = np.hypot(best.std(axis=1), 0.2 * self.widths)
-        guesses = {"mean": np.median(best, axis=1), "sd": spread}
-        centre, errors = np.empty((2, len(self.hierarchy.hypers)))
-        for i, (role, row, _, prior) in enumerate(self.hierarchy.hypers):
-            guess = prior.bounds.to_free(guesses[role][row]) if role in guesses else np.nan
-            low, middle, high = prior.quantile([1e-4, 0.5, 1 - 1e-4])
-            centre[i] = np.clip(guess, low, high) if np.isfinite(guess) else middle
-            own = spread[row] if prior.bounds.link == "identity" else 0.7
-            errors[i] = min(own / math.sqrt(best.shape[1]), prior.centre_and_width[1])
-        return Normals(centre[None], np.diag(errors)[None])
+        centre, errors = guess_group(self.hierarchy, np.median(best, axis=1), spread, len(everyone))
+        self.group = Normals(centre[None], np.diag(errors)[None])
 
     def each[R](self, function: Callable[[np.ndarray], R], draws: int) -> list[R]:
         """`function` of the subjects in pieces, which the number of cores does not decide."""
-        lanes = min(_MOST_LANES, _MOST_NUMBERS // _graphs(self.hierarchy).nodes)
+        lanes = min(_MOST_LANES, _MOST_NUMBERS // self.space.size)
         count = len(self.rngs)
         pieces = np.array_split(np.arange(count), min(count, math.ceil(count * draws / lanes)))
         self.work.advance(0)
         return self.work.map(function, pieces)
 
     def streams(self, subjects: np.ndarray) -> list[np.random.Generator]:
+        """These subjects' own random streams."""
         return [self.rngs[subject] for subject in subjects]
 
     def log_prior(self, hypers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The value and its gradient, for hypers (hypers, draws)."""
-        values = dict(zip(shared("hyper", len(hypers)), hypers, strict=True))
-        rows = np.broadcast_arrays(*compute(_graphs(self.hierarchy).prior, values), hypers[0])
-        return rows[0], np.array(rows[1:-1])
+        log_prior = self.hierarchy.log_prior(point_leaves(len(hypers)))
+        outputs = with_gradient(log_prior, len(hypers))(hypers)
+        return outputs[0], outputs[1:]
 
     def optimise(self) -> bool:
         """Fit the group and the sites together. Returns whether they settled."""
@@ -193,19 +149,14 @@ class Family:
 
     def _search_again(self) -> None:
         """From many starts within the group, which may lie where the first search hardly looked."""
-        size, varying = self.hierarchy.size, self.hierarchy.varying
         means, roots = self.hierarchy.moments_at(self.group.centre.T, self.covariates)
         variances = means[..., 0].var(axis=1) + (0.02 * self.widths) ** 2
-        variances[:varying] += 2 * (roots[0] ** 2).sum(axis=1)
+        variances[: self.hierarchy.varying] += 2 * (roots[0] ** 2).sum(axis=1)
         centres, widths = means[..., 0].mean(axis=1), np.sqrt(variances)
-        points = zip(point_leaves(size), centres.tolist(), variances.tolist(), strict=True)
-        penalty = add_up((x - centre) * (x - centre) * (-0.5 / v) for x, centre, v in points)
-        levels = np.array(
-            level_sets(size, self.settings.starts or GROUP_STARTS, self.settings.seed)
-        )
-        starts = centres[:, None] + 0.6 * widths[:, None] * np.log(levels / (1 - levels))
-        optima = search(Objective(self.space.kernel, penalty, widths), starts, self.work, 1e-2, 48)
-        self.modes += map(self._sites_at, sweeps.distinct_optima(optima, widths).T)
+        optima = search_under_normal(self.space, self.settings, centres, widths, self.work).optima
+        self.modes += [
+            Sites.at(self.space.kernel, x, self.widths) for x in optima.distinct(widths).T
+        ]
 
     def _choose_modes(self, subjects: np.ndarray) -> bool:
         """Start again from another mode where, under the group as it now is, that holds more."""
@@ -213,14 +164,14 @@ class Family:
 
         def log_mass(sites: Sites | None) -> np.ndarray:
             probe = Probe(self, subjects, self.group.centre.T, scores, sites)
-            heights = probe.log_lik() + probe.log_density() + (scores**2).sum(axis=1) / 2
-            return Weighted(scores, heights).log_mean
+            log_weights = probe.log_lik() + probe.log_density + (scores**2).sum(axis=1) / 2
+            return Weighted(scores, log_weights).log_mean
 
         best = before = log_mass(None) + 0.5
-        for precision, shift in self.modes:
-            mass = log_mass((precision, shift))
+        for sites in self.modes:
+            mass = log_mass(sites)
             moved, best = subjects[mass > best], np.maximum(mass, best)
-            self.precision[moved], self.shift[moved] = precision[moved], shift[moved]
+            self.sites[moved] = sites[moved]
         return bool((best > before).any())
 
     def _step(self, rate: float) -> None:
@@ -236,20 +187,17 @@ class Family:
         count = hypers.shape[1]
         scores = balanced(self.streams(subjects), self.hierarchy.varying, count)
         probe = Probe(self, subjects, hypers, scores)
-        pull = probe.log_lik_and_pull()[1]
-        centre = probe.positions.mean(axis=2)
-        offsets = probe.positions - centre[..., None]
-        scatter = offsets @ offsets.mT / count + np.diag(1e-20 * self.widths**2)
-        precision = self.precision[subjects]
-        old = self.shift[subjects] - np.matvec(precision, centre)
-        change = pull.mean(axis=2) - old
-        length = np.sqrt(np.vecdot(change, np.matvec(scatter, change)))[:, None]
+        lik_gradient = probe.log_lik_and_gradient()[1]
+        sites, centre = self.sites[subjects], probe.positions.mean(axis=2)
+        slope = sites.shift - np.matvec(sites.precision, centre)
+        change = lik_gradient.mean(axis=2) - slope
+        # The SD over the draws of what the change adds to the log density.
+        length = np.vecmat(change, probe.positions).std(axis=1, keepdims=True)
         rates = rate * LONGEST_STEP / length.clip(LONGEST_STEP)
-        wanted = -np.linalg.solve(scatter, offsets @ pull.mT / count)
-        mixed = precision + rates[..., None] * (wanted - precision)
-        self.precision[subjects] = precision = sweeps.clip_eigenvalues(mixed, self.widths, 0)
-        self.shift[subjects] = old + rates * change + np.matvec(precision, centre)
-        return probe.slopes(pull)
+        wanted = sites.regressed_curvature(probe.positions, lik_gradient, self.widths)
+        curvature = sites.precision + rates[..., None] * (wanted - sites.precision)
+        self.sites[subjects] = Sites.through(centre, slope + rates * change, curvature, self.widths)
+        return probe.slopes(lik_gradient)
 
     def conditionals(
         self, subjects: np.ndarray, hyper: np.ndarray, sites: Sites | None = None
@@ -261,7 +209,7 @@ class Family:
         return Normals(ends[..., 0], ends[..., 1:] - ends[..., :1])
 
     def mean_slope(self, subjects: np.ndarray, hyper: np.ndarray, sample: Weighted) -> np.ndarray:
-        """The weighted mean of `Probe.slopes`, for a sample of scores stacked on their pulls.
+        """The weighted mean of `Probe.slopes`, for scores stacked on the likelihood's gradients.
 
         Slopes are quadratic in those, so a few points with the sample's moments give it exactly.
         """
@@ -279,16 +227,16 @@ class Family:
         """The density of the subjects' data and varying coordinates, given the hypers."""
         own = self.conditionals(subjects, hyper)
         probe = Probe(self, subjects, hyper[:, None], own.scores(positions))
-        return probe.log_lik() + probe.log_density() - own.log_volume
+        return probe.log_lik() + probe.log_density - own.log_volume
 
-    def proposal(self, subjects: np.ndarray, hyper: np.ndarray) -> Proposal:
+    def proposal(self, subjects: np.ndarray, hyper: np.ndarray) -> Mixture:
         """For importance sampling of the subjects' exact posteriors, given the hypers."""
         varying = self.hierarchy.varying
         means, roots = self.hierarchy.moments_at(hyper[:, None], self.covariates[:, subjects])
         prior = Normals(means[:varying, :, 0].T, roots.repeat(len(subjects), axis=0))
         modes = [self.conditionals(subjects, hyper, sites) for sites in self.modes]
-        first = Proposal(self.conditionals(subjects, hyper), modes, prior)
-        return first.adapted(partial(self.log_joint, subjects, hyper), self.streams(subjects))
+        bulk, target = self.conditionals(subjects, hyper), partial(self.log_joint, subjects, hyper)
+        return adapted_proposal(bulk, modes, prior, target, self.streams(subjects))
 
 
 class Marginal:
@@ -298,36 +246,42 @@ class Marginal:
     a smooth function of the hypers.
     """
 
-    def __init__(self, family: Family, hyper: np.ndarray, count: int) -> None:
-        self.family, self.count = family, count
+    def __init__(self, approximation: Approximation, hyper: np.ndarray, count: int) -> None:
+        self.approximation, self.count = approximation, count
 
         def draw(subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            own, rngs = family.conditionals(subjects, hyper), family.streams(subjects)
-            positions, log_proposal = family.proposal(subjects, hyper).draw(rngs, count)
+            own, rngs = approximation.conditionals(subjects, hyper), approximation.streams(subjects)
+            positions, log_proposal = approximation.proposal(subjects, hyper).balanced_sample(
+                count, rngs
+            )
             return own.scores(positions), log_proposal + own.log_volume
 
-        parts = zip(*family.each(draw, count), strict=True)
+        parts = zip(*approximation.each(draw, count), strict=True)
         self.scores, self.log_proposal = map(np.concatenate, parts)
 
     def value(self, hyper: np.ndarray) -> float:
         """Up to a constant."""
 
         def piece(subjects: np.ndarray) -> float:
-            probe = Probe(self.family, subjects, hyper[:, None], self.scores[subjects])
-            log_weights = probe.log_lik() + probe.log_density() - self.log_proposal[subjects]
+            probe = Probe(self.approximation, subjects, hyper[:, None], self.scores[subjects])
+            log_weights = probe.log_lik() + probe.log_density - self.log_proposal[subjects]
             return Weighted(probe.positions, log_weights).log_mean.sum()
 
-        subjects = sum(self.family.each(piece, self.count))
-        return subjects + self.family.log_prior(hyper[:, None])[0][0]
+        subjects = sum(self.approximation.each(piece, self.count))
+        return subjects + self.approximation.log_prior(hyper[:, None])[0][0]
 
     def value_and_gradient(self, hyper: np.ndarray) -> tuple[float, np.ndarray]:
-        def piece(subjects: np.ndarray) -> np.ndarray:
-            probe = Probe(self.family, subjects, hyper[:, None], self.scores[subjects])
-            log_lik, pull = probe.log_lik_and_pull()
-            log_weights = log_lik + probe.log_density() - self.log_proposal[subjects]
-            sample = Weighted(np.hstack([self.scores[subjects], pull]), log_weights)
-            return np.append(sample.log_mean.sum(), self.family.mean_slope(subjects, hyper, sample))
+        """As `value`, with its gradient in the hypers."""
 
-        totals = np.sum(self.family.each(piece, self.count), axis=0)
-        totals += np.append(*self.family.log_prior(hyper[:, None]))
+        def piece(subjects: np.ndarray) -> np.ndarray:
+            probe = Probe(self.approximation, subjects, hyper[:, None], self.scores[subjects])
+            log_lik, lik_gradient = probe.log_lik_and_gradient()
+            log_weights = log_lik + probe.log_density - self.log_proposal[subjects]
+            sample = Weighted(np.hstack([self.scores[subjects], lik_gradient]), log_weights)
+            return np.append(
+                sample.log_mean.sum(), self.approximation.mean_slope(subjects, hyper, sample)
+            )
+
+        totals = np.sum(self.approximation.each(piece, self.count), axis=0)
+        totals += np.append(*self.approximation.log_prior(hyper[:, None]))
         return totals[0], totals[1:]

@@ -1,30 +1,18 @@
 """Variational fits: normals on the unbounded scale, checked by importance sampling."""
 
-import math
 from functools import partial
 
 import numpy as np
 
-from dmpy_core.engine.kernel import point_leaves
-from dmpy_core.graph.nodes import compute
-from dmpy_core.inference.approximate.normals import (
-    Normals,
-    Proposal,
-    Weighted,
-    balanced,
-    noise,
-    step_draws,
+from dmpy_core.inference.approximate.exact_draws import adapted_proposal, weighted_draws
+from dmpy_core.inference.approximate.structured import (
+    AVERAGED_STEPS,
+    RATE,
+    Approximation,
+    Marginal,
+    Probe,
 )
-from dmpy_core.inference.approximate.structured import AVERAGED_STEPS, RATE, Family, Marginal, Probe
-from dmpy_core.inference.mcmc import sweeps
-from dmpy_core.inference.optimize.point_fits import (
-    STARTS,
-    impossible,
-    individual_objective,
-    individual_starts,
-    prior_moments,
-    search,
-)
+from dmpy_core.inference.optimize.search import prior_moments, search_individuals
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.results.record import (
@@ -32,6 +20,14 @@ from dmpy_core.inference.results.record import (
     SubjectDetails,
 )
 from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.sites import clip_eigenvalues
+from dmpy_core.inference.statistics.normals import (
+    Normals,
+    Weighted,
+    balanced,
+    noise,
+    step_draws,
+)
 from dmpy_core.inference.statistics.psis import psis
 from dmpy_core.support.parallel import Work, generator
 from dmpy_core.support.status import Status, Verdict
@@ -45,6 +41,7 @@ _ADVICE = "Use method='mcmc'."
 
 
 def fit_variational(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
+    """At either level. A poor approximation is flagged."""
     return (_fit_hierarchy if settings.hierarchical else _fit_individuals)(space, settings, work)
 
 
@@ -96,11 +93,11 @@ def _by_chain(draws: np.ndarray, settings: Settings) -> np.ndarray:
 
 
 def _fit_individuals(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
-    objective = individual_objective(space, "vi")
-    starts = individual_starts(space, objective, settings.starts or STARTS, settings.seed)
-    optima = search(objective, starts, work, tolerance=1e-3, most_steps=60)
-    centres, widths = prior_moments(space.priors)
-    modes = sweeps.distinct_optima(optima, widths)
+    found, (centres, widths) = (
+        search_individuals(space, settings, work),
+        prior_moments(space.priors),
+    )
+    objective, modes = found.objective, found.optima.distinct(widths)
     size, kept = space.size, settings.chains * settings.draws
     draws = np.full((size, len(space.subjects), kept), np.nan)
     checks = np.full((len(space.subjects), 5), np.nan)
@@ -108,11 +105,11 @@ def _fit_individuals(space: ParameterSpace, settings: Settings, work: Work) -> F
     def log_density(subjects: np.ndarray, positions: np.ndarray) -> np.ndarray:
         points = positions.swapaxes(0, 1).reshape(size, -1)
         blocks = space.kernel.blocks(np.repeat(subjects, positions.shape[2]))
-        prior = compute([objective.penalty], dict(zip(point_leaves(size), points, strict=True)))[0]
+        prior = objective.compiled(points)[0]
         return (space.kernel.log_lik(blocks, points) + prior).reshape(len(subjects), -1)
 
     def laplace(subjects: np.ndarray, points: np.ndarray) -> Normals:
-        precision = sweeps.clip_eigenvalues(objective.curvature(subjects, points), widths, 0.5)
+        precision = clip_eigenvalues(objective.curvature(subjects, points), widths, 0.5)
         return Normals(points.T.copy(), np.linalg.cholesky(np.linalg.inv(precision)))
 
     def one(subjects: np.ndarray) -> None:
@@ -129,50 +126,50 @@ def _fit_individuals(space: ParameterSpace, settings: Settings, work: Work) -> F
             slopes = objective.at(blocks, points)[1].reshape(size, len(subjects), count)
             normals = normals.stepped(scores, np.ascontiguousarray(slopes.swapaxes(0, 1)), rate)
         prior = Normals(*(np.array([x] * len(subjects)) for x in (centres, np.diag(widths))))
-        proposal = Proposal(normals, peaks, prior).adapted(target, rngs)
+        proposal = adapted_proposal(normals, peaks, prior, target, rngs)
         scores = noise(rngs, size, kept)
         positions = normals.positions(scores)
         log_weights = target(positions) + (scores**2).sum(axis=1) / 2
-        exact = proposal.weighted(target, rngs, _CHECK_DRAWS)
+        exact = weighted_draws(proposal, target, rngs, _CHECK_DRAWS)
         positions, checks[subjects] = _judged(positions, log_weights, normals, exact)
         draws[:, subjects] = positions.swapaxes(0, 1)
         work.advance(len(subjects))
 
-    possible = np.flatnonzero(np.isfinite(optima.values[:, 0]))
-    pieces = min(len(possible), max(work.cores, math.ceil(len(possible) / _SUBJECTS_AT_ONCE)))
-    work.expect(len(possible))
-    work.map(one, np.array_split(possible, pieces) if pieces else [])
+    work.expect(len(found.possible))
+    work.map(one, work.split(found.possible, _SUBJECTS_AT_ONCE))
     return Fit(
         space,
         settings,
         _by_chain(draws, settings),
-        verdicts=_flags(checks) | impossible(space, optima, starts[0, :, 0]),
+        verdicts=_flags(checks) | found.failures,
         subject_details=SubjectDetails(pareto_k=checks[:, 2]),
     )
 
 
 def _fit_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
-    family = Family(space, settings, work)
-    is_settled = family.optimise()
-    centre, kept = family.group.centre[0], settings.chains * settings.draws
-    hypers = family.group.positions(noise([family.rng], len(centre), kept))[0]
+    approximation = Approximation(space, settings, work)
+    is_settled = approximation.optimise()
+    centre, kept = approximation.group.centre[0], settings.chains * settings.draws
+    hypers = approximation.group.positions(noise([approximation.rng], len(centre), kept))[0]
     draws = np.empty((space.size, len(space.subjects), kept))
 
     def one(subjects: np.ndarray) -> np.ndarray:
-        rngs = family.streams(subjects)
-        probe = Probe(family, subjects, hypers, noise(rngs, family.hierarchy.varying, kept))
+        rngs = approximation.streams(subjects)
+        probe = Probe(
+            approximation, subjects, hypers, noise(rngs, approximation.hierarchy.varying, kept)
+        )
         # What the site leaves of the likelihood is the weight of a draw, given its group.
-        at = probe.positions
-        site = (at * (family.shift[subjects, :, None] - family.precision[subjects] @ at / 2)).sum(1)
-        target = partial(family.log_joint, subjects, centre)
-        exact = family.proposal(subjects, centre).weighted(target, rngs, _CHECK_DRAWS)
-        own = family.conditionals(subjects, centre)
+        at, (precision, shift) = probe.positions, approximation.sites[subjects]
+        site = (at * (shift[..., None] - precision @ at / 2)).sum(axis=1)
+        target = partial(approximation.log_joint, subjects, centre)
+        exact = weighted_draws(approximation.proposal(subjects, centre), target, rngs, _CHECK_DRAWS)
+        own = approximation.conditionals(subjects, centre)
         positions, checks = _judged(at, probe.log_lik() - site, own, exact)
         draws[:, subjects] = positions.swapaxes(0, 1)
         return checks
 
-    checks = np.concatenate(family.each(one, kept))
-    shift, ratio = _group_distortion(family)
+    checks = np.concatenate(approximation.each(one, kept))
+    shift, ratio = _group_distortion(approximation)
     why = _doubt(shift, ratio) if is_settled else "its optimisation did not settle"
     poor = Verdict(Status.FLAGGED, f"The approximation of the group is poor: {why}. {_ADVICE}")
     return Fit(
@@ -187,10 +184,10 @@ def _fit_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> Fit
     )
 
 
-def _group_distortion(family: Family) -> tuple[float, float]:
+def _group_distortion(approximation: Approximation) -> tuple[float, float]:
     """As `Weighted.distortion`, from a parabola through the exact density along each hyper."""
-    centre, covariance = family.group.centre[0], family.group.covariance[0]
-    marginal = Marginal(family, centre, _GROUP_DRAWS)
+    centre, covariance = approximation.group.centre[0], approximation.group.covariance[0]
+    marginal = Marginal(approximation, centre, _GROUP_DRAWS)
     # Each row moves one hyper by two SDs, and the others as they go with it.
     steps = 2 * covariance / np.sqrt(covariance.diagonal())[:, None]
     above, below = (np.array([marginal.value(centre + s * x) for x in steps]) for s in (1, -1))

@@ -1,158 +1,144 @@
-"""Exact Hamiltonian moves for the group level, in two interwoven parameterisations.
+"""The two moves of the group: Hamiltonian Monte Carlo in two parameterisations, interwoven.
 
-The *centred* move holds the subjects still. The *carrying* move takes them along: each keeps its
-scores under a normal approximation of its conditional posterior, made of the group distribution and
-a quadratic stand-in for its likelihood (its *site*). So a subject that its data pin down stays put,
-and one that they do not follows the group, for each parameter by itself. The sites only shape the
-proposals: acceptance uses the true likelihood. (Yu and Meng 2011; Kleppe 2019.)
+The *centred* move holds the subjects' positions. The *non-centred* move holds their scores under
+`Conditional`, so a subject that its data pin down stays, and one that they do not follows the
+group, for each parameter by itself (Yu and Meng 2011; Kleppe 2019). See docs/sampler.md.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
 
-import numpy as np
-
-from dmpy_core.engine.compiler import Compiled, built_once
-from dmpy_core.graph.derivatives import gradient
-from dmpy_core.graph.functions import add_up, exp, log
-from dmpy_core.graph.nodes import ZERO, Node, where
-from dmpy_core.inference.algebra import (
-    cholesky,
-    choose,
-    dot,
-    identity,
-    lane,
-    log_determinant,
-    lower_triangle,
-    shared,
-    solve_lower,
-    solve_upper,
-    stage,
-    total,
-    vector,
-)
-from dmpy_core.inference.hierarchy import Hierarchy
-from dmpy_core.inference.mcmc.subject_moves import accepting, jittered, metropolis, tuned
-from dmpy_core.language.parameters import Bounds
+from dmpy_core.engine.codegen import linalg
+from dmpy_core.engine.codegen.arrays import Buffer, Variable, Vector, dot, empty, stored, zeros
+from dmpy_core.engine.codegen.builder import as_real, in_any_lane, lane_numbers, sum_of_lanes
+from dmpy_core.engine.codegen.control import Index, loop, when
+from dmpy_core.engine.codegen.random import standard_normal
+from dmpy_core.engine.kernel import Likelihood
+from dmpy_core.engine.routine import Integers, Reals, Struct
+from dmpy_core.graph.functions import exp, log
+from dmpy_core.graph.nodes import Node, where
+from dmpy_core.inference.conditional import Conditional, Group, GroupModel
+from dmpy_core.inference.mcmc.metropolis import Info, State, jittered, metropolis
+from dmpy_core.inference.sites import Sites
 
 
-class Move(NamedTuple):
-    begin: Compiled
-    kick: Compiled
-    finish: Compiled
+@dataclass(frozen=True)
+class Posterior(Struct):
+    """What the moves of a hierarchy read and never change. `count` is the number of subjects."""
+
+    model: GroupModel
+    likelihood: Likelihood
+    design: Annotated[Reals, "lanes", "hypers"]
+    sites: Annotated[Sites, "lanes"]
+    count: Integers
 
 
-class Conditional:
-    """A subject's approximate posterior given the group: position = mean + root @ offsets."""
+@dataclass(frozen=True)
+class GroupMove(Struct):
+    """The settings of one move.
 
-    def __init__(self, hierarchy: Hierarchy, hyper: np.ndarray) -> None:
-        size, self.varying = hierarchy.size, hierarchy.varying
-        covariates = lane("covariates", hierarchy.covariates)
-        self.mean, self.root = hierarchy.moments(hierarchy.natural(hyper), covariates)
-        precision = lane("site_precision", size, size)[: self.varying]
-        pull = lane("site_shift", size)[: self.varying] - precision @ self.mean
-        own = precision[:, : self.varying]
-        self.tight = cholesky(identity(self.varying) + self.root.T @ own @ self.root)
-        self.shift = solve_lower(self.tight, self.root.T @ pull)
-
-    def scores(self, position: np.ndarray) -> np.ndarray:
-        offsets = solve_lower(self.root, (position - self.mean)[: self.varying])
-        return self.tight.T @ offsets - self.shift
-
-    def position(self, scores: np.ndarray) -> np.ndarray:
-        moved = self.root @ solve_upper(self.tight, self.shift + scores)
-        return vector([*(self.mean[: self.varying] + moved), *self.mean[self.varying :]])
-
-    def log_density(self, scores: np.ndarray) -> Node:
-        """The group's density of the position, times the Jacobian from the scores."""
-        offsets = solve_upper(self.tight, self.shift + scores)
-        return -0.5 * dot(offsets, offsets) - log_determinant(self.tight)
-
-
-@built_once
-def refresh(hierarchy: Hierarchy) -> Compiled:
-    """Tells the subject moves about the group as it is now."""
-    given = Conditional(hierarchy, shared("hyper", len(hierarchy.hypers)))
-    unit = identity(hierarchy.varying)
-    inverse = solve_lower(given.root, unit)
-    return stage(
-        {
-            "wide_centre": given.mean[: hierarchy.varying],
-            "wide_root": given.root,
-            "wide_inverse": inverse,
-            "local_centre": given.position(vector([ZERO] * len(unit)))[: len(unit)],
-            "local_root": given.root @ solve_upper(given.tight, unit),
-            "local_inverse": given.tight.T @ inverse,
-        }
-    )
-
-
-def folded(hierarchy: Hierarchy, carrying: bool) -> np.ndarray:
-    """Which unknowns a move holds as a signed number whose size is an SD, instead of as its log.
-
-    Where the data allow an SD of 0, its log has a long tail, but the signed number is near normal.
+    Where `is_signed` is 1, the move holds an SD as a number of either sign, in place of its log.
+    If the data allow an SD of 0 its log has a long tail, but the signed number is near normal.
     """
-    return np.array(
-        [carrying and h.role == "sd" and h.prior.bounds == Bounds(0) for h in hierarchy.hypers],
-        dtype=bool,
-    )
+
+    is_centred: Integers
+    steps: Integers
+    log_step_size: Reals
+    metric_root: Annotated[Reals, "hypers", "hypers"]  # Cholesky factor of the inverse mass matrix
+    is_signed: Annotated[Reals, "hypers"]
+    signs: Annotated[Reals, "hypers"]  # of those numbers, now
 
 
-@built_once
-def group_move(hierarchy: Hierarchy, carrying: bool) -> Move:
-    count, size = len(hierarchy.hypers), hierarchy.size
-    hyper, trial, momentum = (shared(name, count) for name in ("hyper", "trial", "push"))
-    position, scores = lane("position", size), lane("scores", hierarchy.varying)
-    scale, noise, uniform = (
-        lower_triangle(shared("scale", count, count)),
-        shared("noise", count),
-        shared("dice", 2),
-    )
-    step = jittered(shared("log_stride"), uniform[0])
-    is_folded = folded(hierarchy, carrying)
+def hmc(
+    generator: Buffer,
+    position: Buffer,
+    density: Callable[[Index], tuple[Node, Vector]],
+    move: GroupMove,
+    first_gradient: Buffer,
+) -> Info:
+    """Move `position` along one leapfrog trajectory, and say whether to accept its end.
 
-    def unfolded(at: np.ndarray) -> np.ndarray:
-        return vector(log(abs(x)) if is_folded[i] else x for i, x in enumerate(at))
+    `density(step)` is the log density and gradient at `position`; step 0 is the start.
+    """
+    step_size = jittered(generator, move.log_step_size)
+    momentum = standard_normal(generator, position.size)
+    first_energy, log_density = Variable(0.5 * dot(momentum, momentum)), Variable(0)
+    for step in loop(move.steps + 1):
+        log_density.value, gradient = density(step)
+        with when(step.equals(0)):
+            first_energy.value -= log_density.value
+            first_gradient[:] = gradient
+        is_end = as_real(step.equals(0) + step.equals(move.steps)) > 0
+        momentum[:] += (
+            where(is_end, 0.5, 1) * step_size * linalg.transposed_times(move.metric_root, gradient)
+        )
+        with when(step < move.steps):
+            position[:] += step_size * linalg.lower_times(move.metric_root, momentum)
+    energy = 0.5 * dot(momentum, momentum) - log_density.value
+    return metropolis(generator, first_energy.value - energy)
 
-    def log_prior(at: np.ndarray) -> Node:
-        free = unfolded(at)
-        return hierarchy.log_prior(free) - add_up(free[is_folded])
 
-    def subject_term(at: np.ndarray, scores: np.ndarray) -> Node:
-        given = Conditional(hierarchy, unfolded(at))
-        if carrying:
-            return given.log_density(scores)
-        return hierarchy.log_density(position, given.mean, given.root)
+def group_move(
+    generator: Buffer,
+    hypers: Buffer,
+    states: State,
+    posterior: Posterior,
+    move: GroupMove,
+    first_gradient: Buffer,
+) -> Info:
+    """Move the hypers, and in a non-centred move the subjects' `states`, in place."""
+    (blocks, size), varying = states.position.shape, posterior.model.columns.size
+    scores, is_noncentred = empty(blocks, varying), move.is_centred.equals(0)
+    proposals = State(empty(blocks, size), empty(blocks), empty(blocks, size))
 
-    def energy(at: np.ndarray, scores: np.ndarray, push: np.ndarray, log_lik: Node) -> Node:
-        subjects = total(subject_term(at, scores) + (log_lik if carrying else ZERO))
-        return 0.5 * dot(push, push) - subjects - log_prior(at)
+    def if_signed(function: Callable[[Node, Node], Node], plain: Vector, other: Vector) -> Buffer:
+        def element(is_signed: Node, x: Node, y: Node) -> Node:
+            return where(is_signed, function(x, y), x)
 
-    start = Conditional(hierarchy, hyper).scores(position)
-    signs = shared("signs", count)
-    here = vector(signs[i] * exp(x) if is_folded[i] else x for i, x in enumerate(hyper))
-    opened = {"trial": here, "push": noise, "height": energy(here, start, noise, lane("log_lik"))}
-    subjects = {"scores": start, "point_gradient": lane("gradient", size)}
-    begin = stage(subjects if carrying else {}, opened)
+        return stored(Vector.map(element, move.is_signed, plain, other))
 
-    objective = subject_term(trial, scores)
-    if carrying:
-        carried = Conditional(hierarchy, unfolded(trial)).position(scores)
-        objective += dot(lane("point_gradient", size), carried)
-    slope = vector(map(total, gradient(objective, list(trial))))
-    slope += vector(gradient(log_prior(trial), list(trial)))
-    kick_share, drift_share = shared("shares", 2)
-    pushed = momentum + scale.T @ slope * (step * kick_share)
-    moved = trial + scale @ pushed * (step * drift_share)
-    subjects = (
-        {"point": Conditional(hierarchy, unfolded(moved)).position(scores)} if carrying else {}
-    )
-    kick = stage(subjects, {"trial": moved, "push": pushed, "force": slope})
+    point = if_signed(lambda log_sd, sign: sign * exp(log_sd), hypers, move.signs)
+    proposed = empty(hypers.size)
 
-    new_height = energy(trial, scores, momentum, lane("point_log_lik"))
-    is_accepted, chance = metropolis(shared("height") - new_height, uniform[1])
-    group = {
-        "hyper": choose(is_accepted, unfolded(trial), hyper),
-        "signs": choose(is_accepted, vector(where(x < 0, -1, 1) for x in trial), signs),
-        "log_stride": tuned(shared("log_stride"), chance, shared("longest")),
-    }
-    return Move(begin, kick, stage(accepting(is_accepted, size) if carrying else {}, group))
+    def centred(group: Group, block: Index, weight: Node) -> Node:
+        design, by_mean = posterior.design[block], zeros(size)
+        offsets = stored(states.position[block, :varying] - group.mean(design, size)[:varying])
+        log_density, by_mean[:varying] = group.log_density(offsets)
+        group.add_subject(design, offsets, by_mean, weight)
+        return log_density
+
+    def noncentred(group: Group, block: Index, weight: Node, step: Index) -> Node:
+        given = Conditional(group, posterior.design[block], posterior.sites[block])
+        with when(step.equals(0)):
+            proposals[block], scores[block] = states[block], given.scores(states.position[block])
+        offsets = given.offsets(scores[block])
+        with when(step):
+            position = given.position(offsets)
+            proposals[block] = State(position, *posterior.likelihood.at(block, position))
+        log_density, scaled = given.log_density(offsets)
+        given.add_gradient(scores[block], offsets, scaled, proposals.gradient[block], weight)
+        return log_density + proposals.log_lik[block]
+
+    def density(step: Index) -> tuple[Node, Vector]:
+        proposed[:] = if_signed(lambda sd, _: log(abs(sd)), point, point)
+        group, total = Group(posterior.model, proposed), Variable(0)
+        for block in loop(blocks):
+            weight = where(lane_numbers(block) < as_real(posterior.count), 1, 0)
+            with when(move.is_centred):
+                total.value += weight * centred(group, block, weight)
+            with when(is_noncentred):
+                total.value += weight * noncentred(group, block, weight, step)
+        # The Jacobian from a signed SD to its log is 1 / |SD|.
+        gradient = if_signed(
+            lambda by_log, sd: (by_log - 1) / sd, group.gradient(sum_of_lanes), point
+        )
+        return group.log_prior + sum_of_lanes(total.value) - dot(move.is_signed, proposed), gradient
+
+    info = hmc(generator, point, density, move, first_gradient)
+    with when(in_any_lane(info.is_accepted)):
+        hypers[:] = proposed
+        move.signs[:] = Vector.map(lambda x: where(x < 0, -1, 1), point)
+        with when(is_noncentred):
+            states[:] = proposals
+    return info

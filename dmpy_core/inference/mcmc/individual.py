@@ -1,145 +1,167 @@
 """Posterior draws for each subject by itself, with a lane for each subject and chain."""
 
+from functools import partial
+from typing import Annotated
+
 import numpy as np
 
-from dmpy_core.engine.compiler import Tape, Ticking
-from dmpy_core.engine.program import aligned
-from dmpy_core.inference.mcmc import sweeps
-from dmpy_core.inference.mcmc.subject_moves import subject_moves
-from dmpy_core.inference.mcmc.sweeps import BLOCK, Lanes, Round
-from dmpy_core.inference.optimize.bfgs import Objective, Optima
-from dmpy_core.inference.optimize.point_fits import (
-    STARTS,
-    impossible,
-    individual_objective,
-    individual_starts,
-    prior_moments,
-    search,
-)
+from dmpy_core.engine.codegen.control import loop
+from dmpy_core.engine.codegen.random import seeds
+from dmpy_core.engine.kernel import Likelihood
+from dmpy_core.engine.routine import Function, Reals, Routine, call
+from dmpy_core.inference.mcmc import adaptation
+from dmpy_core.inference.mcmc.metropolis import State
+from dmpy_core.inference.mcmc.sampler import Plan, Sampler, Schedule, Subjects, Turn, move_subjects
+from dmpy_core.inference.mcmc.subject_moves import Archive, Normal
+from dmpy_core.inference.optimize.search import Search, prior_moments, search_individuals
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
-from dmpy_core.inference.results.record import (
-    SubjectDetails,
-)
+from dmpy_core.inference.results.record import SUBJECT_MOVES, FitSummary, SubjectDetails
 from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.sites import clip_eigenvalues
 from dmpy_core.inference.statistics.convergence import diagnose, is_enough, verdict
 from dmpy_core.support.parallel import Work, generator
 from dmpy_core.support.status import Verdict
 
 _TUNE = 200
 _SUBJECTS_AT_ONCE = 24
+# Proposals "from the prior" are a normal this much wider, to cover tails that are not normal.
+_PRIOR_WIDENING = 1.3
+# From this many coordinates on, independence moves are seldom accepted, and HMC takes over.
+_MANY_COORDINATES = 4
+_SAMPLING_COST = 4  # against warm-up's 1, for the progress shown
 
 
-class Batch:
-    """Some subjects' chains. Each subject has its own random stream and its own adaptation."""
+@Routine
+def _sweeps(
+    subjects: Annotated[Subjects, "lanes"],
+    plan: Annotated[Plan, "turns"],
+    schedule: Schedule,
+    likelihood: Likelihood,
+    log_prior: Annotated[Function, "varying"],
+    approximation: Annotated[Normal, "lanes"],
+    broad: Normal,
+    kept: Annotated[Reals, "draws", "lanes", "size"],
+) -> None:
+    for block in loop(subjects.generator.size):
+        target = likelihood, partial(call, log_prior), approximation[block], broad
+        for draw in loop(kept.size):
+            for sweep in schedule.sweeps(draw):
+                move_subjects(subjects, block, sweep, plan, schedule.learning_rates[draw], *target)
+            kept[draw, block] = subjects.state.position[block]
+
+
+class Batch(Sampler):
+    """Some subjects' chains, warmed up. Each subject has its own random stream and adaptation.
+
+    `members` are the subjects' positions in the study. Each one's chains are in adjacent lanes.
+    """
 
     def __init__(
-        self,
-        space: ParameterSpace,
-        settings: Settings,
-        subjects: np.ndarray,
-        rngs: list[np.random.Generator],
+        self, space: ParameterSpace, settings: Settings, found: Search, members: np.ndarray
     ) -> None:
-        self.space, self.settings, self.subjects, self.rngs = space, settings, subjects, rngs
-        size = space.size
-        # Jumps are seldom accepted in many dimensions, where longer glides take over.
-        rounds = [Round(2), Round()] if size < 4 else [Round(3), Round(period=2)]
-        self.lanes = Lanes(space.kernel, np.repeat(subjects, settings.chains), size, rounds)
-        self._kept = aligned((BLOCK, size, self.lanes.width))
-        calls = self.lanes.calls(subject_moves(size, size, space.priors))
-        kept = {**self.lanes.state, "kept_position": Ticking(self._kept)}
-        self._tape = Tape([*calls, (sweeps.copier((("position", size),)), kept)], self.lanes.width)
+        super().__init__(settings)
+        self._kernel, self._log_prior, self.members = (
+            space.kernel,
+            found.objective.compiled,
+            members,
+        )
+        self._likelihood = space.kernel.likelihood(self._by_lane(members))
+        centres, widths = prior_moments(space.priors)
+        self._broad = Normal.of(centres, np.diag(_PRIOR_WIDENING * widths))
+        lanes = len(members) * settings.chains
+        is_small = space.size < _MANY_COORDINATES
+        turns = (
+            [Turn(2, lanes), Turn(0, lanes)] if is_small else [Turn(3, lanes), Turn(0, lanes, 2)]
+        )
+        self._plan = Plan.of(turns)
 
-    def run(self, count: int, thinning: int = 1, adapts: bool = False) -> np.ndarray:
-        """`count` further draws, as (coordinates, subjects, chains, draws)."""
-        lanes, chains, parts = self.lanes, self.settings.chains, []
-        for done in range(0, count * thinning, BLOCK):
-            ticks = min(BLOCK, count * thinning - done)
-            for i, rng in enumerate(self.rngs):
-                lanes.draw_noise(rng, ticks, np.s_[i * chains : (i + 1) * chains])
-            lanes.set_rate(done if adapts else None)
-            self._tape.run(ticks)
-            parts.append(
-                self._kept[(-done - 1) % thinning : ticks : thinning, :, : lanes.count].copy()
-            )
-        draws = np.ascontiguousarray(np.concatenate(parts).transpose(1, 2, 0))
-        return draws.reshape(self.space.size, len(self.subjects), chains, count)
-
-    def warm_up(self, objective: Objective, optima: Optima) -> None:
-        lanes, chains = self.lanes, self.settings.chains
-
-        def each_chain(values: np.ndarray) -> np.ndarray:
-            return np.repeat(values, chains, axis=0)
-
-        centres, widths = prior_moments(self.space.priors)
-        wide = centres, np.diag(1.3 * widths)
-        lanes.set_normal("wide", *(np.broadcast_to(x, (lanes.count, *x.shape)) for x in wide))
-        dice = np.array([rng.random(chains) for rng in self.rngs])
-        lanes.start_at(sweeps.choose_starts(optima, dice).reshape(self.space.size, -1))
-        curvature = objective.curvature(self.subjects, optima.points[:, :, 0])
-        root = np.linalg.cholesky(np.linalg.inv(sweeps.clip_eigenvalues(curvature, widths, 1)))
-        modes = sweeps.distinct_optima(optima, widths)
+        rngs = [generator(settings.seed, "subject", name) for name in space.subjects[members]]
+        optima = found.optima.select(members)
+        starts = optima.chosen(np.array([rng.random(settings.chains) for rng in rngs]))
+        starts = starts.reshape(space.size, -1)
+        log_lik, gradient = space.kernel.log_lik_and_gradient(self._likelihood.blocks, starts)
+        curvature = found.objective.curvature(members, optima.points[:, :, 0])
+        root = np.linalg.cholesky(np.linalg.inv(clip_eigenvalues(curvature, widths, 1)))
+        modes = optima.distinct(widths)
         draws = modes[:, :, :1]
-        for count in sweeps.windows(self.settings.tune or _TUNE):
-            lanes.set_normal("local", each_chain(draws.mean(axis=2)), each_chain(root))
-            lanes.set_archive(each_chain(draws), each_chain(modes), each_chain(root))
-            latest = self.run(count, adapts=True).transpose(1, 0, 2, 3)
-            draws = np.ascontiguousarray(latest).reshape(len(root), self.space.size, -1)
-            root = sweeps.spread_root(draws, root)
+        self.subjects = Subjects.start(
+            State(starts.T, log_lik, gradient.T),
+            np.concatenate([seeds(rng, settings.chains) for rng in rngs]),
+            self._by_lane(adaptation.fitted_archive(draws, modes, root)),
+        )
+        for count in adaptation.windows(settings.tune or _TUNE):
+            self._approximation = self._by_lane(Normal.of(draws.mean(axis=2), root))
+            self.subjects.archive[:] = self._by_lane(adaptation.fitted_archive(draws, modes, root))
+            by_subject = self.run(count, adapts=True).transpose(1, 3, 2, 0)
+            draws = np.ascontiguousarray(by_subject).reshape(len(members), space.size, -1)
+            root = adaptation.covariance_root(draws, root)
+        self.subjects.move_counts[:] = 0
 
-    def only(self, is_kept: np.ndarray) -> "Batch":
-        rngs = [rng for rng, stays in zip(self.rngs, is_kept, strict=True) if stays]
-        smaller = Batch(self.space, self.settings, self.subjects[is_kept], rngs)
-        lanes = np.flatnonzero(np.repeat(is_kept, self.settings.chains))
-        smaller.lanes.copy_from(self.lanes, lanes)
-        return smaller
+    def _by_lane[T: (np.ndarray, Normal, Archive)](self, by_subject: T) -> T:
+        return by_subject[np.arange(len(self.members)).repeat(self.settings.chains)]
+
+    def run(self, count: int, adapts: bool = False) -> np.ndarray:
+        """`count` further draws, as (draws, subjects, chains, coordinates)."""
+        kept = np.zeros((count, *self.subjects.state.position.shape))
+        target = self._likelihood, self._log_prior, self._approximation, self._broad
+        for part, schedule in self.calls(count, adapts):
+            _sweeps(self.subjects, self._plan, schedule, *target, kept[part])
+        return kept.reshape(count, len(self.members), self.settings.chains, -1)
+
+    def keep_only(self, is_kept: np.ndarray) -> None:
+        """Drop the subjects that need no more draws."""
+        lanes = self._by_lane(is_kept)
+        self.subjects, self._approximation = self.subjects[lanes], self._approximation[lanes]
+        self.members = self.members[is_kept]
+        self._likelihood = self._kernel.likelihood(self._by_lane(self.members))
 
 
 def warmed_batches(
     space: ParameterSpace, settings: Settings, work: Work
 ) -> tuple[list[Batch], dict[int, Verdict]]:
     """Chains ready to sample, and why any subject has none."""
-    objective = individual_objective(space, "mcmc")
-    starts = individual_starts(space, objective, settings.starts or STARTS, settings.seed)
-    optima = search(objective, starts, work, tolerance=1e-3, most_steps=60)
-    failures = impossible(space, optima, starts[0, :, 0])
-    possible = np.flatnonzero(np.isfinite(optima.values[:, 0]))
-    pieces = min(len(possible), max(work.cores, len(possible) // _SUBJECTS_AT_ONCE))
+    found = search_individuals(space, settings, work)
 
-    def warmed(subjects: np.ndarray) -> Batch:
-        rngs = [generator(settings.seed, "subject", name) for name in space.subjects[subjects]]
-        batch = Batch(space, settings, subjects, rngs)
-        batch.warm_up(objective, Optima(optima.points[:, subjects], optima.values[subjects]))
-        work.advance(len(subjects))
+    def warmed(members: np.ndarray) -> Batch:
+        batch = Batch(space, settings, found, members)
+        work.advance(len(members))
         return batch
 
-    work.expect(5 * len(possible))
-    return work.map(warmed, np.array_split(possible, pieces) if pieces else []), failures
+    work.expect((1 + _SAMPLING_COST) * len(found.possible))
+    return work.map(warmed, work.split(found.possible, _SUBJECTS_AT_ONCE)), found.failures
 
 
 def sample_individuals(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
+    """Each subject is sampled until its own chains have converged."""
     batches, failures = warmed_batches(space, settings, work)
     count, kept = len(space.subjects), settings.chains * settings.draws
     positions = np.full((space.size, count, settings.chains, settings.draws), np.nan)
-    checks = np.full((2, len(space.quantities), count), np.nan)
+    convergence = np.full((2, len(space.quantities), count), np.nan)
+    move_counts = np.zeros((count, len(SUBJECT_MOVES), 3))
 
     def sample(batch: Batch) -> None:
-        draws, thinning, share = batch.run(settings.draws), 1, len(batch.subjects)
+        draws, cost = batch.run(settings.draws), _SAMPLING_COST * len(batch.members)
         while True:
-            positions[:, batch.subjects] = draws
-            r_hat, ess = checks[:, :, batch.subjects] = diagnose(space.natural(draws))
+            members, counts = batch.members, batch.subjects.move_counts
+            positions[:, members] = draws.transpose(3, 1, 2, 0)
+            move_counts[members] = counts.reshape(len(members), -1, *counts.shape[1:]).sum(axis=1)
+            r_hat, ess = convergence[:, :, members] = diagnose(space.natural(positions[:, members]))
             goes_on = ~is_enough(r_hat.max(axis=0), ess.min(axis=0), kept)
-            if not goes_on.any() or 2 * thinning * settings.draws > settings.max_sweeps:
-                return work.advance(4 * share)
+            if not goes_on.any() or not batch.can_double():
+                return work.advance(cost)
             work.advance(0)
-            batch = batch.only(goes_on)
-            longer = np.concatenate(
-                [draws[:, goes_on], batch.run(settings.draws, thinning)], axis=3
-            )
-            draws, thinning = longer[..., 1::2], 2 * thinning
+            batch.keep_only(goes_on)
+            (draws,) = batch.doubled([draws[:, goes_on]], [batch.run(settings.draws)])
 
     work.map(sample, batches)
-    worst = zip(checks[0].max(axis=0), checks[1].min(axis=0), strict=True)
+    worst = zip(convergence[0].max(axis=0), convergence[1].min(axis=0), strict=True)
     verdicts = {subject: verdict(r_hat, ess, kept) for subject, (r_hat, ess) in enumerate(worst)}
-    details = SubjectDetails(convergence=checks.T)
-    return Fit(space, settings, positions, verdicts=verdicts | failures, subject_details=details)
+    return Fit(
+        space,
+        settings,
+        positions,
+        verdicts=verdicts | failures,
+        subject_details=SubjectDetails(convergence.T, move_counts),
+        summary=FitSummary("sweeps"),
+    )

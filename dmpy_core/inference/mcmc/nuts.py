@@ -1,28 +1,17 @@
-"""The same models in PyMC, sampled by nutpie's NUTS, with the kernel as their likelihood."""
+"""Sampling of the PyMC models by nutpie's NUTS."""
 
-import math
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import nutpie
-import pandas as pd
-import pymc as pm
-import pytensor
-import pytensor.tensor as pt
 
-from dmpy_core.engine.op import LogLikelihood, call_table
-from dmpy_core.engine.scan import tensors
-from dmpy_core.errors import ConfigError
-from dmpy_core.graph.nodes import ZERO, leaf, substitute
-from dmpy_core.inference.algebra import lane, shared
-from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
-from dmpy_core.inference.mcmc import chains as hierarchical_fit
+from dmpy_core.engine.pytensor_bridge import call_table
+from dmpy_core.inference.mcmc.chains import is_finished, judged, new_chains
 from dmpy_core.inference.mcmc.hierarchical import Chain
 from dmpy_core.inference.mcmc.individual import warmed_batches
+from dmpy_core.inference.mcmc.pymc_models import hierarchical_model, individual_model
 from dmpy_core.inference.parameter_space import ParameterSpace
-from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.results.record import (
     FitSummary,
@@ -32,131 +21,11 @@ from dmpy_core.inference.results.record import (
 )
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.statistics.convergence import diagnose, is_enough, verdict
-from dmpy_core.language.model import Model
-from dmpy_core.language.parameters import Distribution
-from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.support.parallel import Work, generator
 from dmpy_core.support.status import Status, severity
 
 _TUNE = 600
 _SWEEPS_PER_DRAW = 8  # what a NUTS draw is charged against `max_sweeps`
-_X = leaf("parameter", "x")
-# What is compiled from a PyMC model can outlive it, and still reads its trials and machine code.
-_HANDED_OUT: list[Any] = []
-
-
-class _OnlyHere:
-    """Marks a table of addresses, which would crash any other process."""
-
-    def __deepcopy__(self, memo: Any) -> "_OnlyHere":
-        return self
-
-    def __reduce__(self) -> Any:
-        raise ConfigError(
-            "This PyMC model cannot be saved or sent to another process. Sample it with nutpie or "
-            "with cores=1, or call dm.pymc_model in each process."
-        )
-
-
-def pymc_model(
-    model: Model | TracedModel,
-    data: pd.DataFrame,
-    hierarchical: bool = False,
-    effects: Mapping[str, str] | None = None,
-) -> Any:
-    """The model as a `pymc.Model`, to sample or extend in this process."""
-    settings = Settings(hierarchical=hierarchical, effects=dict(effects or {}))
-    space = prepare(model, data, settings)
-    if hierarchical:
-        built = _hierarchical_model(space, Hierarchy.of(space), np.zeros(space.size, dtype=bool))
-    else:
-        built = _individual_model(space)
-    _HANDED_OUT.append(built.dmpy_memory)
-    return built
-
-
-def _variable(name: str, distribution: Distribution, **options: Any) -> Any:
-    """A transform onto the bounds truncates the prior, up to a constant."""
-    prior, bounds = distribution.prior, distribution.bounds
-    arguments = {key: value for key, value in prior.arguments if math.isfinite(value)}
-    ends = [end if math.isfinite(end) else None for end in (bounds.lower, bounds.upper)]
-    transform = pm.distributions.transforms.Interval(*ends) if ends != [None, None] else None
-    start = np.full(options.get("shape", ()), bounds.to_natural(distribution.centre_and_width[0]))
-    return getattr(pm, prior.name)(
-        name, **arguments, default_transform=transform, initval=start, **options
-    )
-
-
-def _add_likelihood(model: Any, space: ParameterSpace, rows: list[Any]) -> None:
-    subjects = np.arange(len(space.subjects))
-    # The table holds addresses, so the model has to keep what they point to.
-    model.dmpy_memory = blocks, _ = space.kernel.blocks(subjects), space.kernel
-    table = pytensor.shared(call_table(space.kernel, blocks), name="call_table")
-    table.tag.only_here = _OnlyHere()
-    points = pm.Deterministic("positions", pt.stack(rows))
-    pm.Potential("log_lik", LogLikelihood()(points, table)[0].sum())
-
-
-def _add_parameters(space: ParameterSpace, rows: list[Any], names: Iterable[str]) -> None:
-    """Each subject's values on the natural scale, under the parameters' own names."""
-    levels = {x: rows[space.rows(x.key)[0]] for x in space.traced.parameter_leaves}
-    natural = {x: space.bounds(x.key).natural(x) for x in levels}
-    for name in names:
-        x = leaf("parameter", name)
-        graphs = substitute([space.traced.converted(name)], natural)
-        pm.Deterministic(name, tensors(graphs, levels, levels[x])[0])
-
-
-def _name(space: ParameterSpace, row: int) -> str:
-    name, slope, _ = space.coordinates[row]
-    parts = [name, "scaled" if name in space.traced.powers else "", slope]
-    return "_".join(filter(None, parts)).replace("/", "|").replace(":", "_")
-
-
-def _individual_model(space: ParameterSpace) -> Any:
-    with pm.Model() as model:
-        rows = []
-        for row, prior in enumerate(space.priors):
-            natural = _variable(_name(space, row), prior, shape=(len(space.subjects),))
-            rows += tensors([prior.bounds.free(_X)], {_X: natural}, natural)
-        _add_parameters(space, rows, space.traced.powers)
-        _add_likelihood(model, space, rows)
-    return model
-
-
-def _hierarchical_model(space: ParameterSpace, hierarchy: Hierarchy, is_centred: np.ndarray) -> Any:
-    count, covariates = len(space.subjects), covariate_matrix(space)
-    unknowns, columns = shared("hyper", len(hierarchy.hypers)), lane("covariates", len(covariates))
-    mean, root = hierarchy.moments(unknowns, columns)
-    with pm.Model() as model:
-        values = [
-            _variable(
-                f"{_name(space, row)}_{role}" + f"_{other}" * (role in ("effect", "partial")),
-                prior,
-            )
-            for role, row, other, prior in hierarchy.hypers
-        ]
-        known = dict(
-            zip([*unknowns, *columns], [*values, *map(pt.constant, covariates)], strict=True)
-        )
-        free = [h.prior.bounds.free(x) for h, x in zip(hierarchy.hypers, unknowns, strict=True)]
-        pm.Deterministic("hypers", pt.stack(tensors(free, known, pt.zeros(()))))
-        rows = tensors(list(mean), known, pt.zeros(count))
-        scores: list[Any] = []
-        for row in range(hierarchy.varying):
-            *links, spread = tensors(list(root[row, : row + 1]), known, pt.zeros(()))
-            centre = rows[row] + sum(
-                links[j] * scores[j] for j in range(row) if root[row, j] is not ZERO
-            )
-            if is_centred[row]:
-                rows[row] = pm.Normal(f"{_name(space, row)}_free", centre, spread, shape=count)
-                scores.append((rows[row] - centre) / spread)
-            else:
-                scores.append(pm.Normal(f"{_name(space, row)}_score", shape=count))
-                rows[row] = centre + spread * scores[-1]
-        _add_parameters(space, rows, space.traced.parameters)
-        _add_likelihood(model, space, rows)
-    return model
 
 
 class _Sampler:
@@ -200,23 +69,28 @@ class _Sampler:
 def _start(chain: Chain, is_centred: np.ndarray) -> np.ndarray:
     """A warmed-up chain's state, in the order of the PyMC model's variables."""
     varying = chain.hierarchy.varying
-    means, roots = chain.hierarchy.moments_at(chain.hyper[:, None], chain.covariates)
-    position = chain.position[:varying]
+    means, roots = chain.hierarchy.moments_at(chain.group.hypers[:, None], chain.covariates)
+    position = chain.subjects.state.position.T[:varying]
     scores = np.linalg.solve(roots[0], position - means[:varying, :, 0])
-    return np.concatenate([chain.hyper, np.where(is_centred[:, None], position, scores).ravel()])
+    return np.concatenate(
+        [chain.group.hypers, np.where(is_centred[:, None], position, scores).ravel()]
+    )
 
 
 def _sample_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
-    chains = hierarchical_fit.new_chains(space, settings, range(settings.chains), work)
+    chains = new_chains(space, settings, range(settings.chains), work)
     work.map(Chain.warm_up, chains)
     hierarchy, varying = chains[0].hierarchy, chains[0].hierarchy.varying
-    hypers = np.stack([chain.hyper for chain in chains], axis=1)
+    hypers = np.stack([chain.group.hypers for chain in chains], axis=1)
     spreads = hierarchy.moments_at(hypers, chains[0].covariates)[1].diagonal(axis1=1, axis2=2)
     # Centre a coordinate where a subject's data say clearly more about it than the group does.
     prior = np.diag(np.append(spreads.min(axis=0) ** -2.0, np.full(space.size - varying, 1e12)))
-    left = np.linalg.inv(chains[0].precision + prior).diagonal(axis1=1, axis2=2) * prior.diagonal()
+    left = (
+        np.linalg.inv(chains[0].sites.precision + prior).diagonal(axis1=1, axis2=2)
+        * prior.diagonal()
+    )
     is_centred = left.mean(axis=0)[:varying] < 0.45
-    model = _hierarchical_model(space, hierarchy, is_centred)
+    model = hierarchical_model(space, hierarchy, is_centred)
     sampler = _Sampler(model, ["positions", "hypers"], settings, work)
     starts = np.array([_start(chain, is_centred) for chain in chains])
     for thinning in sampler.thinnings:
@@ -226,26 +100,26 @@ def _sample_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> 
         fit = Fit(
             space, settings, positions, hypers, group_details=details, summary=FitSummary("nuts")
         )
-        fit = hierarchical_fit.judged(fit, work, diverging.mean())
-        if hierarchical_fit.is_finished(fit) and fit.status != "failed":
+        fit = judged(fit, work, diverging.mean())
+        if is_finished(fit) and fit.status != Status.FAILED:
             break
     return fit
 
 
 def _sample_individuals(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
     batches, failures = warmed_batches(space, settings, work)
-    model = _individual_model(space.select(np.arange(1)))
+    model = individual_model(space.select(np.arange(1)))
     sampler, count = _Sampler(model, ["positions"], settings, work), len(space.subjects)
     positions = np.full((space.size, count, settings.chains, settings.draws), np.nan)
     checks = np.full((count, len(space.quantities), 2), np.nan)
     verdicts = dict(failures)
     for batch in batches:
-        for i, subject in enumerate(batch.subjects.tolist()):
+        for i, subject in enumerate(batch.members.tolist()):
             blocks = space.kernel.blocks(np.array([subject]))
             sampler.compiled = sampler.compiled.with_data(
                 call_table=call_table(space.kernel, blocks)
             )
-            starts = batch.lanes.state["position"].T[i * settings.chains :][: settings.chains]
+            starts = batch.subjects.state.position[i * settings.chains :][: settings.chains]
             seed = int(generator(settings.seed, "nuts", space.subjects[subject]).integers(2**32))
             for thinning in sampler.thinnings:
                 draws, diverging = sampler.draws(starts, seed, thinning)

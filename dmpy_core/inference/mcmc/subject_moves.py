@@ -1,151 +1,151 @@
-"""Exact Metropolis-Hastings moves for subjects, each accepted or refused in its own lane.
+"""The two moves of a subject. Each lane accepts or refuses by itself; see docs/sampler.md.
 
-A *glide* is Hamiltonian Monte Carlo in coordinates where the subject's posterior is about standard
-normal. That normal part is integrated exactly, as a rotation, and the rest comes as kicks (split
-HMC: Shahbaba, Lan, Johnson and Neal 2014). A *jump* is an independence proposal that crosses
-between modes: from a kernel density over an archive of warm-up draws and optima, or from the prior.
+Both move the first `varying` coordinates, and leave any that subjects share.
 """
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Annotated, Self
 
 import numpy as np
 
-from dmpy_core.engine.compiler import Compiled, built_once
-from dmpy_core.graph.derivatives import gradient
-from dmpy_core.graph.functions import add_up, exp, is_finite, log, maximum, minimum, take
-from dmpy_core.graph.nodes import Node, apply, where
-from dmpy_core.inference.algebra import (
-    choose,
-    dot,
-    lane,
-    log_determinant,
-    lower_triangle,
-    shared,
-    stage,
-    vector,
-)
-from dmpy_core.language.parameters import Distribution
+from dmpy_core.engine.codegen import linalg
+from dmpy_core.engine.codegen.arrays import Buffer, Variable, Vector, dot, stored, summed
+from dmpy_core.engine.codegen.builder import as_real
+from dmpy_core.engine.codegen.control import Index, loop
+from dmpy_core.engine.codegen.random import standard_normal, uniform
+from dmpy_core.engine.routine import Reals, Struct
+from dmpy_core.graph.functions import exp, floor, log, softplus
+from dmpy_core.graph.nodes import ZERO, Node, equal, where
+from dmpy_core.inference.mcmc.metropolis import Info, State, jittered, metropolis
 
-ARCHIVE = 20
-FROM_PRIOR = 0.25
-TARGET_ACCEPTANCE = 0.75
-_SHORTEST_STEP = 0.05
+# Enough points to cover a few modes; each costs an exponential in every proposal's density.
+ARCHIVE_POINTS = 20
+# The share of independence proposals from the prior, which finds modes that warm-up missed.
+PRIOR_SHARE = 0.25
+
+type Density = Callable[[Buffer], tuple[Node, Vector]]  # a log density and its gradient
 
 
-class Moves(NamedTuple):
-    """A glide is begin, any kicks and finish; a jump is propose and judge. Between each two,
-    the kernel gives the likelihood and its gradient at `point`."""
+@dataclass(frozen=True)
+class Normal(Struct):
+    """A normal distribution. `factor` is the Cholesky factor of its precision."""
 
-    begin: Compiled
-    kick: Compiled
-    finish: Compiled
-    propose: Compiled
-    judge: Compiled
+    centre: Annotated[Reals, "varying"]
+    factor: Annotated[Reals, "varying", "varying"]
 
+    @classmethod
+    def of(cls, centre: np.ndarray, root: np.ndarray) -> Self:
+        """From NumPy arrays, where `root` @ `root`.T is the covariance."""
+        upper = np.linalg.qr(np.linalg.inv(root), mode="r")
+        return cls(np.array(centre), upper.mT * np.sign(upper.diagonal(0, -2, -1))[..., None, :])
 
-def metropolis(log_ratio: Node, uniform: Node) -> tuple[Node, Node]:
-    """Whether a proposal is accepted, and how likely that was. NaN and infinity never are."""
-    chance = where(is_finite(log_ratio), exp(minimum(log_ratio, 0)), 0)
-    return uniform < chance, chance
+    def scores(self, position: Vector) -> Buffer:
+        """The position in coordinates where this distribution is standard."""
+        return linalg.transposed_times(self.factor, position - self.centre)
 
+    def position(self, scores: Vector) -> Vector:
+        """The reverse of `scores`."""
+        return self.centre + linalg.solve_transposed(self.factor, scores)
 
-def tuned(log_step: Node, chance: Node, longest: Node) -> Node:
-    """A Robbins-Monro step towards the target acceptance; `rate` is 0 after warm-up."""
-    moved = minimum(log_step + shared("rate") * (chance - TARGET_ACCEPTANCE), longest)
-    # A likelihood with steps in it refuses some moves however short they are.
-    return where(shared("rate") > 0, maximum(moved, math.log(_SHORTEST_STEP)), log_step)
-
-
-def jittered(log_step: Node, uniform: Node) -> Node:
-    # Short steps now and then get a chain out of narrow places.
-    return exp(log_step) * (1.3 - 1.1 * uniform * uniform)
+    def density(self, position: Buffer) -> tuple[Node, Vector]:
+        """As a `Density`, up to a constant."""
+        scores = self.scores(position)
+        return -0.5 * dot(scores, scores), -linalg.lower_times(self.factor, scores)
 
 
-def _normal(name: str, size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """A normal distribution's centre, its Cholesky factor, and that factor's inverse."""
-    root, inverse = (lower_triangle(lane(f"{name}_{x}", size, size)) for x in ("root", "inverse"))
-    return lane(f"{name}_centre", size), root, inverse
+@dataclass(frozen=True)
+class Archive(Struct):
+    """A kernel density: copies of the normal `kernel`, moved by `points` in its own scores."""
+
+    kernel: Normal
+    points: Annotated[Reals, ARCHIVE_POINTS, "varying"]
 
 
-def _wide_density(u: np.ndarray) -> Node:
-    centre, _, inverse = _normal("wide", len(u))
-    scores = inverse @ (u - centre)
-    return -0.5 * dot(scores, scores)
+def split_hmc(
+    generator: Buffer,
+    state: State,
+    log_lik: Density,
+    log_prior: Density,
+    approximation: Normal,
+    log_step_size: Node,
+    steps: Index,
+) -> tuple[State, Info]:
+    """Hamiltonian Monte Carlo that integrates a normal `approximation` of the posterior exactly.
+
+    In the approximation's scores that is a rotation. The rest of the posterior acts on the
+    momentum before and after (Shahbaba, Lan, Johnson and Neal 2014).
+    """
+    varying = approximation.centre.size
+    half_step = 0.5 * jittered(generator, log_step_size)
+    # The angle turned is twice the arctangent of the half step.
+    cos, sin = (x / (1 + half_step * half_step) for x in (1 - half_step * half_step, 2 * half_step))
+    position, gradient = stored(state.position), stored(state.gradient)
+    scores, momentum = approximation.scores(position[:varying]), standard_normal(generator, varying)
+    likelihood = Variable(state.log_lik)
+
+    def potential_and_force() -> tuple[Node, Vector]:
+        prior, prior_gradient = log_prior(position[:varying])
+        force = (
+            linalg.solve_lower(approximation.factor, gradient[:varying] + prior_gradient) + scores
+        )
+        return -likelihood.value - prior, force
+
+    first_potential, first_force = potential_and_force()
+    first_energy = first_potential + 0.5 * dot(momentum, momentum)
+    potential, force = Variable(first_potential), stored(first_force)
+    for _ in loop(steps):
+        for i in loop(varying):
+            score, pushed = scores[i], momentum[i] + half_step * force[i]
+            scores[i], momentum[i] = score * cos + pushed * sin, pushed * cos - score * sin
+        position[:varying] = approximation.position(scores)
+        likelihood.value, gradient[:] = log_lik(position)
+        potential.value, force[:] = potential_and_force()
+        momentum[:] += half_step * force
+    info = metropolis(generator, first_energy - potential.value - 0.5 * dot(momentum, momentum))
+    return state.replaced(info.is_accepted, State(position, likelihood.value, gradient)), info
 
 
-@built_once
-def subject_moves(size: int, varying: int, priors: tuple[Distribution, ...] | None) -> Moves:
-    """With no `priors`, the prior is the normal distribution "wide": the group's."""
+def independence_move(
+    generator: Buffer,
+    state: State,
+    log_lik: Density,
+    log_prior: Density,
+    archive: Archive,
+    broad: Normal,
+) -> tuple[State, Info]:
+    """A proposal that ignores where the subject is, and so crosses between modes.
 
-    def log_prior(u: np.ndarray) -> Node:
-        if priors is None:
-            return _wide_density(u)
-        return add_up(prior.log_density(x) for prior, x in zip(priors, u, strict=True))
+    It comes from the archive or from `broad`, which is the prior or a normal that covers it.
+    """
+    varying = broad.centre.size
+    noise = standard_normal(generator, varying)
+    # Below 0 for the prior, and otherwise the number of a point.
+    which = floor((uniform(generator) - PRIOR_SHARE) * (ARCHIVE_POINTS / (1 - PRIOR_SHARE)))
+    shifted = stored(noise)
+    for k in loop(ARCHIVE_POINTS):
+        shifted[:] += archive.points[k] * equal(which, as_real(k))
+    position = stored(state.position)
+    position[:varying] = Vector.map(
+        where, which < 0, broad.position(noise), archive.kernel.position(shifted)
+    )
+    proposal = State(position, *log_lik(position))
+    odds = linalg.log_determinant(archive.kernel.factor) - linalg.log_determinant(broad.factor)
+    odds += math.log((1 - PRIOR_SHARE) / (PRIOR_SHARE * ARCHIVE_POINTS))
 
-    return Moves(*_glide(size, varying, log_prior), *_jump(size, varying, log_prior))
+    def log_weight(at: State) -> Node:
+        """The posterior over the proposal's density, up to a constant."""
+        scores, standard = (x.scores(at.position[:varying]) for x in (archive.kernel, broad))
 
+        def kernel(k: Index) -> Node:
+            gap = archive.points[k] - scores
+            return exp(-0.5 * dot(gap, gap))
 
-def accepting(is_accepted: Node, size: int) -> dict[str, Any]:
-    """The stores that make the point just tried the position, with its likelihood."""
-    return {
-        "position": choose(is_accepted, lane("point", size), lane("position", size)),
-        "log_lik": where(is_accepted, lane("point_log_lik"), lane("log_lik")),
-        "gradient": choose(is_accepted, lane("point_gradient", size), lane("gradient", size)),
-    }
+        from_broad = -0.5 * dot(standard, standard)
+        from_archive = log(summed(kernel(k) for k in loop(ARCHIVE_POINTS))) + odds
+        log_proposal = from_broad + softplus(from_archive - from_broad)
+        return at.log_lik + log_prior(at.position[:varying])[0] - log_proposal
 
-
-def _glide(size: int, varying: int, log_prior: Callable[[np.ndarray], Node]) -> list[Compiled]:
-    position, point = lane("position", size), lane("point", size)
-    centre, root = lane("local_centre", varying), lane("local_root", varying, varying)
-    noise, uniform = lane("normal", varying), lane("uniform", 2)
-    # The tangent of half the angle turned, which is also the length of a half kick.
-    half = 0.5 * jittered(lane("log_step"), uniform[0])
-
-    def force(z: np.ndarray, at: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        prior = vector(gradient(log_prior(at[:varying]), list(at[:varying])))
-        return root.T @ (slope[:varying] + prior) + z
-
-    def turned(z: np.ndarray, p: np.ndarray) -> dict[str, Any]:
-        scale = 1 / (1 + half * half)
-        cos, sin = (1 - half * half) * scale, 2 * half * scale
-        z, p = z * cos + p * sin, p * cos - z * sin
-        return {"scores": z, "momentum": p, "point": [*(centre + root @ z), *position[varying:]]}
-
-    z = lane("local_inverse", varying, varying) @ (position[:varying] - centre)
-    energy = 0.5 * dot(noise, noise) - lane("log_lik") - log_prior(position[:varying])
-    pushed = noise + force(z, position, lane("gradient", size)) * half
-    begin = stage({**turned(z, pushed), "energy": energy})
-
-    z, p = lane("scores", varying), lane("momentum", varying)
-    push = force(z, point, lane("point_gradient", size)) * half
-    kick = stage(turned(z, p + 2 * push))
-
-    new_energy = 0.5 * dot(p + push, p + push) - lane("point_log_lik") - log_prior(point[:varying])
-    is_accepted, chance = metropolis(lane("energy") - new_energy, uniform[1])
-    log_step = tuned(lane("log_step"), chance, shared("longest"))
-    return [begin, kick, stage({**accepting(is_accepted, size), "log_step": log_step})]
-
-
-def _jump(size: int, varying: int, log_prior: Callable[[np.ndarray], Node]) -> list[Compiled]:
-    position, noise, uniform = lane("position", size), lane("normal", varying), lane("uniform", 2)
-    archive = lane("archive", ARCHIVE, varying)  # as scores of the normal distribution "near"
-    centre, root, inverse = _normal("near", varying)
-    wide_centre, wide_root, wide_inverse = _normal("wide", varying)
-
-    which = apply("floor", (uniform[0] - FROM_PRIOR) * (ARCHIVE / (1 - FROM_PRIOR)))
-    picked = vector(take(list(column), which) for column in archive.T)
-    proposal = choose(which < 0, wide_centre + wide_root @ noise, centre + root @ (picked + noise))
-    propose = stage({"point": [*proposal, *position[varying:]]})
-
-    def log_weight(u: np.ndarray, log_lik: Node) -> Node:
-        gaps = archive - inverse @ (u - centre)
-        near = add_up(exp(-0.5 * dot(gap, gap)) for gap in gaps)
-        near_scale = log_determinant(inverse) + math.log((1 - FROM_PRIOR) / ARCHIVE)
-        wide = _wide_density(u) + log_determinant(wide_inverse) + math.log(FROM_PRIOR)
-        return log_lik + log_prior(u) - wide - apply("softplus", log(near) + near_scale - wide)
-
-    new = log_weight(lane("point", varying), lane("point_log_lik"))
-    is_accepted, _ = metropolis(new - log_weight(position[:varying], lane("log_lik")), uniform[1])
-    return [propose, stage(accepting(is_accepted, size))]
+    info = metropolis(generator, log_weight(proposal) - log_weight(state))
+    return state.replaced(info.is_accepted, proposal), info._replace(is_divergent=ZERO)

@@ -2,40 +2,46 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from typing import Annotated
 
 import numpy as np
 
-from dmpy_core.engine.compiler import Compiled, Tape, built_once
-from dmpy_core.engine.kernel import Kernel, point_leaves
-from dmpy_core.engine.program import WIDTH, Blocks
-from dmpy_core.graph.derivatives import gradient
-from dmpy_core.graph.functions import all_of, is_finite, maximum, minimum
-from dmpy_core.graph.nodes import Node, compute, where
-from dmpy_core.inference.algebra import choose, dot, lane, shared, stage, vector
+from dmpy_core.engine.codegen.arrays import Buffer, Variable, Vector, dot, stored, zeros
+from dmpy_core.engine.codegen.builder import in_any_lane
+from dmpy_core.engine.codegen.control import loop, when
+from dmpy_core.engine.compiler import Compiled, with_gradient
+from dmpy_core.engine.kernel import Kernel, Likelihood
+from dmpy_core.engine.program import Blocks
+from dmpy_core.engine.routine import Function, Integers, Reals, Routine, call
+from dmpy_core.graph.functions import is_finite, maximum, minimum
+from dmpy_core.graph.nodes import Node, where
 
-_TICKS = 12
-_REDRAWS = 30
+_SUFFICIENT_RISE = 1e-4  # Armijo's condition: the share of the rise that the slope promised
+_BACKTRACKING = 0.25
+_SMALLEST_STEP = 1e-11  # in widths
+_FLAT_STEPS = 2  # in a row, for a lane to stop
+# Optima count as one if they are this near, in widths; and for nothing if so far below the best.
+_SAME_OPTIMUM, _NEGLIGIBLE, _OPTIMA_KEPT = 0.3, 15, 4
 
 
 @dataclass(frozen=True)
 class Objective:
-    """The log-likelihood plus `penalty`, a graph of the point leaves and perhaps other lanes."""
+    """The log-likelihood plus `penalty`, a graph of the point leaves."""
 
     kernel: Kernel
     penalty: Node
     widths: np.ndarray  # of the region worth searching, in each coordinate
 
+    @property
+    def compiled(self) -> Compiled:
+        """The penalty and its gradient, as a program."""
+        return with_gradient(self.penalty, self.kernel.size)
+
     def at(self, blocks: Blocks, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The value and its gradient, for points of shape (coordinates, lanes)."""
-        value, slope = self.kernel.log_lik_and_gradient(blocks, points)
-        leaves = point_leaves(len(points))
-        extra = compute(
-            [self.penalty, *gradient(self.penalty, leaves)], dict(zip(leaves, points, strict=True))
-        )
-        for row, part in zip([value, *slope], extra, strict=True):
-            row += part
-        return value, slope
+        with np.errstate(invalid="ignore"):
+            outputs = self.kernel.gradient(points, blocks) + self.compiled(points)
+        return outputs[0], outputs[1:]
 
     def curvature(
         self, subjects: np.ndarray, points: np.ndarray, steps: np.ndarray | None = None
@@ -57,12 +63,25 @@ class Optima:
     points: np.ndarray
     values: np.ndarray
 
+    def select(self, subjects: np.ndarray) -> "Optima":
+        """Those of some subjects."""
+        return Optima(self.points[:, subjects], self.values[subjects])
 
-def stratified(size: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """A Latin hypercube of shape (size, count) in the unit interval."""
-    return (
-        rng.permuted(np.tile(np.arange(count), (size, 1)), axis=1) + rng.random((size, count))
-    ) / count
+    def distinct(self, widths: np.ndarray) -> np.ndarray:
+        """Each subject's best few different optima, as (subjects, coordinates, optima)."""
+        points = self.points.transpose(1, 0, 2)
+        gaps = np.abs(points[..., None] - points[..., None, :]) / widths[:, None, None]
+        is_repeat = np.tril(gaps.max(axis=1) < _SAME_OPTIMUM, -1).any(axis=2)
+        is_useless = is_repeat | ~(self.values > self.values[:, :1] - _NEGLIGIBLE)
+        best = np.argsort(is_useless, axis=1, kind="stable")[:, :_OPTIMA_KEPT]
+        best = np.where(np.take_along_axis(is_useless, best, 1), 0, best)
+        return np.take_along_axis(points, best[:, None], 2)
+
+    def chosen(self, uniforms: np.ndarray) -> np.ndarray:
+        """An optimum for each of (subjects, chains) uniform draws, the higher ones more often."""
+        weights = np.cumsum(np.exp(self.values - self.values[:, :1]), axis=1)
+        chosen = (weights[:, None] < (uniforms * weights[:, -1:])[..., None]).sum(axis=2)
+        return np.take_along_axis(self.points, chosen[None], 2)
 
 
 def climb(
@@ -77,81 +96,86 @@ def climb(
     Each is (coordinates, starts) or (coordinates, subjects, starts); starts fill whole blocks.
     """
     kernel, size, starts = objective.kernel, objective.kernel.size, candidates[0].shape[-1]
-    blocks = kernel.blocks(np.repeat(subjects, starts))
-    points = np.full((size, blocks.lanes), np.nan)
-    is_wanted = np.ones(blocks.lanes, dtype=bool)
-    for each in candidates[:_REDRAWS]:
+    likelihood = kernel.likelihood(np.repeat(subjects, starts))
+    points = np.full((size, len(subjects) * starts), np.nan)
+    is_wanted = np.ones(points.shape[1], dtype=bool)
+    for each in candidates:
         spread = np.broadcast_to(each.reshape(size, -1, starts), (size, len(subjects), starts))
         points = np.where(is_wanted, spread.reshape(size, -1), points)
-        is_wanted = ~np.isfinite(kernel.log_lik(blocks, points))
+        is_wanted = ~np.isfinite(kernel.log_lik(likelihood.blocks, points))
         if not is_wanted.any():
             break
-    zeros, inverse = np.zeros_like(points), np.diag(objective.widths**2).reshape(-1, 1)
-    state = {
-        "point": points,
-        "position": points.copy(),
-        "value": np.full((1, blocks.lanes), -np.inf),
-        "slope": zeros,
-        "direction": zeros.copy(),
-        "inverse": np.tile(inverse, blocks.lanes),
-        "length": np.ones((1, blocks.lanes)),
-        "calm": np.where(is_wanted, 2.0, 0.0)[None],
-        "point_log_lik": np.empty((1, blocks.lanes)),
-        "point_gradient": np.empty_like(points),
-    }
-    settings = {"widths": objective.widths.astype(float), "tolerance": np.array([tolerance])}
-    step = _bfgs_step(objective.penalty, size)
-    for _ in range(0, most_steps, _TICKS):
-        active = np.flatnonzero((state["calm"].reshape(-1, WIDTH) < 2).any(axis=1))
-        if not len(active):
-            break
-        lanes = (active[:, None] * WIDTH + np.arange(WIDTH)).ravel()
-        part = {name: array.take(lanes, axis=1) for name, array in state.items()}
-        arrays = {**part, **settings, "blocks": blocks.select(active)}
-        Tape([(kernel.gradient, arrays), (step, arrays)], len(lanes)).run(_TICKS)
-        for name, array in part.items():
-            state[name][:, lanes] = array
-    values = state["value"].reshape(len(subjects), starts)
+    values, widths = np.zeros(points.shape[1]), objective.widths.astype(float)
+    _bfgs(points.T, values, likelihood, objective.compiled, widths, tolerance, most_steps)
+    ends, values = points.reshape(size, -1, starts), values.reshape(-1, starts)
     order = np.argsort(-values, axis=1, kind="stable")
-    ends = state["position"].reshape(size, len(subjects), starts)
     return Optima(np.take_along_axis(ends, order[None], 2), np.take_along_axis(values, order, 1))
 
 
-@built_once
-def _bfgs_step(penalty: Node, size: int) -> Compiled:
-    """Takes or halves the step just tried, and sets the next point to try."""
-    point, position = lane("point", size), lane("position", size)
-    value, slope, length = lane("value"), lane("slope", size), lane("length")
-    direction, inverse, calm = lane("direction", size), lane("inverse", size, size), lane("calm")
-    new_value = lane("point_log_lik") + penalty
-    new_slope = lane("point_gradient", size) + vector(gradient(penalty, list(point)))
-    is_running = calm < 2
-    is_enough = new_value >= value + 1e-4 * length * dot(slope, direction)
-    is_taken = is_running & is_enough & all_of(map(is_finite, [new_value, *new_slope]))
+@Routine
+def _bfgs(
+    positions: Annotated[Reals, "lanes", "size"],
+    values: Annotated[Reals, "lanes"],
+    likelihood: Likelihood,
+    penalty: Annotated[Function, "size"],
+    widths: Annotated[Reals, "size"],
+    tolerance: Reals,
+    most_steps: Integers,
+) -> None:
+    """Move each position to a maximum, and fill in its value: -inf if it had none to start with."""
+    size = widths.size
+    for block in loop(positions.size):
+        position, point = positions[block], stored(positions[block])
+        slope, direction, inverse = zeros(size), zeros(size), zeros(size, size)
+        for i in loop(size):
+            inverse[i, i] = widths[i] * widths[i]
+        value, length, flat_steps = Variable(-np.inf), Variable(1), Variable(0)
+        for _ in loop(most_steps):
+            is_running = flat_steps.value < _FLAT_STEPS
+            with when(in_any_lane(is_running)):
+                (log_lik, by_data), (extra, by_prior) = (
+                    likelihood.at(block, point),
+                    call(penalty, point),
+                )
+                new_slope, rise = stored(by_data + by_prior), log_lik + extra - value.value
+                is_enough = rise >= _SUFFICIENT_RISE * length.value * dot(slope, direction)
+                is_taken = (
+                    is_running & is_enough & is_finite(log_lik + extra + dot(new_slope, widths))
+                )
+                _update_inverse(
+                    inverse, stored(point - position), stored(slope - new_slope), is_taken
+                )
+                position[:] = Vector.map(where, is_taken, point, position)
+                slope[:] = Vector.map(where, is_taken, new_slope, slope)
+                value.value = where(is_taken, log_lik + extra, value.value)
 
-    moved, bent = point - position, slope - new_slope
-    bend, pulled = dot(moved, bent), inverse @ bent
-    scaled = moved * (1 / bend)
-    mixed = np.outer(scaled, pulled)
-    updated = inverse - (mixed + mixed.T) + np.outer(scaled, scaled) * (bend + dot(bent, pulled))
-    # Where the surface does not curve down, there is room for longer steps.
-    inverse = choose(is_taken, choose(bend > 1e-14, updated, inverse * 3), inverse)
-    gained = new_value - value
-    position, slope = choose(is_taken, point, position), choose(is_taken, new_slope, slope)
-    direction = inverse @ slope
-    reach = reduce(maximum, np.abs(direction / shared("widths", size)))
-    length = where(is_taken, minimum(1 / reach, 1), 0.25 * length)
-    is_flat = maximum(dot(slope, direction), gained) < shared("tolerance")
-    calm = where(is_taken, where(is_flat, calm + 1, 0), where(length * reach > 1e-11, calm, 2))
-    return stage(
-        {
-            "point": position + direction * where(is_running, length, 0),
-            "position": position,
-            "value": where(is_taken, new_value, value),
-            "slope": slope,
-            "direction": direction,
-            "inverse": inverse,
-            "length": length,
-            "calm": calm,
-        }
-    )
+                # A step that was refused is tried again shorter. None goes further than a width.
+                reach = Variable(0)
+                for i in loop(size):
+                    direction[i] = dot(inverse[i], slope)
+                    reach.value = maximum(reach.value, abs(direction[i] / widths[i]))
+                shorter = _BACKTRACKING * length.value
+                length.value = where(is_taken, minimum(1 / reach.value, 1), shorter)
+                is_flat = maximum(dot(slope, direction), rise) < tolerance
+                can_shorten = length.value * reach.value > _SMALLEST_STEP
+                flat_steps.value = where(
+                    is_taken,
+                    where(is_flat, flat_steps.value + 1, 0),
+                    where(can_shorten, flat_steps.value, _FLAT_STEPS),
+                )
+                point[:] = position + direction * where(is_running, length.value, 0)
+        values[block] = value.value
+
+
+def _update_inverse(inverse: Buffer, step: Buffer, fall: Buffer, is_taken: Node) -> None:
+    """BFGS's update of the inverse curvature, after a step along which the slope fell so much."""
+    product = stored(Vector(step.size, lambda i: dot(inverse[i], fall)))
+    curvature = dot(step, fall)
+    scaled, weight = stored(step * (1 / curvature)), curvature + dot(fall, product)
+    for i in loop(step.size):
+        for j in loop(step.size):
+            mixed = scaled[i] * product[j] + scaled[j] * product[i]
+            updated = inverse[i, j] - mixed + scaled[i] * scaled[j] * weight
+            # Where the surface does not curve down, there is room for longer steps.
+            updated = where(curvature > 1e-14, updated, 3 * inverse[i, j])
+            inverse[i, j] = where(is_taken, updated, inverse[i, j])

@@ -7,11 +7,13 @@ the parameters could move. So the likelihood is explored by importance sampling 
 import numpy as np
 
 from dmpy_core.inference.optimize.bfgs import Objective
+from dmpy_core.inference.statistics.mixture import Mixture
+from dmpy_core.inference.statistics.normals import Normals
 from dmpy_core.support.parallel import generator
 
 _SMALLEST_STEP = 0.02  # in log-likelihood
 _POINTS_ON_LINE, _POINTS_IN_GAP, _ZOOMS = 64, 8, 4
-_DRAWS, _ROUNDS, _DEGREES_OF_FREEDOM = 2048, 6, 5
+_DRAWS, _ROUNDS = 2048, 6
 
 
 def has_steps(objective: Objective, best: np.ndarray) -> np.ndarray:
@@ -43,21 +45,18 @@ def has_steps(objective: Objective, best: np.ndarray) -> np.ndarray:
 
 def explore(objective: Objective, subject: int, best: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The best point found, and the mean square of the normalised objective around it."""
-    rng, size = generator(0, "steps"), len(best)
+    rng = generator(0, "steps")
     blocks = objective.kernel.blocks(np.full(_DRAWS, subject))
     top = objective.at(blocks, np.repeat(best[:, None], _DRAWS, axis=1))[0][0]
     anchor, centre, root = best, best, np.diag(objective.widths / 2)
     for _ in range(_ROUNDS):
-        scores = rng.standard_normal((size, _DRAWS))
-        scores *= np.sqrt(_DEGREES_OF_FREEDOM / rng.chisquare(_DEGREES_OF_FREEDOM, _DRAWS))
-        points = centre[:, None] + root @ scores
+        points, log_proposal = Mixture.of([1], [Normals(centre, root)]).sample(_DRAWS, rng)
         values = np.nan_to_num(objective.at(blocks, points)[0], nan=-np.inf, neginf=-np.inf)
         if values.max() > top:
             top, best = values.max(), points[:, values.argmax()]
         # A wide normal closes off a plateau, which would have no mean square.
         fence = -0.5 * (((points - anchor[:, None]).T / objective.widths) ** 2).sum(axis=1)
-        proposal = np.log1p((scores**2).sum(axis=0) / _DEGREES_OF_FREEDOM)
-        weights = _tempered(values + fence + proposal * (_DEGREES_OF_FREEDOM + size) / 2)
+        weights = _tempered(values + fence - log_proposal)
         centre = points @ weights
         offsets = points - centre[:, None]
         covariance = (offsets * weights) @ offsets.T

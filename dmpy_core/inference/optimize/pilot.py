@@ -1,63 +1,61 @@
-"""The search that every method of fitting a hierarchy starts from."""
+"""The first look at a hierarchy, which every method of fitting one starts from."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from dmpy_core.engine.kernel import point_leaves
 from dmpy_core.errors import FitError
-from dmpy_core.graph.functions import add_up
-from dmpy_core.graph.nodes import ZERO
 from dmpy_core.inference.hierarchy import Hierarchy
-from dmpy_core.inference.mcmc import sweeps
-from dmpy_core.inference.optimize.bfgs import Objective, Optima
-from dmpy_core.inference.optimize.point_fits import (
-    GROUP_STARTS,
-    impossible,
-    level_sets,
-    search,
-    widened,
-)
+from dmpy_core.inference.optimize.bfgs import Optima
+from dmpy_core.inference.optimize.search import search_under_normal
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.sites import Sites
 from dmpy_core.support.parallel import Work
+
+# One subject tells about this much of the log of an SD: the error is 1 / sqrt(2 n).
+_ERROR_OF_LOG_SD = 0.7
 
 
 @dataclass(frozen=True)
 class Pilot:
-    """What a search under the widest group distribution finds, for every chain to start from."""
+    """Each subject's optima under the widest group distribution, and a site at the best."""
 
+    hierarchy: Hierarchy
+    widths: np.ndarray  # of that distribution
     optima: Optima
-    widths: np.ndarray
-    precision: np.ndarray  # of each subject's site: (subjects, coordinates, coordinates)
-    shift: np.ndarray
+    sites: Sites
 
 
-def pilot_search(
-    space: ParameterSpace, hierarchy: Hierarchy, settings: Settings, work: Work
-) -> Pilot:
+def pilot_search(space: ParameterSpace, settings: Settings, work: Work) -> Pilot:
+    """Raises `FitError` if a subject has no finite likelihood from any start."""
+    hierarchy = Hierarchy.of(space, settings.correlated)
     centres, variances = np.zeros((2, space.size))
-    for hyper in hierarchy.hypers:
-        low, middle, high = hyper.prior.bounds.to_natural(hyper.prior.quantile([0.16, 0.5, 0.84]))
-        if hyper.role == "mean":
-            centres[hyper.coordinate] = middle
-        variances[hyper.coordinate] += {"mean": (high - low) / 2, "sd": middle}.get(
-            hyper.role, 0
-        ) ** 2
+    for role, row, _, prior in hierarchy.hypers:
+        low, middle, high = prior.bounds.to_natural(prior.quantile([0.16, 0.5, 0.84]))
+        if role == "mean":
+            centres[row] = middle
+            variances[row] += ((high - low) / 2) ** 2
+        elif role == "sd":
+            variances[row] += middle**2
     widths = np.sqrt(variances)
-    scores = [
-        (x - c) * (1 / w)
-        for x, c, w in zip(point_leaves(space.size), centres.tolist(), widths.tolist(), strict=True)
-    ]
-    objective = Objective(space.kernel, -0.5 * add_up(z * z for z in scores), widths)
-    levels = np.array(level_sets(space.size, settings.starts or GROUP_STARTS, settings.seed))
-    near = centres[:, None] + 0.6 * widths[:, None] * np.log(levels / (1 - levels))
-    starts = widened(near, levels, centres[:, None], widths[:, None])
-    optima = search(objective, starts, work, tolerance=1e-2, most_steps=48)
-    for _, why in impossible(space, optima, starts[0, :, 0]).values():
-        raise FitError(why)
-    best = optima.points[:, :, 0]
-    curvature = Objective(space.kernel, ZERO, widths).curvature(np.arange(best.shape[1]), best)
-    precision = sweeps.clip_eigenvalues(curvature, widths, 0)
-    shift = np.matvec(precision, best.T) + (best.T - centres) / variances
-    return Pilot(optima, widths, precision, shift)
+    _, optima, failures = search_under_normal(space, settings, centres, widths, work)
+    for failure in failures.values():
+        raise FitError(failure.message)
+    return Pilot(hierarchy, widths, optima, Sites.at(space.kernel, optima.points[:, :, 0], widths))
+
+
+def guess_group(
+    hierarchy: Hierarchy, centre: np.ndarray, spread: np.ndarray, subjects: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Hypers near this mean and SD of each coordinate, with no effects; and their rough errors."""
+    guesses = {"mean": centre, "sd": spread}
+    hypers, errors = np.empty((2, len(hierarchy.hypers)))
+    for i, (role, row, _, prior) in enumerate(hierarchy.hypers):
+        guess = prior.bounds.to_free(guesses[role][row]) if role in guesses else np.nan
+        low, middle, high = prior.quantile([1e-4, 0.5, 1 - 1e-4])
+        hypers[i] = np.clip(guess, low, high) if np.isfinite(guess) else middle
+        from_one = spread[row] if prior.bounds.link == "identity" else _ERROR_OF_LOG_SD
+        errors[i] = min(from_one / math.sqrt(subjects), prior.centre_and_width[1])
+    return hypers, errors

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmpy_core.engine.kernel import Kernel, point_leaves
-from dmpy_core.engine.lowering import NOT_LOWERED
+from dmpy_core.engine.kernel import Kernel
+from dmpy_core.engine.program import point_leaves
 from dmpy_core.graph.functions import add_up
 from dmpy_core.graph.nodes import compute, leaf, leaves, where
-from dmpy_core.inference.optimize.bfgs import Objective, climb, stratified
+from dmpy_core.inference.optimize.bfgs import Objective, climb
 from dmpy_core.inference.preparation.subsample import sample_of_subjects
+from dmpy_core.inference.statistics.normals import stratified
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.parameters import Distribution
 from dmpy_core.language.traced_model import TracedModel
@@ -33,10 +34,7 @@ class ChoiceData(NamedTuple):
 
 
 class QuickFit:
-    """Maximises the likelihood for each subject of `trials`, a sample of the study.
-
-    `is_quick` is False if the model cannot run on the vector kernel.
-    """
+    """Maximises the likelihood for each subject of `trials`, a sample of the study."""
 
     def __init__(self, traced: TracedModel, trials: Trials) -> None:
         self._response = traced.responses[0]
@@ -51,7 +49,6 @@ class QuickFit:
         self._draws = np.reshape(draws, (len(draws), _DRAWS))
         self._free = point_leaves(len(draws))
         nodes = self._traced.likelihood_nodes
-        self.is_quick = not {each.op for each in nodes} & NOT_LOWERED
         self._values = {
             each: self.trials.values(each.key, traced.labels)
             for each in nodes

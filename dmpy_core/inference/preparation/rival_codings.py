@@ -44,7 +44,7 @@ def refuse_if_a_rival_fits_better(traced: TracedModel, trials: Trials) -> None:
         return
     fit = QuickFit(traced, trials)
     choice = fit.trials.numbers(response.name)
-    if not fit.is_quick or np.isnan(choice).all():
+    if np.isnan(choice).all():
         return
     has_outcome = traced.outcome in traced.learns_from - {*traced.labels, response.name}
     outcome = fit.trials.numbers(traced.outcome) if has_outcome else np.full_like(choice, np.nan)

@@ -23,13 +23,12 @@ def prepare(
     data: pd.DataFrame,
     settings: Settings,
     subjects: Sequence[Any] | None = None,
-    engine: str = "auto",
 ) -> ParameterSpace:
     """Every check of a model against data and settings that needs no fitting."""
     trials = Trials.of(data.copy(deep=False) if isinstance(data, pd.DataFrame) else data)
     traced = trace(model, trials)
     uses_priors = not settings.hierarchical and settings.method != "mle"
-    space = ParameterSpace.of(traced, trials, settings.effects, uses_priors, engine)
+    space = ParameterSpace.of(traced, trials, settings.effects, uses_priors)
     if subjects is not None:
         subjects = [subjects] if isinstance(subjects, str) else list(subjects)
         positions = trials.subjects.get_indexer(subjects)

@@ -16,7 +16,13 @@ from dmpy_core.errors import ConfigError, FitError, listing
 from dmpy_core.inference.hierarchy import covariate_matrix
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results import storage, summaries
-from dmpy_core.inference.results.record import FitRecord, SubjectDetails, present
+from dmpy_core.inference.results.record import (
+    GROUP_MOVES,
+    SUBJECT_MOVES,
+    FitRecord,
+    SubjectDetails,
+    present,
+)
 from dmpy_core.inference.results.summaries import ESTIMATES
 from dmpy_core.inference.statistics.convergence import describe_troubled, diagnose
 from dmpy_core.language.inputs import Trials
@@ -158,6 +164,26 @@ class Fit(FitRecord):
         table = pd.DataFrame(rows, columns=columns)
         table["median"] = table.pop("median")
         return table
+
+    @cached_property
+    def moves(self) -> pd.DataFrame:
+        """How the default sampler's moves fared after warm-up, over all chains.
+
+        There is a row per subject and move, then one per move of the group, whose `subject` is
+        missing. `acceptance` is the share of `proposals` taken, and `divergences` a count.
+        """
+        by_subject, of_group = self.subject_details.move_counts, self.group_details.move_counts
+        units = [] if by_subject is None else zip(self.space.subjects, by_subject, strict=True)
+        tables = [(subject, SUBJECT_MOVES, counts) for subject, counts in units]
+        tables += [] if of_group is None else [(None, GROUP_MOVES, of_group)]
+        rows = [
+            (subject, move, int(proposals), accepted / proposals, int(divergent))
+            for subject, names, counts in tables
+            for move, (proposals, accepted, divergent) in zip(names, counts, strict=False)
+            if proposals
+        ]
+        columns = ["subject", "move", "proposals", "acceptance", "divergences"]
+        return pd.DataFrame(rows, columns=columns)
 
     @cached_property
     def idata(self) -> "xarray.DataTree":

@@ -14,13 +14,16 @@ from dmpy_core.inference.results.summaries import GroupQuantity
 from dmpy_core.inference.settings import POINT_METHODS, Settings
 from dmpy_core.support.status import Verdict
 
+# The moves of the default sampler, in the order of `move_counts`.
+SUBJECT_MOVES, GROUP_MOVES = ("split_hmc", "independence"), ("noncentred", "centred")
+
 
 @dataclass(frozen=True, eq=False)
 class SubjectDetails:
     """What a method finds besides the estimates, or None. The first axis is always the subjects."""
 
     convergence: np.ndarray | None = None  # (subjects, quantities, 2): R-hat and bulk ESS
-    move_counts: np.ndarray | None = None  # (subjects, moves, 3): see `Fit.moves`
+    move_counts: np.ndarray | None = None  # (subjects, moves, 3): proposed, accepted, divergent
     covariance: np.ndarray | None = None  # (subjects, coordinates, coordinates), of a point fit
     at_bound: np.ndarray | None = None  # (subjects, coordinates), 1 or 0
     log_marginal: np.ndarray | None = None  # of `em`: with the subject's parameters integrated out
@@ -32,7 +35,7 @@ class SubjectDetails:
 class GroupDetails:
     """The same for the group level of a hierarchy."""
 
-    move_counts: np.ndarray | None = None  # (moves, 3): see `Fit.moves`
+    move_counts: np.ndarray | None = None  # (moves, 3)
     diverging: np.ndarray | None = None  # (chains, draws), of NUTS: 1 or 0
     covariance: np.ndarray | None = None  # (hypers, hypers), of `em`
     prior_shift: np.ndarray | None = None  # (hypers,), in posterior SDs

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dmpy_core.inference.approximate.normals import balanced
 from dmpy_core.inference.effects import Contrast, Predictor
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix, covariate_predictors
 from dmpy_core.inference.parameter_space import ParameterSpace, combine
+from dmpy_core.inference.statistics.normals import balanced
 from dmpy_core.support.parallel import generator
 
 ESTIMATES = ("estimate", "sd", "lower", "upper", "median")
@@ -19,6 +19,8 @@ _Z_95 = 1.959963984540054
 
 
 class GroupQuantity(NamedTuple):
+    """A row of `Fit.group`, as draws."""
+
     parameter: str
     term: str
     scale: str

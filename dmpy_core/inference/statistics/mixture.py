@@ -1,25 +1,33 @@
-"""A mixture of Student t distributions, fitted to points, as a proposal for importance sampling."""
+"""Mixtures of Student t distributions, as proposals for adaptive importance sampling."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
+from dmpy_core.inference.statistics.normals import Generators, Normals, stratified
 from dmpy_core.inference.statistics.psis import log_sum_exp
 
-_FREEDOM = 6
+_DEGREES_OF_FREEDOM = 6
 _MOST_COMPONENTS, _EM_STEPS, _POINTS = 4, 8, 800
 # The shares of the two wide components, which keep the weights' tails light.
 _WIDE_SHARE, _PRIOR_SHARE = 0.08, 0.08
 
 
-@dataclass(frozen=True)
-class Mixture:
-    """`means` is (components, dimensions); `roots` holds Cholesky factors of the scales."""
+class Mixture(NamedTuple):
+    """Student t distributions with the centres and scales of `parts`, in these `shares`.
+
+    `parts` is a stack of components. Each may itself be a stack with a member for each subject.
+    """
 
     shares: np.ndarray
-    means: np.ndarray
-    roots: np.ndarray
+    parts: Normals
+
+    @classmethod
+    def of(cls, shares: Sequence[float], parts: Sequence[Normals]) -> "Mixture":
+        """From a list of components."""
+        return cls(np.array(shares), Normals(*map(np.array, zip(*parts, strict=True))))
 
     @classmethod
     def around(cls, points: np.ndarray, prior: tuple[np.ndarray, np.ndarray]) -> "Mixture":
@@ -33,22 +41,19 @@ class Mixture:
         scaled = points / np.sqrt(prior[1].diagonal())[:, None]
         longest = np.linalg.eigh(np.cov(scaled).reshape(size, size))[1][:, -1]
         slices = (longest @ scaled).argsort().argsort() * components // count
-        belongs = (slices == np.arange(components)[:, None]) * 1.0
+        belongs = np.eye(components)[:, slices]
         for _ in range(_EM_STEPS):
             mass = belongs.sum(axis=1) + 1e-9
             means = belongs @ points.T / mass[:, None]
             offsets = points - means[:, :, None]
             scatter = (offsets * belongs[:, None]) @ offsets.mT + (size + 1) * overall
             roots = np.linalg.cholesky(scatter / (mass + size + 1)[:, None, None])
-            heights = cls(mass / count, means, roots)._heights(points)
-            belongs = np.exp(heights - log_sum_exp(heights, axis=0))
-        return cls(
-            np.append(
-                mass / mass.sum() * (1 - _WIDE_SHARE - _PRIOR_SHARE), [_WIDE_SHARE, _PRIOR_SHARE]
-            ),
-            np.vstack([means, points.mean(axis=1), prior[0]]),
-            np.concatenate([roots, np.linalg.cholesky([4 * overall, prior[1]])]),
-        )
+            terms = cls(mass / count, Normals(means, roots))._log_terms(points)
+            belongs = np.exp(terms - log_sum_exp(terms, axis=0))
+        shares = mass / mass.sum() * (1 - _WIDE_SHARE - _PRIOR_SHARE)
+        means = np.vstack([means, points.mean(axis=1), prior[0]])
+        roots = np.concatenate([roots, np.linalg.cholesky([4 * overall, prior[1]])])
+        return cls(np.append(shares, [_WIDE_SHARE, _PRIOR_SHARE]), Normals(means, roots))
 
     @classmethod
     def around_weighted(
@@ -67,20 +72,39 @@ class Mixture:
     def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Independent points (dimensions, count), and the log density at each."""
         which = rng.choice(len(self.shares), count, p=self.shares)
-        noise = rng.standard_normal((self.means.shape[1], count))
-        noise *= np.sqrt(_FREEDOM / rng.chisquare(_FREEDOM, count))
+        noise = rng.standard_normal((self.parts.centre.shape[1], count)) * _tail_factors(count, rng)
         points = np.empty_like(noise)
-        for component, (mean, root) in enumerate(zip(self.means, self.roots, strict=True)):
+        for component, (mean, root) in enumerate(zip(*self.parts, strict=True)):
             own = np.flatnonzero(which == component)
             points[:, own] = mean[:, None] + root @ noise[:, own]
-        return points, log_sum_exp(self._heights(points), axis=0)
+        return points, log_sum_exp(self._log_terms(points), axis=0)
 
-    def _heights(self, points: np.ndarray) -> np.ndarray:
+    def balanced_sample(self, count: int, rngs: Generators) -> tuple[np.ndarray, np.ndarray]:
+        """As `sample`, for each member, but steadier: by quota, in mirrored, stratified pairs."""
+        from scipy.special import ndtri
+
+        pairs = (self.shares * count // 2).astype(int)
+        pairs[0] += count // 2 - pairs.sum()
+        size, points = self.parts.centre.shape[-1], []
+        for half, *part in zip(pairs, *self.parts, strict=True):
+            scores = ndtri(np.array([stratified(size, half, rng) for rng in rngs]).clip(1e-16))
+            scores *= np.array([_tail_factors(half, rng) for rng in rngs])[:, None]
+            points.append(Normals(*part).positions(np.concatenate([scores, -scores], axis=2)))
+        positions, used = np.concatenate(points, axis=2), self._replace(shares=2 * pairs / count)
+        return positions, log_sum_exp(used._log_terms(positions), axis=0)
+
+    def _log_terms(self, points: np.ndarray) -> np.ndarray:
         """Each component's log share plus its log density."""
-        size = len(points)
-        scores = np.linalg.inv(self.roots) @ (points - self.means[:, :, None])
-        power = (_FREEDOM + size) / 2
-        constant = math.lgamma(power) - math.lgamma(_FREEDOM / 2)
-        constant -= size / 2 * math.log(_FREEDOM * math.pi)
-        levels = np.log(self.shares) - np.linalg.slogdet(self.roots)[1] + constant
-        return levels[:, None] - power * np.log1p((scores**2).sum(axis=1) / _FREEDOM)
+        size, freedom = points.shape[-2], _DEGREES_OF_FREEDOM
+        power = (freedom + size) / 2
+        constant = (
+            math.lgamma(power) - math.lgamma(freedom / 2) - size / 2 * math.log(freedom * math.pi)
+        )
+        distances = (self.parts.scores(points) ** 2).sum(axis=-2)
+        densities = constant - self.parts.log_volume - power * np.log1p(distances / freedom)
+        return (densities.T + np.log(self.shares)).T
+
+
+def _tail_factors(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Normal scores times these are Student t scores."""
+    return np.sqrt(_DEGREES_OF_FREEDOM / rng.chisquare(_DEGREES_OF_FREEDOM, count))

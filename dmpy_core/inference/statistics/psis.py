@@ -16,17 +16,20 @@ def good_k(draws: int) -> float:
 
 
 def tail_length(draws: int, r_eff: float = 1.0) -> int:
+    """How many of the largest ratios the Pareto distribution is fitted to."""
     length = 3 * math.sqrt(draws / r_eff) if draws * r_eff > 225 else draws / 5
     return min(max(int(length), _FEWEST_IN_TAIL), draws - 1)
 
 
 def log_sum_exp(values: np.ndarray, axis: int = -1) -> np.ndarray:
+    """As SciPy's, which takes longer to import than a small comparison does to run."""
     top = np.nan_to_num(values.max(axis=axis, keepdims=True), neginf=0)
     with np.errstate(divide="ignore"):
         return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
 
 
 def log_mean_exp(values: np.ndarray, axis: int = -1) -> np.ndarray:
+    """The log of the mean of exp(values), over an axis."""
     return log_sum_exp(values, axis) - math.log(values.shape[axis])
 
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from dmpy_core.graph import functions
 from dmpy_core.graph import nodes as graph
-from dmpy_core.graph.derivatives import PRIMITIVES
 from dmpy_core.graph.nodes import Node
+from dmpy_core.graph.operations import OPERATIONS
 from dmpy_core.language.tracer import branching
 from dmpy_core.language.tracer.branching import UntraceableError
 
@@ -147,7 +147,7 @@ def elementwise(op: str, *operands: Any) -> Any:
             return wrap(operands[1] if condition.key else operands[2])
         return choose(condition, *operands[1:])
     if any(isinstance(operand, Value) for operand in operands):
-        if op not in functions.COMPOSITES and op not in PRIMITIVES:
+        if op not in functions.COMPOSITES and op not in OPERATIONS:
             refuse_function("digamma" if op == "psi" else op)
         build = functions.COMPOSITES.get(op) or partial(graph.apply, op)
         built = build(*map(as_node, operands))

@@ -5,27 +5,26 @@ import pytest
 from scipy import special
 
 from dmpy_core.engine.compiler import compile_program
-from dmpy_core.engine.program import Program, pad
+from dmpy_core.engine.program import Program, point_leaves
 from dmpy_core.graph.derivatives import tangents
-from dmpy_core.graph.nodes import ONE, leaf
+from dmpy_core.graph.nodes import ONE, apply, compute
+from dmpy_core.graph.operations import OPERATIONS, numeric
 from dmpy_core.language.tracer.values import as_node, elementwise, wrap
 
-X, Y = leaf("lane", ("inputs", 0)), leaf("lane", ("inputs", 1))
+X, Y = point_leaves(2)
 _SIZES = np.concatenate(
     [[0, 5e-324, 0.5, 1, 2, 3, 700, 709, 711, 1e308, np.inf], np.logspace(-300, 300, 61)]
 )
 _SIZES = np.append(_SIZES, np.random.default_rng(0).lognormal(0, 2, 300))
 EDGES = np.concatenate([_SIZES, -_SIZES[1:], [np.nan]])
 UNARY = """exp expm1 log log1p tanh expit sqrt absolute floor ceil rint trunc sign sin cos tan
-arcsin arccos arctan erf erfc log2 log10 sinh cosh arctanh log_expit isnan isinf isfinite""".split()  # noqa: SIM905
+arcsin arccos arctan erf erfc erfcx erfinv i1 log2 log10 sinh cosh arctanh log_expit isnan isinf
+isfinite""".split()  # noqa: SIM905
 BINARY = ["power", "maximum", "minimum", "fmax", "fmin", "logaddexp", "arctan2", "divide"]
 
 
 def run(root, *inputs):
-    lanes = pad(np.array(inputs, dtype=float))
-    results = np.empty((1, lanes.shape[1]))
-    compile_program(Program(lane={"out": [root]}))({"inputs": lanes, "out": results}, len(lanes.T))
-    return results[0, : len(inputs[0])]
+    return compile_program(Program(len(inputs), [root]))(np.array(inputs, dtype=float))[0]
 
 
 def traced(name, *leaves):
@@ -50,12 +49,29 @@ def test_functions_of_two_numbers(name):
     np.testing.assert_allclose(run(traced(name, X, Y), x, y), theirs(name, x, y), rtol=1e-13)
 
 
+@pytest.mark.parametrize("name", OPERATIONS)
+def test_every_operation_is_the_same_in_numpy_machine_code_and_pytensor(name):
+    import pytensor.tensor as pt
+    from pytensor.compile.mode import Mode
+
+    from dmpy_core.engine.pytensor_bridge import tensors
+
+    values = {X: np.array([0.25, 0.5, 0.75, 0.0]), Y: np.array([0.5, 0.5, 0.1, 0.0])}
+    count = {"where": 3}.get(name) or getattr(numeric(name), "nin", 1)
+    root = apply(name, *[X, Y, -X][:count])
+    (expected,) = compute([root], dict(values))
+    np.testing.assert_allclose(run(root, *values.values()), expected, rtol=1e-13)
+    given = {each: pt.constant(value) for each, value in values.items()}
+    (tensor,) = tensors([root], given, given[X])
+    np.testing.assert_allclose(tensor.eval(mode=Mode("py", None)), expected, rtol=1e-13)
+
+
 def test_log_gamma():
     x = np.logspace(-8, 12, 200)
     np.testing.assert_allclose(run(traced("gammaln", X), x), special.gammaln(x), 1e-13, 1e-13)
 
 
-@pytest.mark.parametrize("name", [*UNARY, "gammaln", "ndtr", "logit"])
+@pytest.mark.parametrize("name", [*UNARY, "i0", "gammaln", "ndtr", "logit"])
 def test_slopes(name):
     x = np.linspace(0.07, 0.91, 8)
     (slope,) = tangents([traced(name, X)], {X: ONE})

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from numpy.polynomial import Chebyshev, Polynomial
 
-from dmpy_core.engine.program import WIDTH
+from dmpy_core.engine.codegen.control import Code
 
+WIDTH = 8  # lanes in a block
 REAL, MASK, BITS = (f"<{WIDTH} x {kind}>" for kind in ("double", "i1", "i64"))
 # ln 2 in two parts, the first with trailing zeros, so that a whole multiple of it is exact.
 _LN2_HIGH = math.ldexp(round(math.ldexp(math.log(2), 32)), -32)
@@ -27,69 +28,80 @@ _EXP_SERIES = _economised_exp_series()
 
 
 def splat(kind: str, text: object) -> str:
+    """A constant of an LLVM type, in every lane."""
     return f"splat ({kind} {text})"
 
 
 def real(value: float) -> str:
+    """A number in every lane, to the last bit."""
     return splat("double", "0x" + struct.pack(">d", value).hex())
 
 
-class Vectors:
-    """Emits instructions on vectors, reusing any that an enclosing scope already holds."""
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-        self.declarations: dict[str, None] = {}
-        self.known: dict[object, str] = {}
-        self._count = 0
-        self._negative: set[str] = set()
-
-    def fresh(self) -> str:
-        self._count += 1
-        return f"%v{self._count}"
-
-    def emit(self, instruction: str) -> str:
-        if instruction not in self.known:
-            self.known[instruction] = self.fresh()
-            self.lines.append(f"{self.known[instruction]} = {instruction}")
-        return self.known[instruction]
+class VectorMath(Code):
+    """Each method takes registers or plain numbers, and gives the register of its result."""
 
     def op(self, instruction: str, *args: str | float) -> str:
+        """An LLVM instruction on numbers."""
         texts = [arg if isinstance(arg, str) else real(arg) for arg in args]
         return self.emit(f"{instruction} {REAL} {', '.join(texts)}")
 
     def bits(self, instruction: str, left: str, right: str | int) -> str:
+        """An LLVM instruction on 64-bit words."""
         other = right if isinstance(right, str) else splat("i64", right)
         return self.emit(f"{instruction} {BITS} {left}, {other}")
 
     def to_bits(self, x: str) -> str:
+        """The words that hold these numbers."""
         return self.emit(f"bitcast {REAL} {x} to {BITS}")
 
     def from_bits(self, x: str) -> str:
+        """The numbers that these words hold."""
         return self.emit(f"bitcast {BITS} {x} to {REAL}")
 
     def call(self, name: str, *args: str | float) -> str:
+        """An LLVM intrinsic, such as `fabs`."""
         full = f"{REAL} @llvm.{name}.v{WIDTH}f64"
         self.declarations[f"declare {full}({', '.join([REAL] * len(args))})"] = None
         texts = [f"{REAL} {arg if isinstance(arg, str) else real(arg)}" for arg in args]
         return self.emit(f"call {full}({', '.join(texts)})")
 
     def select(self, mask: str, yes: str | float, no: str | float) -> str:
+        """`yes` in the lanes of the mask, and `no` in the others."""
         yes, no = (arg if isinstance(arg, str) else real(arg) for arg in (yes, no))
         return self.emit(f"select {MASK} {mask}, {REAL} {yes}, {REAL} {no}")
 
     def broadcast(self, scalar: str) -> str:
+        """One number, in every lane."""
         first = self.emit(f"insertelement {REAL} poison, double {scalar}, i64 0")
         zeros = f"<{WIDTH} x i32> zeroinitializer"
         return self.emit(f"shufflevector {REAL} {first}, {REAL} poison, {zeros}")
 
-    def lane_by_lane(self, name: str, *args: str) -> str:
-        self.declarations[f"declare double @{name}({', '.join(['double'] * len(args))})"] = None
+    def logical_and(self, left: str, right: str) -> str:
+        """Of two masks."""
+        return self.emit(f"and {MASK} {left}, {right}")
+
+    def logical_or(self, left: str, right: str) -> str:
+        """Of two masks."""
+        return self.emit(f"or {MASK} {left}, {right}")
+
+    def logical_not(self, mask: str) -> str:
+        """Of a mask."""
+        return self.emit(f"xor {MASK} {mask}, {splat('i1', 'true')}")
+
+    def detach(self, x: str) -> str:
+        """The value itself; only its derivative differs."""
+        return x
+
+    def lane_by_lane(self, name: str, *args: str, is_cython: bool = False) -> str:
+        """A C function of numbers. One from Cython takes a last flag, which changes nothing."""
+        flag = ["i32"] if is_cython else []
+        kinds = ", ".join(["double"] * len(args) + flag)
+        self.declarations[f"declare double @{name}({kinds})"] = None
         result = "poison"
         for lane in range(WIDTH):
             scalars = [
                 f"double {self.emit(f'extractelement {REAL} {a}, i64 {lane}')}" for a in args
-            ]
+            ] + [f"{kind} 0" for kind in flag]
             value = self.emit(f"call double @{name}({', '.join(scalars)})")
             result = self.emit(f"insertelement {REAL} {result}, double {value}, i64 {lane}")
         return result
@@ -115,16 +127,19 @@ class Vectors:
         fraction = self.call("fmuladd", self.op("fmul", rest, rest), series, rest)
         return fraction, self.from_bits(self.bits("shl", self.to_bits(rounded), 52))
 
-    def exp(self, x: str) -> str:
-        fraction, scale = self._exp_parts(x, x in self._negative)
+    def exp(self, x: str, is_negative: bool = False) -> str:
+        """One test fewer is needed if x `is_negative` for sure."""
+        fraction, scale = self._exp_parts(x, is_negative)
         return self.op("fmul", self.op("fadd", fraction, 1.0), scale)
 
     def expm1(self, x: str) -> str:
+        """exp(x) - 1, exact near 0."""
         fraction, scale = self._exp_parts(x)
         near_zero = self.op("fcmp oeq", scale, 1.0)
         return self.select(near_zero, fraction, self.op("fsub", self.exp(x), 1.0))
 
     def log(self, x: str) -> str:
+        """By the series of 2 artanh((f - 1) / (f + 1)), for x = f times a power of two."""
         is_tiny = self.op("fcmp olt", x, 2.0**-1022)
         raw = self.to_bits(self.select(is_tiny, self.op("fmul", x, 2.0**54), x))
         # Split x into a power of two and a factor between the square roots of 1/2 and 2.
@@ -141,30 +156,33 @@ class Vectors:
         return self.select(self.op("fcmp ogt", x, 0.0), result, edge)
 
     def log1p(self, x: str) -> str:
+        """log(1 + x), with what the sum rounds away put back."""
         total = self.op("fadd", x, 1.0)
         lost = self.op("fsub", x, self.op("fsub", total, 1.0))
         is_small = self.op("fcmp olt", self.call("fabs", x), 0.5)
         return self.op("fadd", self.log(total), self.select(is_small, lost, 0.0))
 
     def _decay(self, x: str) -> str:
-        negative = self.op("fneg", self.call("fabs", x))
-        self._negative.add(negative)
-        return self.exp(negative)
+        return self.exp(self.op("fneg", self.call("fabs", x)), is_negative=True)
 
     def expit(self, x: str) -> str:
+        """1 / (1 + exp(-x)), which never overflows."""
         top = self.select(self.op("fcmp oge", x, 0.0), 1.0, self._decay(x))
         return self.op("fdiv", top, self.op("fadd", self._decay(x), 1.0))
 
     def softplus(self, x: str) -> str:
+        """log(1 + exp(x)), which never overflows."""
         return self.op(
             "fadd", self.select(self.op("fcmp ogt", x, 0.0), x, 0.0), self.log1p(self._decay(x))
         )
 
     def tanh(self, x: str) -> str:
+        """From `expm1`, so exact near 0."""
         below = self.expm1(self.op("fmul", self.call("fabs", x), -2.0))
         return self.call("copysign", self.op("fdiv", below, self.op("fadd", below, 2.0)), x)
 
     def power(self, base: str, exponent: str) -> str:
+        """With NumPy's results for a base of 0, 1 or below 0."""
         size = self.exp(self.op("fmul", exponent, self.log(self.call("fabs", base))))
         size = self.select(self.op("fcmp oeq", self.call("fabs", base), 1.0), 1.0, size)
         half = self.op("fmul", exponent, 0.5)
