@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.data.columns import find_column
-from dmpy_core.engine.kernel import point_leaves
+from dmpy_core.engine.program import point_leaves
 from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
 from dmpy_core.graph.nodes import Node, compute, leaves
 from dmpy_core.language.inputs import data_leaf, names_read
