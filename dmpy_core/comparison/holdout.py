@@ -10,16 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dmpy_core.comparison import pointwise
+from dmpy_core.comparison import marginal, pointwise
 from dmpy_core.comparison.integrands import UnderGroup, UnderOwnPrior, with_priors
-from dmpy_core.comparison.marginal import (
-    GOOD_ERROR,
-    Estimate,
-    integrals,
-    left_out_by_bridge,
-    left_out_by_psis,
-    log_marginal,
-)
+from dmpy_core.comparison.marginal import GOOD_ERROR, Estimate, integrals, log_marginal
 from dmpy_core.comparison.stored_score import Findings
 from dmpy_core.data.columns import find_column
 from dmpy_core.errors import DataError
@@ -127,7 +120,7 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
         within = dict(zip(found, under(None, integrals, found), strict=True))
         limit, r_eff, pending = good_k(min(count, fit.draws.shape[2])), _efficiency(fit, count), []
         for subject in found:
-            result = left_out_by_psis(within[subject], r_eff)
+            result = marginal.left_out_by_psis(within[subject], r_eff)
             if result.pareto_k > limit or result.error > _PSIS_ERROR:
                 pending.append(subject)
             else:
@@ -144,7 +137,7 @@ def add_new_subjects(fit: Fit, found: dict[int, Findings], folds: int, work: Wor
             continue
         if within:
             sides = under(without, integrals, fold), [within[subject] for subject in fold]
-            results = left_out_by_bridge(*sides, min(r_eff, _efficiency(without, count)))
+            results = marginal.left_out_by_bridge(*sides, min(r_eff, _efficiency(without, count)))
         else:
             results = under(without, log_marginal, fold)
         for subject, result in zip(fold, results, strict=True):

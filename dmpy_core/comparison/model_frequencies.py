@@ -26,7 +26,6 @@ class Selection(NamedTuple):
     """The posterior over how common each model is. `counts` and `exceedance` are by model."""
 
     counts: np.ndarray  # of the Dirichlet posterior over the models' frequencies
-    attributions: np.ndarray  # (subjects, models): the probability that each follows each
     exceedance: np.ndarray
     omnibus_risk: float  # the probability that all models are equally frequent
 
@@ -44,6 +43,7 @@ def select(log_evidence: np.ndarray, prior_count: float | None = None) -> Select
     log_evidence = log_evidence - log_evidence.max(axis=1, keepdims=True)
     counts = prior = np.full(log_evidence.shape[1], float(prior_count or 1 / log_evidence.shape[1]))
     for _ in range(100_000):
+        # The probability that each subject follows each model.
         attributions = softmax(log_evidence + digamma(counts), axis=1)
         before, counts = counts, prior + attributions.sum(axis=0)
         if np.abs(counts - before).max() < 1e-9:
@@ -52,7 +52,7 @@ def select(log_evidence: np.ndarray, prior_count: float | None = None) -> Select
     free_energy = (attributions * log_evidence + entr(attributions)).sum()
     free_energy += _log_beta(counts) - _log_beta(prior)
     risk = expit(log_mean_exp(log_evidence).sum() - free_energy)
-    return Selection(counts, attributions, _exceedance(counts), float(risk))
+    return Selection(counts, _exceedance(counts), float(risk))
 
 
 def _log_beta(counts: np.ndarray) -> float:

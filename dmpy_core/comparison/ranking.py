@@ -6,13 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from dmpy_core.comparison import differences
 from dmpy_core.comparison.chance import ABOVE_CHANCE, over_chance
-from dmpy_core.comparison.differences import (
-    FEW_SUBJECTS,
-    difference_column,
-    is_distinguishable,
-    standard_error,
-)
+from dmpy_core.comparison.differences import difference_column, standard_error
 from dmpy_core.comparison.matching import BIC_LIKE, Candidates, Lineup, line_up
 from dmpy_core.comparison.stored_score import Score
 from dmpy_core.errors import FitError, listing
@@ -63,7 +59,7 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
     scores = list(lineup.ranked.values())
     criterion = scores[0].criterion
     subjects = lineup.by_subject(criterion)
-    trials = lineup.by_trial(criterion) if len(subjects) <= FEW_SUBJECTS else None
+    trials = lineup.by_trial(criterion) if len(subjects) <= differences.FEW_SUBJECTS else None
     units = subjects if len(subjects) > 1 or trials is None else trials
     totals, weights = units.sum(axis=0), stacking_weights(units)
     # Totals equal but for rounding are ties, which go to the simpler model.
@@ -75,7 +71,7 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
         pair = [order[0], i]
         error = 0.0 if i == order[0] else standard_error(units[:, i] - units[:, order[0]])
         gains = over_chance(each.subjects, lineup.chance)
-        is_behind = is_distinguishable(
+        is_behind = differences.is_distinguishable(
             scores[order[0]], each, subjects[:, pair], None if trials is None else trials[:, pair]
         )
         rows[name] |= _totals(each, lineup.left_out, is_behind) | {

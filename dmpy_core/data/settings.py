@@ -4,8 +4,9 @@ import codecs
 import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from dmpy_core.support.config import Section
 from dmpy_core.support.user_code import split_reference
 
 Value = bool | int | float | str | None
@@ -41,37 +42,40 @@ Values = Annotated[
 ]
 _PathText = Annotated[str, BeforeValidator(_as_text), Field(min_length=1)]
 Name = Annotated[str, BeforeValidator(_as_name, json_schema_input_type=str | int)]
+_Names = Annotated[list[Name], BeforeValidator(_as_list, json_schema_input_type=list[Name] | Name)]
 Code = Annotated[str, BeforeValidator(_as_code)]
 
 
-class _DataSection(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class _DataSection(Section, allow_inf_nan=True, use_attribute_docstrings=True):
+    """Infinity is allowed, since it can be a file's code for a missing value."""
 
 
 class Join(_DataSection):
     """How several event rows become one row per trial."""
 
-    event: Name = Field(description="The column that says which event a row is.")
-    events: dict[Name, Values] = Field(
-        min_length=1,
-        description="A name for each event of a trial, in time order, with its value or values in "
-        "that column. Rows of other events are left out.",
-    )
-    by: Name | None = Field(
-        default=None,
-        description="The column that numbers the trials. Without it, a trial starts at each row "
-        "of the first event.",
-    )
+    event: Name
+    """The column that says which event a row is."""
+    events: dict[Name, Values] = Field(min_length=1)
+    """A name for each event of a trial, in time order, with its value or values in that column.
+    Rows of other events are left out."""
+    by: Name | None = None
+    """The column that numbers the trials. Without it, a trial starts at each row of the first
+    event."""
 
 
 class Exclusion(_DataSection):
     """Data to leave out: whatever matches every key that is given."""
 
-    subject: Value = Field(default=None, description="A subject's ID. Quote one such as '007'.")
-    session: Value = Field(default=None, description="A session's label or number.")
-    run: Value = Field(default=None, description="A run's label or number.")
-    file: _PathText | None = Field(default=None, description="A file's name; * matches any text.")
-    reason: str = Field(default="", description="Why, for the report.")
+    subject: Value = None
+    """A subject's ID. Quote one such as '007'."""
+    session: Value = None
+    """A session's label or number."""
+    run: Value = None
+    """A run's label or number."""
+    file: _PathText | None = None
+    """A file's name; * matches any text."""
+    reason: str = ""
+    """Why, for the report."""
 
     def conditions(self) -> dict[str, Value]:
         """The keys that were given, other than the reason."""
@@ -92,90 +96,56 @@ ExclusionEntry = Annotated[
 class DataSettings(_DataSection):
     """Where the behaviour is, and how to understand it."""
 
-    path: _PathText = Field(
-        description="A table, a glob of tables, or a BIDS folder. In a glob, {subject}, {session}, "
-        "{run} or any other {name} takes that column from the file's path."
-    )
-    task: Name | None = Field(
-        default=None, description="BIDS only: the task's label, needed if there are several."
-    )
-    sheet: Name | None = Field(
-        default=None, description="Excel only: the sheet's name, needed if several hold data."
-    )
-    encoding: str | None = Field(
-        default=None, description="The encoding of text files that are not Unicode, as cp1252."
-    )
-    separator: str | None = Field(
-        default=None,
-        min_length=1,
-        max_length=1,
-        description="The character between fields. Tab, comma, semicolon, bar and space are found "
-        "without it.",
-    )
-    decimal: Literal[".", ","] | None = Field(
-        default=None, description="The decimal mark, needed only where a file is ambiguous."
-    )
-    header: Annotated[int, Field(ge=1, strict=True)] | list[Name] | None = Field(
-        default=None,
-        description="The header's line number, if it is not found; or the names of the columns, "
-        "for files that have no header.",
-    )
-    missing: dict[Name, Values] | Values = Field(
-        default_factory=list,
-        description="Further codes for a missing value, such as -99: a list, or a list per column.",
-    )
-    labels: Annotated[
-        list[Name], BeforeValidator(_as_list, json_schema_input_type=list[Name] | Name)
-    ] = Field(
-        default_factory=list,
-        description="Columns to keep as written, though they look like numbers: 1,2 and 1,20.",
-    )
-    keep: dict[Name, Values] = Field(
-        default_factory=dict,
-        description="Keep only rows where every one of these columns has a listed value.",
-    )
-    drop: dict[Name, Values] = Field(
-        default_factory=dict,
-        description="Drop rows where any of these columns has a listed value; null means empty.",
-    )
-    join: Join | None = Field(default=None, description="Join several event rows into one trial.")
-    participants: _PathText | None = Field(
-        default=None,
-        description="A table of covariates, a row per subject. A BIDS folder's participants.tsv "
-        "is found by itself.",
-    )
-    prepare: str | None = Field(
-        default=None,
-        description="file.py:function, from DataFrame to DataFrame. It sees the files' own column "
-        "names and codes.",
-    )
-    columns: dict[Name, Name | None] = Field(
-        default_factory=dict,
-        description="Our name: the file's name. null says that the file's column of that name "
-        "means something else.",
-    )
-    recode: dict[Name, dict[Code, Value]] = Field(
-        default_factory=dict,
-        description="Per column, old value: new value, applied after prepare and columns. null is "
-        "a missing value. A value left out is an error.",
-    )
-    exclude: list[ExclusionEntry] = Field(
-        default_factory=list,
-        description="Subjects' IDs, or entries with subject, session, run, file and reason.",
-    )
-    allow_gaps: bool = Field(
-        default=False,
-        description="true says that the runs and trials which `exclude`, `keep` and `drop` leave "
-        "out taught nothing about the rest, so a model may carry its states across them.",
-    )
-    order: dict[Literal["session", "run"], list[Value]] = Field(
-        default_factory=dict, description="The labels of sessions or runs, in time order."
-    )
-    sort: bool | None = Field(
-        default=None,
-        description="For rows that are out of order: true sorts them by session, run, block and "
-        "trial, and false takes them as they stand. Unset, they are an error.",
-    )
+    unknown_key = "read_data has no setting {!r}."
+
+    path: _PathText
+    """A table, a glob of tables, or a BIDS folder. In a glob, {subject}, {session}, {run} or any
+    other {name} takes that column from the file's path."""
+    task: Name | None = None
+    """BIDS only: the task's label, needed if there are several."""
+    sheet: Name | None = None
+    """Excel only: the sheet's name, needed if several hold data."""
+    encoding: str | None = None
+    """The encoding of text files that are not Unicode, as cp1252."""
+    separator: str | None = Field(default=None, min_length=1, max_length=1)
+    """The character between fields. Tab, comma, semicolon, bar and space are found without it."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, needed only where a file is ambiguous."""
+    header: Annotated[int, Field(ge=1, strict=True)] | list[Name] | None = None
+    """The header's line number, if it is not found; or the names of the columns, for files that
+    have no header."""
+    missing: dict[Name, Values] | Values = Field(default=[])
+    """Further codes for a missing value, such as -99: a list, or a list per column."""
+    labels: _Names = Field(default=[])
+    """Columns to keep as written, though they look like numbers: 1,2 and 1,20."""
+    keep: dict[Name, Values] = Field(default={})
+    """Keep only rows where every one of these columns has a listed value."""
+    drop: dict[Name, Values] = Field(default={})
+    """Drop rows where any of these columns has a listed value; null means empty."""
+    join: Join | None = None
+    """Join several event rows into one trial."""
+    participants: _PathText | None = None
+    """A table of covariates, a row per subject. A BIDS folder's participants.tsv is found by
+    itself."""
+    prepare: str | None = None
+    """file.py:function, from DataFrame to DataFrame. It sees the files' own column names and
+    codes."""
+    columns: dict[Name, Name | None] = Field(default={})
+    """Our name: the file's name. null says that the file's column of that name means something
+    else."""
+    recode: dict[Name, dict[Code, Value]] = Field(default={})
+    """Per column, old value: new value, applied after prepare and columns. null is a missing value.
+    A value left out is an error."""
+    exclude: list[ExclusionEntry] = Field(default=[])
+    """Subjects' IDs, or entries with subject, session, run, file and reason."""
+    allow_gaps: bool = False
+    """true says that the runs and trials which `exclude`, `keep` and `drop` leave out taught
+    nothing about the rest, so a model may carry its states across them."""
+    order: dict[Literal["session", "run"], list[Value]] = Field(default={})
+    """The labels of sessions or runs, in time order."""
+    sort: bool | None = None
+    """For rows that are out of order: true sorts them by session, run, block and trial, and false
+    takes them as they stand. Unset, they are an error."""
 
     @model_validator(mode="before")
     @classmethod

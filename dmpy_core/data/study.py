@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pydantic import ValidationError
 
 from dmpy_core.data.cleaning.covariates import add_covariates
 from dmpy_core.data.cleaning.events import join_events, listed_events
@@ -19,15 +18,13 @@ from dmpy_core.data.cleaning.selection import Excluder, select_rows
 from dmpy_core.data.columns import require_column
 from dmpy_core.data.notes import Notes
 from dmpy_core.data.readers.bids import repetition_times
-from dmpy_core.data.readers.finding import find_sources, input_files, prepare_file
-from dmpy_core.data.readers.sources import Source, Sources
+from dmpy_core.data.readers.finding import existing_path, find_sources
+from dmpy_core.data.readers.sources import Source
 from dmpy_core.data.readers.study_reader import Reader
 from dmpy_core.data.roles import LINE, RUN_KEYS, SOURCE, find_roles, require_roles
 from dmpy_core.data.settings import DataSettings
 from dmpy_core.data.summary import Summary, count_by_subject, describe_codings
-from dmpy_core.errors import ConfigError, did_you_mean
-
-__all__ = ["Study", "input_files", "read_data", "read_study"]
+from dmpy_core.support.user_code import split_reference
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +35,7 @@ class Study:
     ----------
     table
         A row per trial, in trial order. `subject` is text; so are BIDS's `session` and `run`,
-        as written. `source_file` is the row's file, relative to `root`.
+        as written. `source_file` is the row's file, relative to the data's folder.
     notes
         Faults that did not stop the reading: `subject session run kind message`, all text, with
         the IDs empty for a note on the whole study.
@@ -58,8 +55,6 @@ class Study:
     files: pd.DataFrame
     codings: pd.DataFrame
     repetition_times: dict[str, float]
-    root: Path
-    is_bids: bool
 
     @property
     def repetition_time(self) -> float | None:
@@ -89,18 +84,7 @@ def read_data(path: Path | str, **settings: Any) -> pd.DataFrame:
     pandas.DataFrame
         A row per trial, in trial order, with `subject` as text. `read_study` gives the notes too.
     """
-    for key in settings.keys() - DataSettings.model_fields.keys():
-        hint = did_you_mean(key, DataSettings.model_fields)
-        raise ConfigError(f"read_data has no setting {key!r}.{hint}")
-    try:
-        checked = DataSettings.model_validate({"path": path, **settings})
-    except ValidationError as error:
-        problem = error.errors()[0]
-        where = ".".join(map(str, problem["loc"]))
-        raise ConfigError(
-            f"read_data: {where} is {problem['input']!r}: {problem['msg']}"
-        ) from error
-    return read_study(checked).table
+    return read_study(DataSettings.of({"path": path, **settings})).table
 
 
 def read_study(settings: DataSettings, folder: Path | str = Path()) -> Study:
@@ -111,13 +95,17 @@ def read_study(settings: DataSettings, folder: Path | str = Path()) -> Study:
     reader = Reader(settings, notes)
     excluder = Excluder(settings.exclude)
 
-    tables = _tables_to_open(sources, settings, excluder)
+    # A file that its path alone excludes is never opened.
+    listed = pd.DataFrame([{**each.labels, SOURCE: each.name} for each in sources.tables])
+    kept = excluder.apply(listed, find_roles(listed, settings, sources.is_bids))
+    tables = [sources.tables[position] for position in kept.index]
     table, roles = _read_trials(tables, sources.is_bids, reader, excluder)
     # `prepare` should see the covariates, unless it is what makes the subject column.
     if knows_subjects := "subject" in roles:
         table = add_covariates(table, roles, sources, reader, excluder.subjects_gone)
-    if settings.prepare and (file := prepare_file(settings, folder)):
-        reader.content(file)
+    if settings.prepare:
+        file = existing_path(folder, split_reference(settings.prepare)[0], "prepare")
+        reader.content(file)  # for its checksum
         table = run_prepare(table, settings.prepare, folder, file, roles)
     if not knows_subjects:
         roles = find_roles(table, settings, sources.is_bids)
@@ -151,16 +139,7 @@ def read_study(settings: DataSettings, folder: Path | str = Path()) -> Study:
         files=pd.DataFrame(files, columns=["path", "sha256"]),
         codings=describe_codings(table, roles, recodes),
         repetition_times=times,
-        root=sources.root,
-        is_bids=sources.is_bids,
     )
-
-
-def _tables_to_open(sources: Sources, settings: DataSettings, excluder: Excluder) -> list[Source]:
-    """The files that are left after the exclusions which their paths alone decide."""
-    listed = pd.DataFrame([{**each.labels, SOURCE: each.name} for each in sources.tables])
-    kept = excluder.apply(listed, find_roles(listed, settings, sources.is_bids))
-    return [sources.tables[position] for position in kept.index]
 
 
 def _read_trials(

@@ -96,7 +96,7 @@ def trial_label(settings: CheckSettings, has_stimuli: bool) -> str:
 
 
 def _curves(traced: TracedModel, trials: Trials, settings: CheckSettings) -> pd.DataFrame:
-    is_scored = trials.numbers("scored")[trials.rows] != 0 if trials.has("scored") else True
+    is_scored = trials.numbers("scored") != 0 if trials.has("scored") else True
     scored = {
         each.name: trials.column(each.name).notna().to_numpy()[trials.rows] & is_scored
         for each in traced.responses

@@ -80,9 +80,8 @@ def _sidecar(design: Design) -> dict[str, Any]:
     settings = design.settings
     # Lists such as checksums grow with the study, so only the dataset's description has them.
     facts = {key: v for key, v in design.provenance.items() if isinstance(v, str | int | float)}
-    origin = "; ".join(
-        f"{k}: {v}" for k, v in ({"parameters": settings.parameters} | facts).items()
-    )
+    facts = {"parameters": settings.parameters} | facts
+    origin = "; ".join(f"{key}: {value}" for key, value in facts.items())
     levels = {
         condition.name: {
             "": f"Event timed by '{settings.events[condition.event].onset}'.",

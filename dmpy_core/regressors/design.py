@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError
-from dmpy_core.regressors.events import EventNotes, EventTrials, read_events, run_volumes
-from dmpy_core.regressors.exclusions import without_excluded
-from dmpy_core.regressors.runs import Run, find_runs
+from dmpy_core.regressors.events import EventTrials, read_events, run_volumes
+from dmpy_core.regressors.runs import Run
 from dmpy_core.regressors.settings import Level, RegressorSettings
 from dmpy_core.regressors.trial_columns import TrialColumns, as_floats
+
+_LABELS = ["subject", "session", "run", "event", "condition", "regressor"]
+_NUMBERS = ["trial_in_run", "onset", "duration", "amplitude", "raw"]
 
 
 @dataclass(frozen=True)
@@ -66,25 +68,17 @@ class Design:
 
     def table(self) -> pd.DataFrame:
         """The tidy table: a row per trial and regressor."""
-        blocks = [
-            (part.run, condition, name, amplitudes)
-            for part in self.runs
-            for condition in part.conditions
-            for name, amplitudes in condition.regressors().items()
-        ]
-        labels = pd.DataFrame(
-            [(*run.identity.values(), c.event, c.name, name) for run, c, name, _ in blocks],
-            columns=["subject", "session", "run", "event", "condition", "regressor"],
-            dtype=object,
-        )
-        table = labels.loc[labels.index.repeat([len(c) for _, c, _, _ in blocks])]
-        return table.reset_index(drop=True).assign(
-            trial_in_run=np.concatenate([c.trial_in_run for _, c, _, _ in blocks]),
-            onset=np.concatenate([c.onset for _, c, _, _ in blocks]),
-            duration=np.concatenate([c.duration for _, c, _, _ in blocks]),
-            amplitude=np.concatenate([amplitudes for *_, amplitudes in blocks]),
-            raw=np.concatenate([c.raw.get(name, ones) for _, c, name, ones in blocks]),
-        )
+        labels, numbers = [], []
+        for part in self.runs:
+            for each in part.conditions:
+                for name, amplitudes in each.regressors().items():
+                    labels.append((*part.run.identity.values(), each.event, each.name, name))
+                    raw = each.raw.get(name, amplitudes)
+                    numbers.append((each.trial_in_run, each.onset, each.duration, amplitudes, raw))
+        rows = np.array(labels, dtype=object).repeat([len(own[0]) for own in numbers], axis=0)
+        columns = map(np.concatenate, zip(*numbers, strict=True))
+        table = pd.DataFrame(rows, columns=_LABELS, dtype=object)
+        return table.assign(**dict(zip(_NUMBERS, columns, strict=True)))
 
 
 def regressor_table(
@@ -109,45 +103,40 @@ def build_design(
             "regressors.events is empty. Name an event and its onset column, such as "
             "`feedback: {onset: feedback_onset, duration: 1, modulators: [pe]}`."
         )
-    trials, excluded = without_excluded(trials, settings)
-    runs = find_runs(trials, settings)
-    columns = TrialColumns(trials, runs)
-    notes = EventNotes(columns)
-    outcomes = as_floats(trials.reindex(columns=["outcome"])["outcome"])
+    columns = TrialColumns(trials, settings)
+    runs = columns.runs
+    outcomes = as_floats(columns.trials.reindex(columns=["outcome"])["outcome"])
 
     conditions: list[list[RunCondition]] = [[] for _ in runs]
-    for event in read_events(columns, settings, responses, notes):
-        amplitudes = _amplitudes(event, columns, settings, notes)
+    for event in read_events(columns, responses):
+        amplitudes = _amplitudes(event, columns)
         for name, mask in event.conditions.items():
             if name != event.name and not mask.any():
                 continue
             modulators = list(amplitudes) if name == event.name else []
             for run, found in zip(runs, conditions, strict=True):
                 rows = run.rows[mask[run.rows]]
-                found.append(
-                    RunCondition(
-                        name,
-                        event.name,
-                        trial_in_run=columns.trial_in_run[rows],
-                        onset=event.onset[rows],
-                        duration=event.duration[rows],
-                        outcome=outcomes[rows],
-                        raw={key: event.modulators[key][rows] for key in modulators},
-                        amplitudes={key: amplitudes[key][rows] for key in modulators},
-                    )
+                condition = RunCondition(
+                    name,
+                    event.name,
+                    trial_in_run=columns.trial_in_run[rows],
+                    onset=event.onset[rows],
+                    duration=event.duration[rows],
+                    outcome=outcomes[rows],
+                    raw={key: event.modulators[key][rows] for key in modulators},
+                    amplitudes={key: amplitudes[key][rows] for key in modulators},
                 )
+                found.append(condition)
         filled = np.isin(columns.run_of_row, columns.run_of_row[event.conditions[event.name]])
-        notes.add(event.name, ~filled, f"no trial of this run is in {event.name}: it is empty")
+        columns.note(event.name, ~filled, f"no trial of this run is in {event.name}: it is empty")
 
-    volumes = [None if np.isnan(n) else int(n) for n in run_volumes(columns, settings)]
-    return Design(settings, list(map(RunDesign, runs, conditions, volumes)), notes.table(excluded))
+    volumes = [None if np.isnan(n) else int(n) for n in run_volumes(columns)]
+    return Design(settings, list(map(RunDesign, runs, conditions, volumes)), columns.notes())
 
 
-def _amplitudes(
-    event: EventTrials, columns: TrialColumns, settings: RegressorSettings, notes: EventNotes
-) -> dict[str, np.ndarray]:
+def _amplitudes(event: EventTrials, columns: TrialColumns) -> dict[str, np.ndarray]:
     """Each modulator centred and scaled, over just the trials that its regressor holds."""
-    rows = event.conditions[event.name]
+    settings, rows = columns.settings, event.conditions[event.name]
 
     def per(level: Level, values: np.ndarray, statistic: str) -> np.ndarray:
         groups = columns.subject_of_row if level == "subject" else columns.run_of_row
@@ -167,6 +156,6 @@ def _amplitudes(
         if settings.scale:
             sd = per(settings.scale, raw, "std")
             values = values / np.where(varies(settings.scale, raw), sd, 1.0)
-        notes.add(event.name, rows & ~varies("run", raw), f"{name} is constant in this run")
+        columns.note(event.name, rows & ~varies("run", raw), f"{name} is constant in this run")
         amplitudes[name] = values
     return amplitudes

@@ -1,49 +1,19 @@
 """Which trials have each event, when, for how long and with which modulator values."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import ConfigError, DataError, listing
-from dmpy_core.regressors.exclusions import without_excluded
-from dmpy_core.regressors.runs import find_runs
-from dmpy_core.regressors.settings import (
-    LONGEST_DURATION,
-    LONGEST_RUN,
-    MISSED,
-    NO_VALUE,
-    Event,
-    RegressorSettings,
-)
+from dmpy_core.regressors.settings import LONGEST_EVENT, MISSED, NO_VALUE, Event, RegressorSettings
 from dmpy_core.regressors.trial_columns import TrialColumns, as_floats
 
 SHORTEST_BLOCK = 0.05  # seconds; for readers to which a duration of 0 means no response
 _SECONDS = {"s": 1.0, "ms": 0.001}
+_LONGEST_RUN = 6 * 3600  # seconds
 _LONGEST_USUAL_GAP = 300  # seconds between trials; milliseconds give thousands
-
-
-@dataclass
-class EventNotes:
-    """What was left out or changed, as counts of trials per run and event."""
-
-    columns: TrialColumns
-    found: list[tuple[int, str, int, str]] = field(default_factory=list)
-
-    def add(self, event: str, rows: np.ndarray, note: str) -> None:
-        """Record `note` for each run that has rows in the mask `rows`, with their number."""
-        runs, counts = np.unique(self.columns.run_of_row[rows], return_counts=True)
-        self.found += [(run, event, n, note) for run, n in zip(runs, counts, strict=True)]
-
-    def table(self, excluded: list[dict]) -> pd.DataFrame:
-        """As notes.tsv: first the notes on `excluded` runs, then these in the order of runs."""
-        rows = [
-            self.columns.runs[run].identity | {"event": event, "trials": count, "note": note}
-            for run, event, count, note in sorted(self.found, key=lambda note: note[0])
-        ]
-        names = ["subject", "session", "run", "event", "trials", "note"]
-        return pd.DataFrame(excluded + rows, columns=names, dtype=object).astype({"trials": int})
 
 
 @dataclass(frozen=True)
@@ -69,35 +39,29 @@ def check_events(
     (`pe`, `q_0`, ...). Returns the notes on trials that will be left out or changed.
     """
     outputs = list(dict.fromkeys(outputs))
-    table, excluded = without_excluded(table, settings)
+    if not settings.events:
+        return pd.DataFrame()
     trials = table.rename(columns={name: f"data_{name}" for name in outputs})
     trials = pd.concat([trials, pd.DataFrame(0.0, index=table.index, columns=outputs)], axis=1)
-    columns = TrialColumns(trials, find_runs(trials, settings) if settings.events else [])
-    notes = EventNotes(columns)
-    if settings.events:
-        read_events(columns, settings, responses, notes, not_yet_known=outputs)
-    return notes.table(excluded)
+    columns = TrialColumns(trials, settings)
+    read_events(columns, responses, not_yet_known=outputs)
+    return columns.notes()
 
 
 def read_events(
-    columns: TrialColumns,
-    settings: RegressorSettings,
-    responses: Sequence[str],
-    notes: EventNotes,
-    not_yet_known: Sequence[str] = (),
+    columns: TrialColumns, responses: Sequence[str], not_yet_known: Sequence[str] = ()
 ) -> list[EventTrials]:
     """Every event of the config, checked. `where` conditions on `not_yet_known` are passed over."""
-    ends = run_volumes(columns, settings) * (settings.tr or np.nan)
-    missed = {
-        name: _missed(columns, name, event, responses) for name, event in settings.events.items()
-    }
+    settings = columns.settings
+    ends = run_volumes(columns) * (settings.tr or np.nan)
+    missed = {name: _missed(columns, name, responses) for name in settings.events}
     events = []
-    for name, rows in _select(columns, settings, missed, notes, not_yet_known).items():
+    for name, rows in _select(columns, missed, not_yet_known).items():
         event, key = settings.events[name], f"regressors.events.{name}"
-        onset = _onsets(columns, settings, event, key, rows)
-        notes.add(name, rows & ~missed[name] & np.isnan(onset), "no onset: left out")
+        onset = _onsets(columns, event, key, rows)
+        columns.note(name, rows & ~missed[name] & np.isnan(onset), "no onset: left out")
         rows = rows & ~np.isnan(onset)
-        duration = _durations(columns, name, event, rows, missed[name], notes)
+        duration = _durations(columns, name, event, rows, missed[name])
         _check_timing(columns, key, event, onset, duration)
 
         # AFNI ignores an event at a negative time, so no format may keep one.
@@ -105,10 +69,10 @@ def read_events(
         early = onset < 0
         duration = np.round(np.where(early, onset + duration, duration), 6)
         gone = early & (duration <= 0)
-        notes.add(name, gone, "over before the first volume: left out")
-        notes.add(name, early & ~gone, "begins before the first volume: shortened")
+        columns.note(name, gone, "over before the first volume: left out")
+        columns.note(name, early & ~gone, "begins before the first volume: shortened")
         late = onset >= ends[columns.run_of_row]
-        notes.add(name, late, "begins after the last volume: left out")
+        columns.note(name, late, "begins after the last volume: left out")
         rows = rows & ~gone & ~late
         if not rows.any():
             raise ConfigError(
@@ -127,26 +91,26 @@ def read_events(
                     "modulators before it. Check `where` and `responses`, or remove the modulator."
                 )
         lacking = answered & ~complete
-        notes.add(name, lacking, f"answered, but a modulator is missing: in {name}{NO_VALUE}")
+        columns.note(name, lacking, f"answered, but a modulator is missing: in {name}{NO_VALUE}")
         conditions = {name: complete, name + MISSED: rows & missed[name], name + NO_VALUE: lacking}
         events.append(EventTrials(name, np.maximum(onset, 0), duration, modulators, conditions))
     return events
 
 
-def run_volumes(columns: TrialColumns, settings: RegressorSettings) -> np.ndarray:
+def run_volumes(columns: TrialColumns) -> np.ndarray:
     """The number of volumes in each run; NaN if the settings do not say."""
-    key = "regressors.volumes"
+    settings, key = columns.settings, "regressors.volumes"
     if isinstance(settings.volumes, str):
         volumes = _one_per_run(columns, settings.volumes, key)
     else:
         volumes = np.full(len(columns.runs), settings.volumes or np.nan, dtype=float)
     if settings.volumes and settings.tr:
-        usable = (volumes >= 2) & (volumes % 1 == 0) & (volumes * settings.tr <= LONGEST_RUN)
+        usable = (volumes >= 2) & (volumes % 1 == 0) & (volumes * settings.tr <= _LONGEST_RUN)
         if not usable.all():
             first = int(np.argmin(usable))
             raise DataError(
                 f"{key} is {volumes[first]:g} for {columns.runs[first]}. It must be a whole "
-                f"number, from 2 up to {LONGEST_RUN // 3600} hours of scanning."
+                f"number, from 2 up to {_LONGEST_RUN // 3600} hours of scanning."
             )
     return volumes
 
@@ -165,18 +129,15 @@ def _one_per_run(columns: TrialColumns, name: str, key: str) -> np.ndarray:
     return lowest
 
 
-def _missed(columns: TrialColumns, name: str, event: Event, responses: Sequence[str]) -> np.ndarray:
-    wanted = responses if event.responses is None else event.responses
+def _missed(columns: TrialColumns, name: str, responses: Sequence[str]) -> np.ndarray:
+    own = columns.settings.events[name].responses
+    wanted = responses if own is None else own
     found = [columns.data_column(r, f"regressors.events.{name}.responses") for r in wanted]
     return columns.trials[found].isna().any(axis=1).to_numpy()
 
 
 def _select(
-    columns: TrialColumns,
-    settings: RegressorSettings,
-    missed: dict[str, np.ndarray],
-    notes: EventNotes,
-    not_yet_known: Sequence[str],
+    columns: TrialColumns, missed: dict[str, np.ndarray], not_yet_known: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """Each event's rows, by `where`.
 
@@ -184,7 +145,7 @@ def _select(
     at that onset which does not rule it out: in both, the two regressors would be identical.
     """
     selected, undecided, onset_of = {}, {}, {}
-    for name, event in settings.events.items():
+    for name, event in columns.settings.events.items():
         onset_of[name] = columns.data_column(event.onset, f"regressors.events.{name}.onset")
         keep = possible = np.ones(len(columns.trials), dtype=bool)
         for given, wanted in event.where.items():
@@ -208,23 +169,21 @@ def _select(
             selected[name] = selected[name] | (undecided[name] & free)
             free &= ~selected[name]
         timed = columns.trials[column].notna().to_numpy()
-        notes.add(names[0], free & timed & missed[names[0]], "missed, not in `where`: left out")
+        columns.note(names[0], free & timed & missed[names[0]], "missed, not in `where`: left out")
     return selected
 
 
-def _onsets(
-    columns: TrialColumns, settings: RegressorSettings, event: Event, key: str, rows: np.ndarray
-) -> np.ndarray:
+def _onsets(columns: TrialColumns, event: Event, key: str, rows: np.ndarray) -> np.ndarray:
     """Seconds from the start of the scan for each of `rows`, and NaN elsewhere."""
     onset = columns.data_numbers(event.onset, f"{key}.onset", rows)
     if np.isnan(onset).all():
         raise DataError(f"{key}.onset: {event.onset!r} is empty on every selected trial.")
-    if settings.scan_start:
-        start = _one_per_run(columns, settings.scan_start, "regressors.scan_start")
+    if scan_start := columns.settings.scan_start:
+        start = _one_per_run(columns, scan_start, "regressors.scan_start")
         start = start[columns.run_of_row]
         if (unknown := np.isnan(start) & ~np.isnan(onset)).any():
             raise DataError(
-                f"regressors.scan_start: {settings.scan_start!r} is empty throughout "
+                f"regressors.scan_start: {scan_start!r} is empty throughout "
                 f"{columns.runs[columns.run_of_row[np.argmax(unknown)]]}. Fill it in on one "
                 "row, or exclude the run."
             )
@@ -258,12 +217,7 @@ def _refuse_one_clock_for_all_runs(columns: TrialColumns, event: Event, key: str
 
 
 def _durations(
-    columns: TrialColumns,
-    name: str,
-    event: Event,
-    rows: np.ndarray,
-    missed: np.ndarray,
-    notes: EventNotes,
+    columns: TrialColumns, name: str, event: Event, rows: np.ndarray, missed: np.ndarray
 ) -> np.ndarray:
     """Seconds for each of `rows`, and NaN elsewhere."""
     if not isinstance(event.duration, str):
@@ -271,22 +225,23 @@ def _durations(
     key = f"regressors.events.{name}.duration"
     duration = columns.data_numbers(event.duration, key, rows) * _SECONDS[event.duration_unit]
     answered = rows & ~missed
-    if (wrong := answered & ~((duration >= 0) & (duration <= LONGEST_DURATION))).any():
+    if (wrong := answered & ~((duration >= 0) & (duration <= LONGEST_EVENT))).any():
         row = int(np.argmax(wrong))
         found = "empty" if np.isnan(duration[row]) else f"{duration[row]:g} s"
         raise DataError(
             f"{key}: {event.duration!r} is {found} at {columns.place(row)} ({wrong.sum()} such "
-            f"trials in all), but must be from 0 to {LONGEST_DURATION} s. For milliseconds, add "
+            f"trials in all), but must be from 0 to {LONGEST_EVENT} s. For milliseconds, add "
             "`duration_unit: ms`. Otherwise correct it, or give `duration` as a number."
         )
     # A missed trial has no response time (files say 0, -1 or nothing), and lasted to the deadline.
-    usable = answered | ((duration > 0) & (duration <= LONGEST_DURATION))
+    usable = answered | ((duration > 0) & (duration <= LONGEST_EVENT))
     by_subject = pd.Series(np.where(usable, duration, 0)).groupby(columns.subject_of_row)
     duration = np.where(rows & ~usable, by_subject.transform("max"), duration)
     if (duration > 0).any():
-        notes.add(name, rows & ~usable, "missed, with no duration: given the subject's longest")
-        notes.add(name, duration == 0, f"duration 0 among longer ones: set to {SHORTEST_BLOCK} s")
-        duration = np.where(duration == 0, SHORTEST_BLOCK, duration)
+        columns.note(name, rows & ~usable, "missed, with no duration: given the subject's longest")
+        is_zero = duration == 0
+        columns.note(name, is_zero, f"duration 0 among longer ones: set to {SHORTEST_BLOCK} s")
+        duration = np.where(is_zero, SHORTEST_BLOCK, duration)
     return duration
 
 
@@ -319,10 +274,10 @@ def _check_timing(
             f"{key}.duration is typically {usual:g} s, but trials are {usual_gap:g} s apart. "
             "A number must be in seconds; for a column of milliseconds, add `duration_unit: ms`."
         )
-    if (far := np.abs(onset) > LONGEST_RUN).any():
+    if (far := np.abs(onset) > _LONGEST_RUN).any():
         row = int(np.argmax(far))
         raise DataError(
             f"{key}.onset: {event.onset!r} is {onset[row]:g} s at {columns.place(row)}, over "
-            f"{LONGEST_RUN // 3600} hours from the run's start. If it is a clock's time, name the "
+            f"{_LONGEST_RUN // 3600} hours from the run's start. If it is a clock's time, name the "
             "column with the first volume's time in `regressors.scan_start`."
         )

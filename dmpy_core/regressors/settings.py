@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from dmpy_core.data.settings import ExclusionEntry
 from dmpy_core.regressors.formats import SELECTABLE
@@ -16,8 +16,7 @@ Value = bool | int | float | str | None
 # Safe as a file name, an AFNI label and a term of a nilearn contrast.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=40)]
 
-LONGEST_DURATION = 999  # seconds; AFNI takes no longer block
-LONGEST_RUN = 6 * 3600  # seconds
+LONGEST_EVENT = 999  # seconds; AFNI takes no longer block
 MISSED, NO_VALUE = "_missed", "_no_value"
 # These mean something else to BIDS, to nilearn or in our own tables.
 _RESERVED = {"constant", "time", "trial_type", "trial_in_run", "response_time", "stim_file"}
@@ -29,28 +28,28 @@ _MEANINGS = {
 }
 
 
+def _one_as_list(given: object) -> object:
+    return [given] if isinstance(given, str | dict) else given
+
+
 def ascii_words(text: str) -> list[str]:
     """The runs of plain letters and digits in `text`, accents removed."""
     plain = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
     return re.findall(r"[A-Za-z0-9]+", plain)
 
 
-class Modulator(Section):
+class Modulator(Section, use_attribute_docstrings=True):
     """A column whose values scale an event's response, trial by trial."""
 
-    column: str = Field(description="An output of the model, such as `pe`, or a data column.")
-    transform: Literal["signed", "absolute", "positive", "negative", "split"] = Field(
-        default="signed",
-        description="`positive` is max(x, 0), `negative` is min(x, 0), and `split` gives both.",
-    )
-    index: str | None = Field(
-        default=None,
-        description="For a vector: the column that picks its element on each trial. "
-        "`{column: q, index: choice}` is the chosen option's value.",
-    )
-    name: Name | None = Field(
-        default=None, description="Its name in the files; by default from `column`."
-    )
+    column: str
+    """An output of the model, such as `pe`, or a data column."""
+    transform: Literal["signed", "absolute", "positive", "negative", "split"] = "signed"
+    """`positive` is max(x, 0), `negative` is min(x, 0), and `split` gives both."""
+    index: str | None = None
+    """For a vector: the column that picks its element on each trial. `{column: q, index: choice}`
+    is the chosen option's value."""
+    name: Name | None = None
+    """Its name in the files; by default from `column`."""
 
 
 class Term(NamedTuple):
@@ -66,14 +65,19 @@ class Term(NamedTuple):
         return _MEANINGS[self.transform].format(f"{column}[{index}]" if index else column)
 
 
-class Comparison(Section):
+class Comparison(Section, use_attribute_docstrings=True):
     """Limits on a column's value; all that are given must hold."""
 
-    above: float | None = Field(default=None, description="Greater than this.")
-    below: float | None = Field(default=None, description="Less than this.")
-    at_least: float | None = Field(default=None, description="This or greater.")
-    at_most: float | None = Field(default=None, description="This or less.")
-    other_than: list[Value] | None = Field(default=None, description="None of these values.")
+    above: float | None = None
+    """Greater than this."""
+    below: float | None = None
+    """Less than this."""
+    at_least: float | None = None
+    """This or greater."""
+    at_most: float | None = None
+    """This or less."""
+    other_than: list[Value] | None = None
+    """None of these values."""
 
     @model_validator(mode="after")
     def _says_something(self) -> Self:
@@ -82,34 +86,24 @@ class Comparison(Section):
         return self
 
 
-class Event(Section):
+class Event(Section, use_attribute_docstrings=True):
     """A moment of each trial, such as the choice or the feedback."""
 
-    onset: str = Field(description="The column of onsets, counted from the start of the run.")
-    duration: Annotated[float, Field(ge=0, le=LONGEST_DURATION)] | str = Field(
-        default=0.0, description="A column, or a number of seconds; 0 is an impulse."
-    )
-    modulators: list[str | Modulator] = Field(
-        default=[], description="TrialColumns by name, or with `transform`, `index` and `name`."
-    )
-    where: dict[str, Value | list[Value] | Comparison] = Field(
-        default={},
-        description="Keeps the trials whose columns have this value, one of these, or limits.",
-    )
-    responses: list[str] | None = Field(
-        default=None,
-        description="A trial is missed when one of these columns is empty. By default the "
-        "model's responses; with `[]` no trial is missed.",
-    )
-    onset_unit: Unit = Field(
-        default="s", description="Unit of the `onset` and `scan_start` columns."
-    )
-    duration_unit: Unit = Field(default="s", description="Unit of the `duration` column.")
-
-    @field_validator("modulators", mode="before")
-    @classmethod
-    def _one_needs_no_list(cls, given: object) -> object:
-        return [given] if isinstance(given, str | dict) else given
+    onset: str
+    """The column of onsets, counted from the start of the run."""
+    duration: Annotated[float, Field(ge=0, le=LONGEST_EVENT)] | str = 0.0
+    """A column, or a number of seconds; 0 is an impulse."""
+    modulators: Annotated[list[str | Modulator], BeforeValidator(_one_as_list)] = Field(default=[])
+    """TrialColumns by name, or with `transform`, `index` and `name`."""
+    where: dict[str, Value | list[Value] | Comparison] = Field(default={})
+    """Keeps the trials whose columns have this value, one of these, or limits."""
+    responses: list[str] | None = None
+    """A trial is missed when one of these columns is empty. By default the model's responses; with
+    `[]` no trial is missed."""
+    onset_unit: Unit = "s"
+    """Unit of the `onset` and `scan_start` columns."""
+    duration_unit: Unit = "s"
+    """Unit of the `duration` column."""
 
     def terms(self, event_name: str) -> list[Term]:
         """The modulated regressors of this event, in the order given."""
@@ -126,70 +120,42 @@ class Event(Section):
         return terms
 
 
-class RegressorSettings(Section):
+class RegressorSettings(Section, use_attribute_docstrings=True):
     """Which model's outputs become fMRI regressors, at which events, and in which files."""
 
-    model: str = Field(default="best", description="`best`, a model's name, or `all`.")
-    parameters: Literal["subject", "group"] = Field(
-        default="subject",
-        description="Run the model with each subject's parameters, or the group's.",
-    )
-    events: dict[Name, Event] = Field(
-        default={},
-        description="The events of a trial, by name. With none, no regressors are written.",
-    )
-    exclude: list[ExclusionEntry] = Field(
-        default=[],
-        description="Subjects, sessions or runs that get no files, as for motion. The model still "
-        "learns from their trials, and is fitted to them.",
-    )
-    center: Level = Field(
-        default=True,
-        description="Subtract each modulator's mean: per `run` (true), `subject`, or not.",
-    )
-    scale: Level = Field(
-        default=False,
-        description="Divide each modulator by its SD: per `run` (true), `subject`, or not.",
-    )
-    onset_shift: float = Field(default=0.0, description="Seconds added to every onset.")
-    dropped_volumes: int = Field(
-        default=0,
-        ge=0,
-        description="Volumes removed from each run's start; onsets move back by this x tr.",
-    )
-    scan_start: str | None = Field(
-        default=None,
-        description="A column holding the time of each run's first volume, to subtract.",
-    )
-    run_column: str | None = Field(
-        default=None, description="The column that tells scanner runs apart, if it is not `run`."
-    )
-    task: str = Field(
-        default="learning",
-        pattern=r"^[A-Za-z0-9]+$",
-        max_length=40,
-        description="The task label in file names, for data that are not BIDS.",
-    )
-    formats: list[Literal[*SELECTABLE]] = Field(  # type: ignore[valid-type]
-        default=SELECTABLE, description="The folders to write."
-    )
-    tr: float | None = Field(
-        default=None, ge=0.05, le=60, description="Repetition time, in seconds."
-    )
-    volumes: Annotated[int, Field(ge=2)] | str | None = Field(
-        default=None,
-        description="Volumes kept per run: a number or a column. With `tr`, convolved time "
-        "series are written.",
-    )
-    hrf: Literal["spm", "glover"] = Field(
-        default="spm", description="The response function for convolved series and collinearity."
-    )
-    slice_time_ref: float = Field(
-        default=0.0,
-        ge=0,
-        le=1,
-        description="When in each TR the convolved series are sampled, 0 to 1.",
-    )
+    model: str = "best"
+    """`best`, a model's name, or `all`."""
+    parameters: Literal["subject", "group"] = "subject"
+    """Run the model with each subject's parameters, or the group's."""
+    events: dict[Name, Event] = Field(default={})
+    """The events of a trial, by name. With none, no regressors are written."""
+    exclude: list[ExclusionEntry] = Field(default=[])
+    """Subjects, sessions or runs that get no files, as for motion. The model still learns from
+    their trials, and is fitted to them."""
+    center: Level = True
+    """Subtract each modulator's mean: per `run` (true), `subject`, or not."""
+    scale: Level = False
+    """Divide each modulator by its SD: per `run` (true), `subject`, or not."""
+    onset_shift: float = 0.0
+    """Seconds added to every onset."""
+    dropped_volumes: int = Field(default=0, ge=0)
+    """Volumes removed from each run's start; onsets move back by this x tr."""
+    scan_start: str | None = None
+    """A column holding the time of each run's first volume, to subtract."""
+    run_column: str | None = None
+    """The column that tells scanner runs apart, if it is not `run`."""
+    task: str = Field(default="learning", pattern=r"^[A-Za-z0-9]+$", max_length=40)
+    """The task label in file names, for data that are not BIDS."""
+    formats: list[Literal[*SELECTABLE]] = SELECTABLE  # type: ignore[valid-type]
+    """The folders to write."""
+    tr: float | None = Field(default=None, ge=0.05, le=60)
+    """Repetition time, in seconds."""
+    volumes: Annotated[int, Field(ge=2)] | str | None = None
+    """Volumes kept per run: a number or a column. With `tr`, convolved time series are written."""
+    hrf: Literal["spm", "glover"] = "spm"
+    """The response function for convolved series and collinearity."""
+    slice_time_ref: float = Field(default=0.0, ge=0, le=1)
+    """When in each TR the convolved series are sampled, 0 to 1."""
 
     @model_validator(mode="after")
     def _volumes_need_a_tr(self) -> Self:

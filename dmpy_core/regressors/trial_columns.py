@@ -2,15 +2,16 @@
 
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from dmpy_core.data.columns import find_column, require_column
 from dmpy_core.errors import ConfigError, DataError, listing
-from dmpy_core.regressors.runs import Run
-from dmpy_core.regressors.settings import Comparison, Term, Value
+from dmpy_core.regressors.exclusions import without_excluded
+from dmpy_core.regressors.runs import find_runs
+from dmpy_core.regressors.settings import Comparison, RegressorSettings, Term, Value
 
 _TRANSFORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "signed": lambda x: x,
@@ -32,19 +33,36 @@ def as_floats(column: pd.Series) -> np.ndarray:
 
 
 class TrialColumns:
-    """A trial table's columns by the config's names, with errors that say which trial is wrong.
+    """The runs of a trial table that get regressors, their columns, and the notes on them.
 
     In every method, `key` is the config's key that an error names, and `rows` is a mask of rows.
     """
 
-    def __init__(self, trials: pd.DataFrame, runs: Sequence[Run]) -> None:
-        self.trials, self.runs = trials, runs
+    def __init__(self, trials: pd.DataFrame, settings: RegressorSettings) -> None:
+        self.settings = settings
+        trials, self._exclusions = without_excluded(trials, settings)
+        self.trials, self.runs = trials, find_runs(trials, settings)
+        self._notes: list[tuple[int, str, int, str]] = []
         self.subject_of_row = pd.factorize(trials["subject"])[0]
         self.run_of_row = np.empty(len(trials), dtype=int)
         self.trial_in_run = np.empty(len(trials), dtype=int)
-        for number, run in enumerate(runs):
+        for number, run in enumerate(self.runs):
             self.run_of_row[run.rows] = number
             self.trial_in_run[run.rows] = np.arange(1, len(run.rows) + 1)
+
+    def note(self, event: str, rows: np.ndarray, note: str) -> None:
+        """Record `note` on what was left out or changed, for each run that has any of `rows`."""
+        runs, counts = np.unique(self.run_of_row[rows], return_counts=True)
+        self._notes += [(run, event, n, note) for run, n in zip(runs, counts, strict=True)]
+
+    def notes(self) -> pd.DataFrame:
+        """The table of notes.tsv: first the excluded runs, then the notes in the order of runs."""
+        rows = self._exclusions + [
+            self.runs[run].identity | {"event": event, "trials": count, "note": note}
+            for run, event, count, note in sorted(self._notes, key=lambda note: note[0])
+        ]
+        names = ["subject", "session", "run", "event", "trials", "note"]
+        return pd.DataFrame(rows, columns=names, dtype=object).astype({"trials": int})
 
     def place(self, row: int) -> str:
         """The subject, session, run and trial of the row at this position, for a message."""

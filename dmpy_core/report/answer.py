@@ -12,7 +12,6 @@ from dmpy_core.plots.estimates import effect_rows, term_label
 from dmpy_core.plots.recovery import largest
 from dmpy_core.report.blocks import counted, interval, joined, number
 from dmpy_core.report.saved_results import Results, rows_where
-from dmpy_core.support.status import Status
 
 _MOST_EFFECTS = 2
 
@@ -119,8 +118,8 @@ def commonest(results: Results) -> pd.Series | None:
 
 def _effects(results: Results) -> Iterator[str]:
     """Sentences on the first effects, in the model's order, so that none is picked for its size."""
-    group = rows_where(results.table("group.tsv"), model=results.best, scale="natural")
-    rows = effect_rows(group[group.status != Status.FAILED]).to_dict("records")
+    group = results.usable("group.tsv", model=results.best, scale="natural")
+    rows = effect_rows(group).to_dict("records")
     for row in rows[:_MOST_EFFECTS]:
         against = " (against the reference level)" if "[T." in row["term"] else ""
         text = f"The effect of {term_label(row['term'])}{against} on {row['parameter']} is "

@@ -5,11 +5,10 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import matplotlib.style
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from dmpy_core.plots.canvas import offscreen
 from dmpy_core.plots.checks import replicated
@@ -18,35 +17,26 @@ from dmpy_core.report.blocks import Block, aside
 from dmpy_core.report.doubts import Doubt, doubts
 from dmpy_core.report.gallery import Gallery
 from dmpy_core.report.saved_results import Results, rows_where
-from dmpy_core.report.sections import (
-    behaviour,
-    comparison,
-    methods,
-    parameters,
-    regressors,
-    simulations,
-)
+from dmpy_core.report.sections import behaviour, comparison, methods, parameters, simulations
+from dmpy_core.report.sections.regressors import regressors
 
+type _Maker = Callable[[Results, Gallery], Iterable[Block]]
 
-class _PageSection(NamedTuple):
-    title: str
-    make: Callable[[Results, Gallery], Iterable[Block]]
-    needs_data: bool = True
-
-
-_SECTIONS = {
-    "answer": _PageSection("Answer", comparison.opening, False),
-    "data": _PageSection("Data", behaviour.data),
-    "comparison": _PageSection("Comparison", comparison.comparison),
-    "parameters": _PageSection("Parameters", parameters.parameters),
-    "convergence": _PageSection("Convergence", parameters.convergence),
-    "checks": _PageSection("Predictive checks", simulations.checks),
-    "recovery": _PageSection("Recovery", simulations.recovery, False),
-    "regressors": _PageSection("Regressors", regressors.regressors),
-    "subjects": _PageSection("Each subject", behaviour.subjects),
-    "methods": _PageSection("Methods", methods.methods, False),
-    "provenance": _PageSection("Provenance", methods.provenance, False),
+# By the key that links use: each section's title, and the function that makes its blocks.
+_SECTIONS: dict[str, tuple[str, _Maker]] = {
+    "answer": ("Answer", comparison.opening),
+    "data": ("Data", behaviour.data),
+    "comparison": ("Comparison", comparison.comparison),
+    "parameters": ("Parameters", parameters.parameters),
+    "convergence": ("Convergence", parameters.convergence),
+    "checks": ("Predictive checks", simulations.checks),
+    "recovery": ("Recovery", simulations.recovery),
+    "regressors": ("Regressors", regressors),
+    "subjects": ("Each subject", behaviour.subjects),
+    "methods": ("Methods", methods.methods),
+    "provenance": ("Provenance", methods.provenance),
 }
+_WITHOUT_DATA = ("answer", "recovery", "methods", "provenance")
 
 
 def write_report(results: Path | str | Results, out: Path | str) -> list[str]:
@@ -60,12 +50,8 @@ def write_report(results: Path | str | Results, out: Path | str) -> list[str]:
     with matplotlib.style.context("default"), offscreen(), warnings.catch_warnings():
         # Labels stay text in an SVG, so the reader's browser finds a font for any script.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        for key, section in _SECTIONS.items():
-            if study.has_data or not section.needs_data:
-                blocks, failure = _made(section, study, gallery)
-                sections[key] = section.title, blocks
-                if failure:
-                    found.append(Doubt(failure, key, True))
+        for key in _SECTIONS if study.has_data else _WITHOUT_DATA:
+            sections[key] = _SECTIONS[key][0], list(_blocks(key, study, gallery, found))
     # A study with no data lists its problems under Recovery.
     found = [d if d.section in sections else d._replace(section="recovery") for d in found]
     found.sort(key=lambda doubt: not doubt.is_failure)
@@ -78,18 +64,18 @@ def write_report(results: Path | str | Results, out: Path | str) -> list[str]:
     return headline + [doubt.text for doubt in found]
 
 
-def _made(section: _PageSection, study: Results, gallery: Gallery) -> tuple[list[Block], str]:
-    """A section's blocks, and a message if it broke off, so that the rest of the page survives."""
-    blocks: list[Block] = []
+def _blocks(key: str, study: Results, gallery: Gallery, found: list[Doubt]) -> Iterable[Block]:
+    """A section's blocks. An error ends only this section, and is added to the doubts `found`."""
+    title, make = _SECTIONS[key]
     try:
-        blocks.extend(section.make(study, gallery))
+        yield from make(study, gallery)
     except (OSError, MemoryError):
         raise
     except Exception as error:
         traceback.print_exception(error)
-        failure = f"The section “{section.title}” is incomplete. {type(error).__name__}: {error}"
-        return [*blocks, aside(failure)], failure
-    return blocks, ""
+        failure = f"The section “{title}” is incomplete. {type(error).__name__}: {error}"
+        found.append(Doubt(failure, key, True))
+        yield aside(failure)
 
 
 def _unchecked(study: Results) -> str:
@@ -105,9 +91,7 @@ def _unchecked(study: Results) -> str:
 
 def _with_code(text: str) -> Markup:
     """Escaped, with what stands between backticks set as code."""
-    parts = re.split(r"`([^`]+)`", text)
-    code = Markup("<code>{}</code>")
-    return Markup().join(code.format(part) if i % 2 else part for i, part in enumerate(parts))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def _environment() -> Environment:

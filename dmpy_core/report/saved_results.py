@@ -13,8 +13,8 @@ from dmpy_core.comparison.ranking import deciding_level
 from dmpy_core.data.saving import unguarded
 from dmpy_core.inference.results.fit import Fit, load
 from dmpy_core.plots.canvas import model_colours
+from dmpy_core.support.status import Status
 
-MODELS_DRAWN = 6
 _TEXT = (
     *("model", "fitted", "subject", "session", "run", "condition", "parameter", "other", "term"),
     *("group", "statistic", "response", "measure", "regressor", "event", "message", "reason"),
@@ -65,6 +65,11 @@ class Results:
             self._tables[name] = read_table(path) if path.exists() else pd.DataFrame()
         return self._tables[name]
 
+    def usable(self, name: str, **values: Any) -> pd.DataFrame:
+        """The rows of the table `name` that have these values, without those that failed."""
+        rows = rows_where(self.table(name), **values)
+        return rows[rows.status != Status.FAILED] if len(rows) else rows
+
     def fit(self, model: str, level: str) -> Fit | None:
         """The model's stored fit at this level, or None if there is none."""
         path = self.folder / f"fits/{model}/{level}.nc"
@@ -95,16 +100,13 @@ class Results:
     @cached_property
     def best(self) -> str | None:
         """The model that the others are held against: the best, or else the first in rank."""
-        if self.is_at_chance:
-            return str(deciding_level(self.ranked).sort_values("rank").model.iloc[0])
-        return self.json("best.json")["model"] if self.has_data else None
+        first = self.deciding.model.iloc[0] if len(self.deciding) else None
+        return first if self.is_at_chance or not first else self.json("best.json")["model"]
 
     @cached_property
     def deciding(self) -> pd.DataFrame:
         """The ranked rows of the level that `best_model` goes by, first rank first."""
-        if not self.best:
-            return self.ranked[:0]
-        return deciding_level(self.ranked).sort_values("rank")
+        return deciding_level(self.ranked).sort_values("rank") if len(self.ranked) else self.ranked
 
     @cached_property
     def leading(self) -> list[str]:

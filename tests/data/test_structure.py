@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dmpy_core.data.settings import DataSettings
-from dmpy_core.data.study import input_files, read_data
+from dmpy_core.data.study import read_data
 from dmpy_core.errors import DataError
 
 ONE = "onset\tduration\tchoice\n1\t1\t0\n"
@@ -170,8 +169,6 @@ def test_bids(read, tmp_path):
     assert dict(study.files.values) == {
         name: hashlib.sha256(text.encode()).hexdigest() for name, text in files.items()
     }
-    listed = input_files(DataSettings(path="ds", task="rl"), tmp_path)
-    assert sorted(listed) == sorted(tmp_path / name for name in files)
 
     left = read({}, path="ds", task="rl", exclude=[{"subject": "01", "run": 10}])
     assert left.repetition_time == 2 and len(left.table) == 2

@@ -142,3 +142,12 @@ def test_the_wrong_input_is_explained(fit):
     ]:
         with pytest.raises(dm.DmpyError, match=message):
             call()
+
+
+def test_learning_curves_leave_out_the_same_unscored_trials_however_subjects_interleave(behaviour):
+    model = dm.models.delta_rule.replace(reset_on=["run"])
+    data = behaviour.assign(scored=(behaviour.trial > 20).astype(int))
+    interleaved = data.sort_values(["run", "trial"], kind="stable")
+    grouped, mixed = (plots.plot_learning_curves(model, each).table for each in (data, interleaved))
+    assert grouped.trial.min() > 15
+    pd.testing.assert_frame_equal(grouped, mixed)

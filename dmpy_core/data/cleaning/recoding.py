@@ -7,25 +7,13 @@ import numpy as np
 import pandas as pd
 from natsort import natsorted
 
+from dmpy_core.data import values
 from dmpy_core.data.cleaning.spellings import refuse_merged_labels
 from dmpy_core.data.columns import find_column, fold, require_column
 from dmpy_core.data.notes import Notes, place
 from dmpy_core.data.roles import BLOCK_KEYS, LINE, ROLES, SOURCE, column_map
 from dmpy_core.data.settings import DataSettings, Value
-from dmpy_core.data.values import (
-    MISSING,
-    MISSING_AMONG_NUMBERS,
-    as_ids,
-    as_text,
-    confusable,
-    is_number,
-    matches,
-    show,
-    token,
-    tokens,
-    typed,
-    whole_if_possible,
-)
+from dmpy_core.data.values import show, token, tokens
 from dmpy_core.errors import DataError, listing
 
 
@@ -50,17 +38,17 @@ def typed_table(
         if name in (SOURCE, LINE):
             columns[name] = column
         elif name == roles.get("subject") or name in labels:
-            columns[name] = as_ids(column)
+            columns[name] = values.as_ids(column)
         else:
             if codes := _missing_codes(settings, name, counters):
-                column = column.mask(matches(column, codes))
+                column = column.mask(values.matches(column, codes))
             meant = recoded.get(fold(name), set())
             if name == roles.get("choice") and "none" not in meant:
                 column = column.mask(column == "None")  # PsychoPy, when no key was pressed
             if fold(name) in map(fold, settings.labels):
-                columns[name] = column.mask(column.str.lower().isin(MISSING - meant))
+                columns[name] = column.mask(column.str.lower().isin(values.MISSING - meant))
                 continue
-            columns[name] = typed(column, meant)
+            columns[name] = values.typed(column, meant)
             if settings.decimal is None and SOURCE in table and columns[name].dtype == float:
                 refuse_merged_labels(column, table[SOURCE])
     return pd.DataFrame(columns, index=table.index)
@@ -84,7 +72,7 @@ def rename_columns(table: pd.DataFrame, roles: dict[str, str]) -> pd.DataFrame:
     for name in table:
         if name not in roles.values() and name not in (SOURCE, LINE):
             columns[f"{name}_in_file" if fold(name) in reserved else name] = table[name]
-    columns["subject"] = as_ids(columns["subject"])
+    columns["subject"] = values.as_ids(columns["subject"])
     return pd.DataFrame(columns | {name: table[name] for name in (SOURCE, LINE) if name in table})
 
 
@@ -130,8 +118,8 @@ def _new_values(
     lookup |= {token(k): new for k, new in mapping.items() if token(k) is not None or k == "null"}
     spelt = {fold(key): new for key, new in mapping.items() if token(key) is None} | mapping
     # Labels that are one number, such as subjects 1 and 001, must each be listed as spelt.
-    texts = [level for level in old if isinstance(level, str) and is_number(level)]
-    if column == "subject" or confusable(texts):
+    texts = [level for level in old if isinstance(level, str) and values.is_number(level)]
+    if column == "subject" or values.confusable(texts):
         alike: Counter[object] = Counter(map(token, texts))
         lookup = {each: new for each, new in lookup.items() if alike[each] < 2}
     new, left_out = [], {}
@@ -152,22 +140,22 @@ def _new_values(
 def _left_out(
     table: pd.DataFrame,
     column: str,
-    values: dict[str, int],
+    unlisted: dict[str, int],
     codes: np.ndarray,
     mapping: dict[str, Value],
 ) -> str:
-    """The message for `values` that a mapping lacks, with the whole mapping to paste."""
-    lines = [f"`data.recode.{column}` leaves out {listing(natsorted(values))}."]
-    for label in natsorted(values)[:5]:
-        rows = codes == values[label]
+    """The message for the values that a mapping lacks, with the whole mapping to paste."""
+    lines = [f"`data.recode.{column}` leaves out {listing(natsorted(unlisted))}."]
+    for label in natsorted(unlisted)[:5]:
+        rows = codes == unlisted[label]
         counts = table["subject"][rows].value_counts(sort=False)
         subjects = listing((f"{subject} ({n})" for subject, n in counts.items()), 20)
         lines.append(f"  {label} is first at {place(table, rows.argmax())}. Trials: {subjects}.")
-    if len(values) > 50:
+    if len(unlisted) > 50:
         return "\n".join([*lines, "`recode` is for codes; transform measurements in `prepare`."])
-    complete = mapping | dict.fromkeys(natsorted(values))
+    complete = mapping | dict.fromkeys(natsorted(unlisted))
     entries = ", ".join(f"{_yaml_key(key)}: {json.dumps(new)}" for key, new in complete.items())
-    are_misses = all(fold(value) in MISSING_AMONG_NUMBERS for value in values)
+    are_misses = all(fold(value) in values.MISSING_AMONG_NUMBERS for value in unlisted)
     advice = "" if are_misses else ", and replace each new null that is not a missing value"
     return "\n".join(
         [*lines, f"Paste this under `data:`{advice}:", "  recode:", f"    {column}: {{{entries}}}"]
@@ -176,13 +164,14 @@ def _left_out(
 
 def _yaml_key(key: str) -> str:
     """Quoted, unless YAML is sure to read it back unchanged."""
-    plain = key in ("null", "true", "false") or (is_number(key) and show(token(key)) == key)
+    plain = key in ("null", "true", "false") or (values.is_number(key) and show(token(key)) == key)
     return key if plain else json.dumps(key, ensure_ascii=False)
 
 
-def _as_column(values: list[Value], name: str) -> pd.Series:
-    if name == "subject" or any(isinstance(value, str) for value in values):
-        text = as_text(pd.Series(values, dtype=object))
-        are_numbers = text.dropna().map(is_number).all() and not confusable(text.dropna())
-        return typed(text) if are_numbers and name != "subject" else text
-    return whole_if_possible(pd.Series(values, dtype="float64"))
+def _as_column(cells: list[Value], name: str) -> pd.Series:
+    if name == "subject" or any(isinstance(value, str) for value in cells):
+        text = values.as_text(pd.Series(cells, dtype=object))
+        filled = text.dropna()
+        are_numbers = filled.map(values.is_number).all() and not values.confusable(filled)
+        return values.typed(text) if are_numbers and name != "subject" else text
+    return values.whole_if_possible(pd.Series(cells, dtype="float64"))

@@ -51,7 +51,6 @@ def find_bids(root: Path, task: str | None) -> Sources:
     participants = root / "participants.tsv"
     sessions = {subject.name: subject / f"{subject.name}_sessions.tsv" for subject in subjects}
     return Sources(
-        root,
         tables,
         is_bids=True,
         participants=participants if participants.exists() else None,

@@ -12,29 +12,8 @@ from dmpy_core.data.readers.bids import find_bids
 from dmpy_core.data.readers.sources import Source, Sources
 from dmpy_core.data.settings import DataSettings
 from dmpy_core.errors import DataError, did_you_mean
-from dmpy_core.support.user_code import split_reference
 
 _WILDCARD = re.compile(r"(\{[A-Za-z_]\w*\}|\*\*/|\*|\?|\[[^]/]+\])")
-
-
-def input_files(settings: DataSettings, folder: Path | str = ".") -> list[Path]:
-    """Every file that `read_study` may open: tables, covariates, sidecars and `prepare`'s file."""
-    sources = find_sources(settings, Path(folder))
-    paths = [
-        *(table.path for table in sources.tables),
-        *(sidecar for table in sources.tables for sidecar in table.sidecars),
-        *sources.sessions.values(),
-        sources.participants,
-        prepare_file(settings, Path(folder)),
-    ]
-    return list(dict.fromkeys(path for path in paths if path is not None))
-
-
-def prepare_file(settings: DataSettings, folder: Path) -> Path | None:
-    """The Python file that `prepare` names, if any."""
-    if settings.prepare is None:
-        return None
-    return _existing(folder, split_reference(settings.prepare)[0], "prepare")
 
 
 def find_sources(settings: DataSettings, folder: Path) -> Sources:
@@ -42,10 +21,10 @@ def find_sources(settings: DataSettings, folder: Path) -> Sources:
     given = Path(settings.path).expanduser()
     if _WILDCARD.search(settings.path) and not (folder / given).exists():
         sources = _matching(folder, given)
-    elif (path := _existing(folder, settings.path, "path")).is_dir():
+    elif (path := existing_path(folder, settings.path, "path")).is_dir():
         sources = find_bids(path, settings.task)
     else:
-        sources = Sources(path.parent, [Source(path, path.name)])
+        sources = Sources([Source(path, path.name)])
     if settings.task is not None and not sources.is_bids:
         raise DataError(
             f"`data.task` chooses a task in a BIDS folder, and {settings.path} is not one. "
@@ -54,12 +33,13 @@ def find_sources(settings: DataSettings, folder: Path) -> Sources:
     limits.refuse_beyond(limits.MAX_FILES, len(sources.tables), "files", settings.path)
     if settings.participants is None:
         return sources
-    participants = _existing(folder, settings.participants, "participants")
+    participants = existing_path(folder, settings.participants, "participants")
     tables = [table for table in sources.tables if table.path != participants]
     return replace(sources, tables=tables, participants=participants)
 
 
-def _existing(folder: Path, name: str, key: str) -> Path:
+def existing_path(folder: Path, name: str, key: str) -> Path:
+    """The path that the setting `data.<key>` names, relative to `folder`. It must exist."""
     path = folder / Path(name).expanduser()
     if not path.exists():
         hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
@@ -91,7 +71,7 @@ def _matching(folder: Path, pattern: Path) -> Sources:
             f"No file matches `data.path`, {pattern}, in {root.absolute()}. Check the pattern "
             "against a file's name; paths are relative to the working folder."
         )
-    return Sources(root, tables)
+    return Sources(tables)
 
 
 def _expression(pieces: list[str], lazy: str) -> re.Pattern[str]:

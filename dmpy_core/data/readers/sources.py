@@ -18,7 +18,6 @@ class Source:
 class Sources:
     """All the tables of a study."""
 
-    root: Path
     tables: list[Source]
     is_bids: bool = False
     participants: Path | None = None

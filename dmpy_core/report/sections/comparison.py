@@ -40,7 +40,7 @@ def opening(results: Results, gallery: Gallery) -> Iterator[Block]:
 
 def comparison(results: Results, gallery: Gallery) -> Iterator[Block]:
     """The rankings, subjects' scores, random-effects selection and hold-outs."""
-    if not results.best:
+    if not (best := results.best):
         yield aside("No model could be ranked. Convergence, below, says why.")
         return
     whole, deciding = results.table("comparison.tsv"), results.deciding.level.iloc[0]
@@ -55,9 +55,8 @@ def comparison(results: Results, gallery: Gallery) -> Iterator[Block]:
         role = ", which decide the answer" if level == deciding else ""
         yield _ranking(f"{level.capitalize()} fits{role}", rows_where(whole, level=level))
     subjects = results.table("comparison/subjects.tsv")
-    scores = {
-        level: _every_score(rows, subjects) for level, rows in results.ranked.groupby("level")
-    }
+    levels = results.ranked.groupby("level")
+    scores = {level: _every_score(rows, subjects) for level, rows in levels}
     if scores[deciding].total <= _SHORT_TABLE:
         yield scores.pop(deciding)
     if scores:
@@ -67,13 +66,11 @@ def comparison(results: Results, gallery: Gallery) -> Iterator[Block]:
     rivals = len(results.deciding) > 1
     has_chance = results.best_by_subject.over_chance.notna().any()
     if rivals or has_chance:
-        figure = plots.plot_subject_scores(
-            subjects, results.best, level=deciding, colours=results.colours
-        )
+        figure = plots.plot_subject_scores(subjects, best, level=deciding, colours=results.colours)
         caption = "A dot is a subject. "
         if rivals:
             caption += (
-                f"Right of the line, the other model fits that subject better than {results.best}; "
+                f"Right of the line, the other model fits that subject better than {best}; "
                 "brackets count those subjects. A lead that a few far dots make is fragile. "
             )
         if has_chance:

@@ -7,22 +7,12 @@ import pandas as pd
 from dmpy_core import plots
 from dmpy_core.inference.statistics.convergence import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
 from dmpy_core.plots.estimates import effect_rows, quantity_labels, term_label
-from dmpy_core.report.blocks import (
-    Block,
-    Fold,
-    Heading,
-    Text,
-    aside,
-    counted,
-    first_drawn,
-    interval,
-    table,
-)
+from dmpy_core.report.blocks import Block, Fold, Heading, Text, aside, first_drawn, interval, table
 from dmpy_core.report.gallery import Gallery
-from dmpy_core.report.saved_results import MODELS_DRAWN, Results, rows_where
+from dmpy_core.report.saved_results import Results, rows_where
 from dmpy_core.support.status import Status
 
-_MOST_QUANTITIES, _MOST_EFFECTS, _FEWEST_TO_CORRELATE = 24, 24, 5
+_MOST_MODELS, _MOST_QUANTITIES, _MOST_EFFECTS, _FEWEST_TO_CORRELATE = 6, 24, 24, 5
 _ESTIMATE = {"estimate": "Estimate|", "sd": "SD|", "interval": "95% interval|"}
 
 
@@ -54,8 +44,7 @@ def parameters(results: Results, gallery: Gallery) -> Iterator[Block]:
     yield Text(f"Shown in detail: {model}. {summary} Failed fits are left out.")
     yield Heading("The group")
     yield from _group(results, gallery, model)
-    rows = rows_where(results.table("parameters.tsv"), model=model)
-    rows = rows[rows.status != Status.FAILED]
+    rows = results.usable("parameters.tsv", model=model)
     yield Heading("Subjects")
     if rows.empty:
         yield aside(f"{model} has no free parameters.")
@@ -79,8 +68,7 @@ def parameters(results: Results, gallery: Gallery) -> Iterator[Block]:
 
 
 def _group(results: Results, gallery: Gallery, model: str) -> Iterator[Block]:
-    group = results.table("group.tsv")
-    group = group[group.status != Status.FAILED]
+    group = results.usable("group.tsv")
     if not results.config["fit"]["hierarchical"]:
         yield aside("Not run. For group estimates and effects, set `fit: {hierarchical: mcmc}`.")
         return
@@ -88,8 +76,8 @@ def _group(results: Results, gallery: Gallery, model: str) -> Iterator[Block]:
         yield aside("No hierarchical fit gave usable group estimates.")
         return
     group = group.sort_values("model", key=lambda n: n.map(results.leading.index), kind="stable")
-    drawn = group[group.model.isin(group.model.unique()[:MODELS_DRAWN])]
-    leading = first_drawn(MODELS_DRAWN, group.model.nunique(), "models")
+    drawn = group[group.model.isin(group.model.unique()[:_MOST_MODELS])]
+    leading = first_drawn(_MOST_MODELS, group.model.nunique(), "models")
     if len(own := rows_where(group, model=model)):
         is_mean = (own.term == "mean") & (own.scale == "natural")
         caption = (
@@ -140,8 +128,8 @@ def _correlations(
     )
     title = f"Correlations between estimates, {model}"
     yield gallery.add("correlations", plots.plot_correlations(rows), title, caption)
-    group = rows_where(results.table("group.tsv"), model=model)
-    if len(found := group[group.term.str.startswith("cor(") & (group.status != Status.FAILED)]):
+    group = results.usable("group.tsv", model=model)
+    if len(found := group[group.term.str.startswith("cor(")]):
         caption = "Estimated in the hierarchy, on the unbounded scales. Report these."
         found = found.drop(columns=["parameter", "scale"])
         yield _estimates("Correlations in the population", found, caption, "group.tsv")
@@ -214,4 +202,4 @@ def problems(results: Results) -> Iterator[Block]:
         columns = {name: name.capitalize() for name in rows}
         rows = rows.sort_values("status", kind="stable")
         shown = table("What failed or is in doubt", rows, columns, source="problems.tsv")
-        yield shown if len(rows) <= 8 else Fold(f"All {counted(len(rows), 'problem')}", [shown])
+        yield shown if len(rows) <= 8 else Fold(f"All {len(rows):,} problems", [shown])

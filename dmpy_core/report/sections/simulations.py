@@ -16,7 +16,6 @@ from dmpy_core.report.doubts import POOR_RECOVERY, misfits
 from dmpy_core.report.gallery import Gallery
 from dmpy_core.report.saved_results import Results, rows_where
 from dmpy_core.report.sections.parameters import problems
-from dmpy_core.support.status import Status
 
 _MODELS_IN_BANDS, _MOST_PANELS, _MOST_CELLS, _TRADE_OFF = 4, 12, 6, 0.5
 _SIZE = {"subjects": "Subjects|,.0f", "trials": "Trials|,.0f"}
@@ -25,9 +24,7 @@ _SIZE = {"subjects": "Subjects|,.0f", "trials": "Trials|,.0f"}
 def checks(results: Results, gallery: Gallery) -> Iterator[Block]:
     """Observed curves and statistics against the leading models' replicates."""
     if not results.config["checks"]:
-        yield aside(
-            "Not run. To see whether the models reproduce the behaviour, set `checks: true`."
-        )
+        yield aside("Not run. To see if the models reproduce the behaviour, set `checks: true`.")
         return
     if (whole := results.checks).empty:
         yield aside("No check could be made. Convergence, above, says why.")
@@ -139,8 +136,8 @@ def recovery(results: Results, gallery: Gallery) -> Iterator[Block]:
 
 
 def _parameter_recovery(results: Results, gallery: Gallery) -> Iterator[Block]:
-    estimates = rows_where(results.table("recovery/estimates.tsv"), unit="subject")
-    if estimates.empty or (estimates := estimates[estimates.status != Status.FAILED]).empty:
+    estimates = results.usable("recovery/estimates.tsv", unit="subject")
+    if estimates.empty:
         yield aside("No simulated subject has a usable estimate.")
         return
     accuracy = results.table("recovery/parameters.tsv")
