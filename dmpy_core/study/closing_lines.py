@@ -1,6 +1,7 @@
 """How a run ended, in plain words."""
 
 import textwrap
+from itertools import groupby
 
 from dmpy_core.errors import listing
 from dmpy_core.study.outline import Outline, Problem
@@ -43,13 +44,9 @@ def _last_words(outline: Outline, job: str) -> str:
 
 def _grouped(problems: list[Problem], status: Status) -> list[str]:
     """A line for each model and step, with its subjects and its first message."""
-    groups: dict[tuple[str, str], list[Problem]] = {}
-    for each in problems:
-        if each.status == status:
-            groups.setdefault((each.model, each.step), []).append(each)
-    lines = []
-    for place, group in groups.items():
-        where = list(filter(None, place))
+    lines, found = [], sorted(each for each in problems if each.status == status)
+    for place, rows in groupby(found, lambda each: (each.model, each.step)):
+        where, group = list(filter(None, place)), list(rows)
         if subjects := [each.subject for each in group if each.subject]:
             where.append(f"{'subjects' if len(subjects) > 1 else 'subject'} {listing(subjects, 5)}")
         lines.append(f"{', '.join(where)}: {group[0].message}")

@@ -1,12 +1,13 @@
 """Hashes of the code and the libraries that each stage of the workflow runs."""
 
+import hashlib
+import re
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 
 import dmpy_core
 from dmpy_core.study.outline import digest
-from dmpy_core.support.manifests import checksum
 
 _PACKAGE = Path(dmpy_core.__file__).parent
 _NUMERICAL = ("numpy", "scipy", "pandas", "llvmlite", "formulaic", "pymc", "pytensor", "nutpie")
@@ -29,7 +30,7 @@ SOURCES = {
     "checks": (*_TABLES, *_SIMULATING, "support/user_code.py"),
     "report": ("",),
 }
-_NEVER = ("bundled/", "cli/", "language/debugger.py")
+_TEXT_OR_COMMENT = re.compile(rb'(""".*?""")|\s+# [^\n]*', re.DOTALL)
 # Where jobs run in an environment of their own, the Snakefile puts its versions here.
 PINNED: dict[str, str] = {}
 _installed = cache(version)
@@ -47,9 +48,17 @@ def code_hash(stage: str) -> str:
     return digest(_source_hash(stage), [used[name] for name in libraries])
 
 
+def without_comments(source: bytes) -> bytes:
+    """Python source as the keys see it, so that an edited comment redoes only the report."""
+    return _TEXT_OR_COMMENT.sub(rb"\1", source)
+
+
 @cache
 def _source_hash(stage: str) -> str:
-    files = (path for path in sorted(_PACKAGE.rglob("[!.]*")) if "__pycache__" not in path.parts)
-    names = (path.relative_to(_PACKAGE).as_posix() for path in files)
-    used = (n for n in names if n.startswith(SOURCES[stage]) and not n.startswith(_NEVER))
-    return digest([(name, checksum(_PACKAGE / name)) for name in used])
+    found = hashlib.sha256()
+    for path in sorted(_PACKAGE.rglob("[!.]*.*")):
+        name = path.relative_to(_PACKAGE).as_posix()
+        if name.startswith(SOURCES[stage]) and not re.search("^bundled/|^cli/|__pycache__", name):
+            source = path.read_bytes()
+            found.update(source if stage == "report" else without_comments(source))
+    return found.hexdigest()

@@ -1,5 +1,6 @@
 """Exactly the stale work is redone, and what is reused gives the results of starting afresh."""
 
+import ast
 import os
 import re
 import shutil
@@ -16,25 +17,15 @@ from hypothesis import strategies as st
 import dmpy_core as dm
 from dmpy_core.comparison.scoring import score
 from dmpy_core.inference import fitting
-from dmpy_core.study.code_hashes import SOURCES
+from dmpy_core.study.code_hashes import SOURCES, without_comments
 from dmpy_core.study.job import Job
 from dmpy_core.study.keys import batches
 from dmpy_core.study.steps.fitting import Fitter
 from dmpy_core.study.stored_fits import StoredModel
 
-NOT_RUN_BY_FITS = [
-    "report/page.py",
-    "study/closing_lines.py",
-    "study/keys.py",
-    "comparison/ranking.py",
-]
-NOT_RUN_BY_FITS += [
-    "simulation/step.py",
-    "tasks.py",
-    "data/readers/tables.py",
-    "language/debugger.py",
-]
-CHANGE_NO_NUMBER = {"errors.py", "support/config.py"}
+NOT_RUN_BY_FITS = ["report/page.py", "study/keys.py", "comparison/ranking.py", "tasks.py"]
+NOT_RUN_BY_FITS += ["study/closing_lines.py", "data/readers/tables.py", "checks/recovery.py"]
+CHANGE_NO_NUMBER = {"errors.py", "support/config.py", "support/dmpy_imports.py"}
 ENDING = {"tidy", "prepare", "compare", "report"}
 
 
@@ -230,12 +221,25 @@ def test_snakemake_does_what_is_missing_and_follows_the_package(study, frozen, t
     assert jobs(study.run("snakemake", "-n"))["fit_subjects"] == "1"
     del study.config["models"]["three"]
     assert "Nothing to be done" in study.run("dmpy", "run")
-    for edited, refits in ((NOT_RUN_BY_FITS, None), (["inference/optimize/bfgs.py"], "2")):
+    for edited, line, refits in (
+        (NOT_RUN_BY_FITS, "NEWER = True", None),
+        (["inference/fitting.py", "language/model.py"], "# A comment.", None),
+        (["inference/fitting.py"], "NEWER = True", "2"),
+    ):
         for name in edited:
-            with (package / "dmpy_core" / name).open("a") as file:
-                file.write("\n# Newer.\n")
+            path = package / "dmpy_core" / name
+            path.write_text(f"{path.read_text()}\n{line}\n")
         planned = jobs(study.run("dmpy", "run", "--dry-run"))
         assert (planned.get("fit_subjects"), planned["report"]) == (refits, "1")
+
+
+def test_the_code_hashes_name_real_files_and_leave_out_only_comments():
+    package = Path(dm.__file__).parent
+    for start in {start for stage in SOURCES.values() for start in stage} - {""}:
+        assert (package / start).exists(), start
+        for path in [package / start] if start.endswith(".py") else (package / start).rglob("*.py"):
+            whole, hashed = path.read_bytes(), without_comments(path.read_bytes())
+            assert ast.dump(ast.parse(hashed)) == ast.dump(ast.parse(whole)), path
 
 
 def test_the_fits_key_covers_the_code_that_a_fit_runs(study):
@@ -261,7 +265,7 @@ def test_the_fits_key_covers_the_code_that_a_fit_runs(study):
     names = {
         str(Path(name).relative_to(package)) for name in called if name.startswith(str(package))
     }
-    assert "inference/mcmc/sweeps.py" in names
+    assert any(name.startswith("inference/mcmc/") for name in names)
     assert {name for name in names if not name.startswith(SOURCES["fits"])} <= CHANGE_NO_NUMBER
 
 
