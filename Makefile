@@ -31,8 +31,8 @@ test-newest: install
 	.tools/newest/bin/pytest -n $(CORES) --dist loadfile tests/language
 
 # Tests that together reach every dependency, each at its lower bound.
-OLDEST_TESTS ?= tests/data tests/engine tests/inference/test_nuts.py tests/inference/test_effects.py \
-	tests/inference/test_storage.py tests/report/test_plots.py tests/manual/test_manual.py
+OLDEST_TESTS ?= tests/inference/test_nuts.py tests/inference/test_storage.py \
+	tests/data/test_formats.py tests/report/test_plots.py tests/manual/test_manual.py
 test-oldest: install
 	$(call environment,.tools/oldest,$(OLDEST_PYTHON))
 	$(BIN)/uv pip compile pyproject.toml --quiet --extra nilearn --resolution lowest-direct \

@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from typing import Annotated, Literal, NamedTuple, Self
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -20,11 +21,12 @@ LONGEST_EVENT = 999  # seconds; AFNI takes no longer block
 MISSED, NO_VALUE = "_missed", "_no_value"
 # These mean something else to BIDS, to nilearn or in our own tables.
 _RESERVED = {"constant", "time", "trial_type", "trial_in_run", "response_time", "stim_file"}
-_MEANINGS = {
-    "signed": "{}",
-    "absolute": "the absolute value of {}",
-    "positive": "max({}, 0)",
-    "negative": "min({}, 0)",
+# Each transform of a modulator: in words, and as a function of an array.
+_TRANSFORMS: dict[str, tuple[str, Callable]] = {
+    "signed": ("{}", lambda x: x),
+    "absolute": ("the absolute value of {}", abs),
+    "positive": ("max({}, 0)", lambda x: x.clip(min=0)),
+    "negative": ("min({}, 0)", lambda x: x.clip(max=0)),
 }
 
 
@@ -59,10 +61,14 @@ class Term(NamedTuple):
     modulator: Modulator
     transform: str
 
+    def apply(self, values: Any) -> Any:
+        """The transform of an array of the modulator's values."""
+        return _TRANSFORMS[self.transform][1](values)
+
     def describe(self) -> str:
         """Its values before centring, in words, such as "the absolute value of q[choice]"."""
         column, index = self.modulator.column, self.modulator.index
-        return _MEANINGS[self.transform].format(f"{column}[{index}]" if index else column)
+        return _TRANSFORMS[self.transform][0].format(f"{column}[{index}]" if index else column)
 
 
 class Comparison(Section, use_attribute_docstrings=True):

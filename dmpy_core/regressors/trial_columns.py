@@ -2,7 +2,6 @@
 
 import operator
 import re
-from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
@@ -13,12 +12,6 @@ from dmpy_core.regressors.exclusions import without_excluded
 from dmpy_core.regressors.runs import find_runs
 from dmpy_core.regressors.settings import Comparison, RegressorSettings, Term, Value
 
-_TRANSFORMS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "signed": lambda x: x,
-    "absolute": np.abs,
-    "positive": lambda x: np.maximum(x, 0),
-    "negative": lambda x: np.minimum(x, 0),
-}
 _LIMITS = {
     "above": operator.gt,
     "below": operator.lt,
@@ -99,7 +92,7 @@ class TrialColumns:
         name, index = term.modulator.column, term.modulator.index
         names = list(self.trials.columns)
         if index is not None:
-            return _TRANSFORMS[term.transform](self._elements(name, index, key, rows))
+            return term.apply(self._elements(name, index, key, rows))
         # A data column `Q` must not stand in for the model's vector `q`.
         elements = [column for column in names if re.fullmatch(rf"{re.escape(name)}_\d+", column)]
         if name not in names and f"{name}_0" in elements:
@@ -108,7 +101,7 @@ class TrialColumns:
                 f"those, or write {{column: {name}, index: choice}} for the chosen option's."
             )
         column = require_column(names, name, key)
-        return _TRANSFORMS[term.transform](self.numbers(column, key, rows))
+        return term.apply(self.numbers(column, key, rows))
 
     def _elements(self, vector: str, index: str, key: str, rows: np.ndarray) -> np.ndarray:
         picks = self.data_numbers(index, key, rows)
