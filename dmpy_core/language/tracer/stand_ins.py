@@ -137,6 +137,7 @@ class Ufunc:
         self._ufunc = ufunc
 
     def __call__(self, *args: Any, **options: Any) -> Any:
+        """Apply the ufunc, with lists among the arguments made into arrays."""
         return self._ufunc(*map(wrap, args), **options)
 
     def __getattr__(self, name: str) -> Any:
