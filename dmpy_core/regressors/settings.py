@@ -22,7 +22,7 @@ MISSED, NO_VALUE = "_missed", "_no_value"
 # These mean something else to BIDS, to nilearn or in our own tables.
 _RESERVED = {"constant", "time", "trial_type", "trial_in_run", "response_time", "stim_file"}
 # Each transform of a modulator: in words, and as a function of an array.
-_TRANSFORMS: dict[str, tuple[str, Callable]] = {
+_TRANSFORMS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "signed": ("{}", lambda x: x),
     "absolute": ("the absolute value of {}", abs),
     "positive": ("max({}, 0)", lambda x: x.clip(min=0)),
