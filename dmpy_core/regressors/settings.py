@@ -24,7 +24,7 @@ _RESERVED = {"constant", "time", "trial_type", "trial_in_run", "response_time", 
 # Each transform of a modulator: in words, and as a function of an array.
 _TRANSFORMS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "signed": ("{}", lambda x: x),
-    "absolute": ("the absolute value of {}", abs),
+    "absolute": ("the absolute value of {}", lambda x: abs(x)),
     "positive": ("max({}, 0)", lambda x: x.clip(min=0)),
     "negative": ("min({}, 0)", lambda x: x.clip(max=0)),
 }
