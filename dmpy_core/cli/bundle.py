@@ -3,10 +3,9 @@
 import shutil
 from pathlib import Path
 
-import dmpy_core
 from dmpy_core.errors import ConfigError, listing
 
-_PACKAGE = Path(dmpy_core.__file__).parent
+_PACKAGE = Path(__file__).parents[1]
 # A wheel holds copies of the checkout's workflow/, config/ and data/example/.
 ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parent
 WORKFLOW = ROOT / "workflow"

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dmpy_core import models as built_in
 from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
-from dmpy_core.graph.nodes import ordered
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
@@ -40,11 +38,6 @@ class Candidate:
     def effects(self) -> dict[str, str]:
         """The model's formulas, by parameter. The highest level has them all."""
         return next(iter(self.settings.values())).effects
-
-    @cached_property
-    def operations(self) -> int:
-        """The number of operations in one trial of the likelihood."""
-        return len(ordered([self.traced.log_lik, *(each.next for each in self.traced.carries)]))
 
 
 @contextmanager

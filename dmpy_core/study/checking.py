@@ -17,6 +17,7 @@ from dmpy_core.language.resets import reset_columns
 from dmpy_core.regressors.events import check_events
 from dmpy_core.study.candidates import Candidate, blaming, check_candidates, declare_models
 from dmpy_core.study.config import Config
+from dmpy_core.study.rehearsal import rehearse, trace_without_data
 from dmpy_core.study.results_folder import check_results_folder
 
 
@@ -54,10 +55,8 @@ def check_study(config: Config, results: str | None = None) -> CheckedStudy:
     models = declare_models(config)
     study = read_study(config.data) if config.data else None
     check_results_folder(Path(results or config.results), study.files["path"] if study else ())
-    if config.checks or config.recovery or config.task:
-        from dmpy_core.study import rehearsal  # slow to import, and most studies do not simulate
     if study is None:
-        candidates = check_candidates(config, models, partial(rehearsal.trace_without_data, config))
+        candidates = check_candidates(config, models, partial(trace_without_data, config))
         return CheckedStudy(config, study, models, candidates, pd.DataFrame())
     trials = Trials.of(study.table)
     candidates = check_candidates(config, models, lambda model: (trace(model, trials), trials))
@@ -65,8 +64,7 @@ def check_study(config: Config, results: str | None = None) -> CheckedStudy:
     if config.regressors.tr is None:
         timed = config.regressors.model_copy(update={"tr": study.repetition_time})
         config = config.model_copy(update={"regressors": timed})
-    if config.checks or config.recovery or config.task:
-        config = rehearsal.rehearse(config, candidates, study.table)
+    config = rehearse(config, candidates, study.table)
     notes = _check_regressors(config, study.table, candidates)
     return CheckedStudy(config, study, models, candidates, notes)
 
@@ -87,13 +85,12 @@ def _refuse_guessed_order(study: Study, models: Mapping[str, Model], trials: Tri
 def _check_regressors(
     config: Config, table: pd.DataFrame, candidates: Mapping[str, Candidate]
 ) -> pd.DataFrame:
-    wanted, notes = config.regressors.model, pd.DataFrame()
+    settings, wanted, notes = config.regressors, config.regressors.model, pd.DataFrame()
     for name, candidate in candidates.items():
-        if config.regressors.events and wanted in ("best", "all", name):
+        if settings.events and wanted in ("best", "all", name):
             traced = candidate.traced
             with blaming(f"models.{name}", f", a candidate for `regressors.model: {wanted}`"):
-                responses = [each.name for each in traced.responses]
-                notes = check_events(table, config.regressors, traced.outputs, responses)
+                notes = check_events(table, settings, traced.outputs, traced.response_columns)
     return notes
 
 

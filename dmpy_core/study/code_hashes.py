@@ -48,6 +48,7 @@ def code_hash(stage: str) -> str:
     return digest(_source_hash(stage), [used[name] for name in libraries])
 
 
+@cache
 def without_comments(source: bytes) -> bytes:
     """Python source as the keys see it, so that an edited comment redoes only the report."""
     return _TEXT_OR_COMMENT.sub(rb"\1", source)

@@ -14,8 +14,6 @@ from dmpy_core.study.config import Config
 from dmpy_core.study.steps.simulations import load_task
 from dmpy_core.support.user_code import load_object
 
-_SUBJECTS_TO_REHEARSE = 2
-
 
 def trace_without_data(config: Config, model: Model) -> tuple[TracedModel, Trials]:
     """The model traced on the largest study that it will simulate, and that study's trials."""
@@ -39,7 +37,7 @@ def rehearse(config: Config, candidates: Mapping[str, Candidate], table: pd.Data
     kept_columns = {"recovery": recovery.keep} if recovery else {}
     if task and checks and checks.closed_loop:
         kept_columns["checks"] = checks.keep
-    few = table[table.subject.isin(table.subject.unique()[:_SUBJECTS_TO_REHEARSE])]
+    few = table[table.subject.isin(table.subject.unique()[:2])]  # enough to find a mistake
     for key, keep in kept_columns.items():
         for name, each in candidates.items():
             with blaming(key, f", simulating {name} with the config's `task`"):

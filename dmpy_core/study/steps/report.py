@@ -27,16 +27,15 @@ class _UnfinishedResults(Results):
 
 def report(job: Job, models: Mapping[str, StoredModel]) -> None:
     """Write the outputs `problems` and `page`, and record the warnings of its first screen."""
-    outline, message = job.outline, "There is no usable fit, so no regressors were written."
-    wanted, possible = outline.of_rule("regressors"), outline.fitted_results(is_compared=True)
+    outline, wanted = job.outline, set(job.outline.of_rule("regressors"))
     if wanted and outline.config["regressors"]["model"] == "best":
-        wanted = [f"regressors.{outline.best_model() or 'best'}"]
-        if outline.best_model() is None:
-            message = (
-                "No model is best, so no regressors were written. To have them all the same, name "
-                "a model with `regressors.model`."
-            )
-    for name in set(wanted) - possible.keys():
+        if (best := outline.best_model()) is None:
+            advice = "To have them all the same, name a model with `regressors.model`."
+            message = f"No model is best, so no regressors were written. {advice}"
+            job.note(Status.FAILED, message, model="best", step="regressors")
+        wanted = {f"regressors.{best}"} if best else set()
+    for name in wanted - outline.fitted_results(is_compared=True).keys():
+        message = "There is no usable fit, so no regressors were written."
         job.note(Status.FAILED, message, model=name.partition(".")[2], step="regressors")
     rows = outline.problems(outline.keys.keys() - {"report"}) + job.record.problems
     save_table(pd.DataFrame(sorted(rows), columns=Problem._fields), job.output["problems"])

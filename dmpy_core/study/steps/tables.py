@@ -58,5 +58,5 @@ def regressors(job: Job, model: StoredModel, trials: str) -> None:
         "fit": f"fits/{fit.traced.name}/{fit.level}.nc",
         "fingerprint": fit.traced.fingerprint(),
     }
-    folder, responses = job.output["table"].parent, [each.name for each in fit.traced.responses]
+    folder, responses = job.output["table"].parent, fit.traced.response_columns
     write_regressors(table, settings, folder, responses=responses, provenance=provenance)
