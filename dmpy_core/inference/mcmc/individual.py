@@ -33,7 +33,7 @@ _SAMPLING_COST = 4  # against warm-up's 1, for the progress shown
 
 
 @Routine
-def _sweeps(
+def run_sweeps(
     subjects: Annotated[Subjects, "lanes"],
     plan: Annotated[Plan, "turns"],
     schedule: Schedule,
@@ -43,6 +43,7 @@ def _sweeps(
     broad: Normal,
     kept: Annotated[Reals, "draws", "lanes", "size"],
 ) -> None:
+    """Each sweep makes the plan's moves in every lane, under the subject's own priors."""
     for block in loop(subjects.generator.size):
         target = likelihood, partial(call, log_prior), approximation[block], broad
         for draw in loop(kept.size):
@@ -106,7 +107,7 @@ class Batch(Sampler):
         kept = np.zeros((count, *self.subjects.state.position.shape))
         target = self._likelihood, self._log_prior, self._approximation, self._broad
         for part, schedule in self.calls(count, adapts):
-            _sweeps(self.subjects, self._plan, schedule, *target, kept[part])
+            run_sweeps(self.subjects, self._plan, schedule, *target, kept[part])
         return kept.reshape(count, len(self.members), self.settings.chains, -1)
 
     def keep_only(self, is_kept: np.ndarray) -> None:
