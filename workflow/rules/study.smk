@@ -108,3 +108,4 @@ onsuccess:
 envvars:
     OUTLINE_VARIABLE,
     "DMPY_PYTHON",
+    "DMPY_SCHEDULER_SCRIPT",
