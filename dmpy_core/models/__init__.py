@@ -4,91 +4,51 @@ Each model's `description` gives its equations and its paper. Where a file and a
 as `go_nogo` does, `dm.models.go_nogo` is the model.
 """
 
+# The imports are the catalogue, in its order.
+# ruff: noqa: F401, I001
 from typing import NamedTuple
 
 from dmpy_core.language.model import Model
 from dmpy_core.models.bandits import (
     biased_random,
-    delta_rule,
-    delta_rule_choice_kernel,
-    delta_rule_counterfactual,
-    delta_rule_forgetting,
-    delta_rule_free_start,
-    delta_rule_full_feedback,
-    delta_rule_lapse,
-    delta_rule_two_rates,
-    experience_weighted_attraction,
-    pearce_hall,
     win_stay_lose_shift,
+    delta_rule,
+    delta_rule_free_start,
+    delta_rule_two_rates,
+    delta_rule_forgetting,
+    delta_rule_choice_kernel,
+    delta_rule_lapse,
+    delta_rule_counterfactual,
+    delta_rule_full_feedback,
+    pearce_hall,
+    experience_weighted_attraction,
 )
-from dmpy_core.models.discounting import exponential_discounting, hyperbolic_discounting
+from dmpy_core.models.kalman import kalman_filter, volatile_kalman_filter
+from dmpy_core.models.hgf import hgf_bandit
+from dmpy_core.models.rescorla_wagner import (
+    rescorla_wagner,
+    dual_rate,
+    metalearning,
+    sutton_k1,
+    squared_error_rate,
+)
+from dmpy_core.models.hgf import hgf_two_level, hgf_three_level
+from dmpy_core.models.rescorla_wagner import delta_rule_continuous
+from dmpy_core.models.kalman import volatile_kalman_filter_continuous
 from dmpy_core.models.go_nogo import (
     go_nogo,
     go_nogo_bias,
     go_nogo_pavlovian,
     go_nogo_two_sensitivities,
 )
-from dmpy_core.models.hgf import hgf_bandit, hgf_three_level, hgf_two_level
-from dmpy_core.models.iowa_gambling import iowa_orl, iowa_pvl_decay, iowa_pvl_delta
-from dmpy_core.models.kalman import (
-    kalman_filter,
-    volatile_kalman_filter,
-    volatile_kalman_filter_continuous,
-)
 from dmpy_core.models.probabilistic_selection import (
     probabilistic_selection,
     probabilistic_selection_by_side,
 )
 from dmpy_core.models.prospect_theory import prospect_theory
-from dmpy_core.models.rescorla_wagner import (
-    delta_rule_continuous,
-    dual_rate,
-    metalearning,
-    rescorla_wagner,
-    squared_error_rate,
-    sutton_k1,
-)
+from dmpy_core.models.iowa_gambling import iowa_pvl_delta, iowa_pvl_decay, iowa_orl
 from dmpy_core.models.two_step import two_step_hybrid
-
-__all__ = [  # noqa: RUF022 (in the order of the catalogue)
-    "biased_random",
-    "win_stay_lose_shift",
-    "delta_rule",
-    "delta_rule_free_start",
-    "delta_rule_two_rates",
-    "delta_rule_forgetting",
-    "delta_rule_choice_kernel",
-    "delta_rule_lapse",
-    "delta_rule_counterfactual",
-    "delta_rule_full_feedback",
-    "pearce_hall",
-    "experience_weighted_attraction",
-    "kalman_filter",
-    "volatile_kalman_filter",
-    "hgf_bandit",
-    "rescorla_wagner",
-    "dual_rate",
-    "metalearning",
-    "sutton_k1",
-    "squared_error_rate",
-    "hgf_two_level",
-    "hgf_three_level",
-    "delta_rule_continuous",
-    "volatile_kalman_filter_continuous",
-    "go_nogo",
-    "go_nogo_bias",
-    "go_nogo_pavlovian",
-    "go_nogo_two_sensitivities",
-    "probabilistic_selection",
-    "probabilistic_selection_by_side",
-    "iowa_pvl_delta",
-    "iowa_pvl_decay",
-    "iowa_orl",
-    "two_step_hybrid",
-    "hyperbolic_discounting",
-    "exponential_discounting",
-    "prospect_theory",
-]
+from dmpy_core.models.discounting import hyperbolic_discounting, exponential_discounting
 
 
 class ModelSummary(NamedTuple):
@@ -101,7 +61,7 @@ class ModelSummary(NamedTuple):
 
 def catalogue() -> dict[str, Model]:
     """Every built-in model by name, with those for the same task together."""
-    return {name: globals()[name] for name in __all__}
+    return {name: each for name, each in globals().items() if isinstance(each, Model)}
 
 
 def describe(model: Model) -> ModelSummary:

@@ -155,11 +155,9 @@ def update_and_forget(
     return q, pe, chosen_value
 
 
-delta_rule_forgetting = dm.Model(
-    update_and_forget,
-    choose_by_value,
-    states={"q": dm.PerOption("q_start")},
-    parameters={**delta_rule.parameters, "forgetting": dm.Parameter(0, 1)},
+delta_rule_forgetting = delta_rule.replace(
+    learning=update_and_forget,
+    parameters={"forgetting": dm.Parameter(0, 1)},
     name="delta_rule_forgetting",
     description="""
         The delta rule, while the values of unchosen options fade back to their start.
@@ -183,15 +181,11 @@ def choose_with_kernel(q: Vector, kernel: Vector, beta: float, beta_kernel: floa
     return softmax_over(beta * q + beta_kernel * kernel)
 
 
-delta_rule_choice_kernel = dm.Model(
-    update_with_kernel,
-    choose_with_kernel,
-    states={"q": dm.PerOption("q_start"), "kernel": dm.PerOption(0)},
-    parameters={
-        **delta_rule.parameters,
-        "alpha_kernel": dm.Parameter(0, 1),
-        "beta_kernel": dm.Parameter(),
-    },
+delta_rule_choice_kernel = delta_rule.replace(
+    learning=update_with_kernel,
+    observation=choose_with_kernel,
+    states={"kernel": dm.PerOption(0)},
+    parameters={"alpha_kernel": dm.Parameter(0, 1), "beta_kernel": dm.Parameter()},
     name="delta_rule_choice_kernel",
     description=f"""
         The delta rule with a tendency to repeat, or avoid, recent choices.
@@ -227,11 +221,10 @@ def update_both_by_inference(
     return q, pe, chosen_value
 
 
-delta_rule_counterfactual = dm.Model(
-    update_both_by_inference,
-    choose_by_value,
+delta_rule_counterfactual = delta_rule.replace(
+    learning=update_both_by_inference,
     states={"q": ["q_start", "q_start"]},
-    parameters={**delta_rule.parameters, "outcome_middle": dm.FromOutcomes("middle")},
+    parameters={"outcome_middle": dm.FromOutcomes("middle")},
     name="delta_rule_counterfactual",
     description="""
         The delta rule for two options, taking it that the other had the opposite outcome.
@@ -261,11 +254,10 @@ def update_both_from_feedback(
     return q, pe, chosen_value, forgone_pe
 
 
-delta_rule_full_feedback = dm.Model(
-    update_both_from_feedback,
-    choose_by_value,
+delta_rule_full_feedback = delta_rule.replace(
+    learning=update_both_from_feedback,
     states={"q": ["q_start", "q_start"]},
-    parameters={**delta_rule.parameters, "alpha_forgone": dm.Parameter(0, 1)},
+    parameters={"alpha_forgone": dm.Parameter(0, 1)},
     allow_missing=["outcome_0", "outcome_1"],
     name="delta_rule_full_feedback",
     description="""
@@ -294,15 +286,10 @@ def update_by_associability(
     return q, associability, pe, chosen_value, chosen_associability
 
 
-pearce_hall = dm.Model(
-    update_by_associability,
-    choose_by_value,
-    states={"q": dm.PerOption("q_start"), "associability": dm.PerOption(1)},
-    parameters={
-        **delta_rule.parameters,
-        "eta": dm.Parameter(0, 1),
-        "outcome_range": dm.FromOutcomes("range"),
-    },
+pearce_hall = delta_rule.replace(
+    learning=update_by_associability,
+    states={"associability": dm.PerOption(1)},
+    parameters={"eta": dm.Parameter(0, 1), "outcome_range": dm.FromOutcomes("range")},
     name="pearce_hall",
     description="""
         The delta rule, learning faster about options that have lately been surprising.

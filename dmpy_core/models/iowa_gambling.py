@@ -4,6 +4,8 @@ The published parameters assume that the larger gain is 1, so the models divide 
 `payscale`, the highest gain: 100 in the original task.
 """
 
+from functools import partial
+
 import numpy as np
 
 import dmpy_core as dm
@@ -14,7 +16,7 @@ from dmpy_core.models.prospect_theory import LOSS_AVERSION, prospect_utility
 from dmpy_core.observation import softmax_over
 
 _DECKS = 4
-_CODING = {"gain": (0, np.inf)}
+_iowa_model = partial(dm.Model, bind={"o": "gain"}, coding={"gain": (0, np.inf)})
 _PAYSCALE = dm.FromOutcomes("highest")
 _PVL_SOURCE = "Source: Ahn et al. (2008), Cognitive Science 32, 1376-1402."
 _PVL_PARAMETERS: dict[str, dm.Parameter | dm.FromOutcomes] = {
@@ -68,13 +70,11 @@ def choose_deck(q: Vector, consistency: float) -> Vector:
     return softmax_over((3**consistency - 1) * q)
 
 
-iowa_pvl_delta = dm.Model(
+iowa_pvl_delta = _iowa_model(
     update_deck,
     choose_deck,
     states={"q": [0] * _DECKS},
     parameters={"alpha": dm.Parameter(0, 1), **_PVL_PARAMETERS},
-    bind={"o": "gain"},
-    coding=_CODING,
     name="iowa_pvl_delta",
     description=f"""
         Iowa gambling: prospect valence learning, with a delta rule for the chosen deck.
@@ -85,13 +85,11 @@ iowa_pvl_delta = dm.Model(
     """,
 )
 
-iowa_pvl_decay = dm.Model(
+iowa_pvl_decay = _iowa_model(
     decay_decks,
     choose_deck,
     states=iowa_pvl_delta.states,
     parameters={"retention": dm.Parameter(0, 1), **_PVL_PARAMETERS},
-    bind={"o": "gain"},
-    coding=_CODING,
     name="iowa_pvl_decay",
     description=f"""
         Iowa gambling: prospect valence learning, where every deck's value decays.
@@ -136,7 +134,7 @@ def weigh_decks(
 
 _WEIGHT = with_priors(prior="Normal(0, 3)", group_mean="Normal(0, 3)", group_sd="HalfNormal(2)")
 
-iowa_orl = dm.Model(
+iowa_orl = _iowa_model(
     update_value_and_frequency,
     weigh_decks,
     states={"q": [0] * _DECKS, "frequency": [0] * _DECKS, "recency": [0] * _DECKS},
@@ -148,8 +146,6 @@ iowa_orl = dm.Model(
         "beta_recency": _WEIGHT,
         "payscale": _PAYSCALE,
     },
-    bind={"o": "gain"},
-    coding=_CODING,
     name="iowa_orl",
     description="""
         Iowa gambling: learns each deck's value and how often it wins, with perseverance.

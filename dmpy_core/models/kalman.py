@@ -9,6 +9,8 @@ from dmpy_core.learning import Results
 from dmpy_core.models.bandits import Vector, for_option, update_chosen
 from dmpy_core.observation import softmax, softmax_over
 
+_VARIANCE = with_priors(0, prior="LogNormal(-1, 1.5)", group_mean="Normal(-1, 1.5)")
+
 
 def filter_chosen(
     o: float, t: int, choice: int, q: Vector, variance: Vector, drift: float
@@ -32,11 +34,7 @@ kalman_filter = dm.Model(
     filter_chosen,
     choose_with_bonus,
     states={"q": dm.PerOption(dm.Parameter()), "variance": dm.PerOption(10)},
-    parameters={
-        "drift": with_priors(0, prior="LogNormal(-1, 1.5)", group_mean="Normal(-1, 1.5)"),
-        "beta": dm.Parameter(0),
-        "bonus": dm.Parameter(),
-    },
+    parameters={"drift": _VARIANCE, "beta": dm.Parameter(0), "bonus": dm.Parameter()},
     name="kalman_filter",
     description="""
         Tracks each option's drifting mean and its uncertainty, which earns a bonus in choice.
@@ -85,8 +83,6 @@ def choose_by_log_odds(mean: float, beta: float) -> Results:
     """P(choice = 1) = logistic(beta * (2 logistic(mean) - 1))."""
     return softmax(expit(mean), beta)
 
-
-_VARIANCE = with_priors(0, prior="LogNormal(-1, 1.5)", group_mean="Normal(-1, 1.5)")
 
 volatile_kalman_filter = dm.Model(
     filter_with_volatility,

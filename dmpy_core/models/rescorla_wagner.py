@@ -7,6 +7,7 @@ import dmpy_core as dm
 from dmpy_core import learning
 from dmpy_core.language.parameters import with_priors
 from dmpy_core.learning import Results
+from dmpy_core.models.bandits import delta_rule_two_rates
 from dmpy_core.observation import softmax, softmax_c
 
 rescorla_wagner = dm.Model(
@@ -28,11 +29,7 @@ dual_rate = dm.Model(
     learning.dual_lr_qlearning,
     softmax,
     states={"v": 0.5},
-    parameters={
-        "alpha_pos": dm.Parameter(0, 1),
-        "alpha_neg": dm.Parameter(0, 1),
-        "beta": dm.Parameter(0),
-    },
+    parameters=delta_rule_two_rates.parameters,
     bind={"alpha_p": "alpha_pos", "alpha_n": "alpha_neg", "b": "beta"},
     coding={"outcome": (0, 1)},
     name="dual_rate",
