@@ -22,62 +22,44 @@ Counts = Annotated[
 ]
 
 
-class CheckSettings(Section):
+class CheckSettings(Section, use_attribute_docstrings=True):
     """Predictive checks. What is left out is worked out from the models and the data."""
 
-    prior: bool = Field(default=True, description="Check the prior as well as the posterior.")
-    closed_loop: bool = Field(
-        default=True, description="Let the model play the task, as well as predict one step ahead."
-    )
-    draws: int = Field(default=200, ge=20, le=10_000, description="Replicated studies per check.")
-    group: Columns | None = Field(
-        default=None,
-        description="Columns that divide the subjects. By default, such factors in `effects`.",
-    )
-    condition: Columns | None = Field(
-        default=None,
-        description="Columns that divide a subject's trials. By default, such factors in "
-        "`effects`.",
-    )
-    runs: Columns | None = Field(
-        default=None,
-        description="Columns whose change restarts a curve. By default, those that reset states.",
-    )
-    stimulus: Columns | dict[str, Columns] | None = Field(
-        default=None,
-        description="Columns that tell interleaved problems apart, for all responses or by "
-        "response. By default, the cues that predictions read; `[]` for none.",
-    )
-    trial: str | None = Field(
-        default=None,
-        description="A column of numbers for the curves' x axis, such as trials since a reversal. "
-        "By default, how often the stimulus has been shown in the run.",
-    )
-    bins: int = Field(default=25, ge=1, le=1000, description="The most points on a curve.")
-    best_option: Columns | None = Field(
-        default=None,
-        description="The column that holds the number of the best option (not whether the subject "
-        "was right), or a column per option that holds its worth. By default `probability_<k>` or "
-        "`mean_<k>`; without those, the option that has lately won most.",
-    )
-    outcome_is: Literal["reward", "answer"] | None = Field(
-        default=None,
-        description="`reward`: what the response earned. `answer`: what the response should have "
-        "been. By default `answer` if the models learn from it without reading the response.",
-    )
-    win_above: float | None = Field(
-        default=None,
-        description="A reward above this is a win. By default the higher of a stimulus's two "
-        "values; else above 0 if some are not; else above the median.",
-    )
-    statistics: dict[str, str] = Field(
-        default={},
-        description="Your own, as `name: file.py:function`. Each takes a table of trials and "
-        "returns a number, or several by name.",
-    )
-    keep: Columns = Field(
-        default=[], description="Columns read after a response that did not depend on it."
-    )
+    prior: bool = True
+    """Check the prior as well as the posterior."""
+    closed_loop: bool = True
+    """Let the model play the task, as well as predict one step ahead."""
+    draws: int = Field(default=200, ge=20, le=10_000)
+    """Replicated studies per check."""
+    group: Columns | None = None
+    """Columns that divide the subjects. By default, such factors in `effects`."""
+    condition: Columns | None = None
+    """Columns that divide a subject's trials. By default, such factors in `effects`."""
+    runs: Columns | None = None
+    """Columns whose change restarts a curve. By default, those that reset states."""
+    stimulus: Columns | dict[str, Columns] | None = None
+    """Columns that tell interleaved problems apart, for all responses or by response. By default,
+    the cues that predictions read; `[]` for none."""
+    trial: str | None = None
+    """A column of numbers for the curves' x axis, such as trials since a reversal. By default, how
+    often the stimulus has been shown in the run."""
+    bins: int = Field(default=25, ge=1, le=1000)
+    """The most points on a curve."""
+    best_option: Columns | None = None
+    """The column that holds the number of the best option (not whether the subject was right), or a
+    column per option that holds its worth. By default `probability_<k>` or `mean_<k>`; without
+    those, the option that has lately won most."""
+    outcome_is: Literal["reward", "answer"] | None = None
+    """`reward`: what the response earned. `answer`: what the response should have been. By default
+    `answer` if the models learn from it without reading the response."""
+    win_above: float | None = None
+    """A reward above this is a win. By default the higher of a stimulus's two values; else above 0
+    if some are not; else above the median."""
+    statistics: dict[str, str] = Field(default={})
+    """Your own, as `name: file.py:function`. Each takes a table of trials and returns a number, or
+    several by name."""
+    keep: Columns = Field(default=[])
+    """Columns read after a response that did not depend on it."""
 
     @field_validator("statistics")
     @classmethod
@@ -96,41 +78,35 @@ class RecoveryJob(NamedTuple):
     replicate: int
 
 
-class RecoverySettings(Section):
+class RecoverySettings(Section, use_attribute_docstrings=True):
     """Parameter and model recovery."""
 
-    parameters: bool = Field(default=True, description="Refit the model that made the data.")
-    models: bool = Field(default=True, description="Fit every model, and see which is picked.")
-    replicates: int = Field(
-        default=10, ge=1, le=10_000, description="Simulated studies per model and study size."
-    )
-    truth: Literal["fit", "prior"] | None = Field(
-        default=None, description="Where true values come from. By default the fit, if any."
-    )
-    values: dict[str, float | str] = Field(
-        default={},
-        description="For a parameter, its true value or a distribution such as `Beta(2, 5)`, on "
-        "the natural scale, instead of `truth`.",
-    )
-    group_values: dict[str, dict[str, float]] = Field(
-        default={},
-        description="For a parameter, true values by term of `group.tsv` (`mean`, `sd`, an "
-        "effect), on the logit or log scale, instead of `truth`.",
-    )
-    subjects: Counts = Field(default=[], description="Numbers of subjects to try.")
-    trials: Counts = Field(default=[], description="Numbers of trials per run to try.")
-    runs: int = Field(
-        default=1, ge=1, le=1000, description="Runs, where the task makes the design."
-    )
-    method: Literal["mcmc", "mle", "map", "vi", "em"] | None = Field(
-        default=None, description="How simulated data are fitted. By default as the fit, or `mcmc`."
-    )
-    hierarchical: bool | None = Field(
-        default=None, description="Whether in a hierarchy. By default as the fit, or not."
-    )
-    keep: Columns = Field(
-        default=[], description="Columns read after a response that did not depend on it."
-    )
+    parameters: bool = True
+    """Refit the model that made the data."""
+    models: bool = True
+    """Fit every model, and see which is picked."""
+    replicates: int = Field(default=10, ge=1, le=10_000)
+    """Simulated studies per model and study size."""
+    truth: Literal["fit", "prior"] | None = None
+    """Where true values come from. By default the fit, if any."""
+    values: dict[str, float | str] = Field(default={})
+    """For a parameter, its true value or a distribution such as `Beta(2, 5)`, on the natural scale,
+    instead of `truth`."""
+    group_values: dict[str, dict[str, float]] = Field(default={})
+    """For a parameter, true values by term of `group.tsv` (`mean`, `sd`, an effect), on the logit
+    or log scale, instead of `truth`."""
+    subjects: Counts = Field(default=[])
+    """Numbers of subjects to try."""
+    trials: Counts = Field(default=[])
+    """Numbers of trials per run to try."""
+    runs: int = Field(default=1, ge=1, le=1000)
+    """Runs, where the task makes the design."""
+    method: Literal["mcmc", "mle", "map", "vi", "em"] | None = None
+    """How simulated data are fitted. By default as the fit, or `mcmc`."""
+    hierarchical: bool | None = None
+    """Whether in a hierarchy. By default as the fit, or not."""
+    keep: Columns = Field(default=[])
+    """Columns read after a response that did not depend on it."""
 
     def jobs(self, models: Iterable[str]) -> list[RecoveryJob]:
         """Every unit of work, for the models of these names."""

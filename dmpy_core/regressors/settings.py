@@ -100,7 +100,7 @@ class Event(Section, use_attribute_docstrings=True):
     duration: Annotated[float, Field(ge=0, le=LONGEST_EVENT)] | str = 0.0
     """A column, or a number of seconds; 0 is an impulse."""
     modulators: Annotated[list[str | Modulator], BeforeValidator(_one_as_list)] = Field(default=[])
-    """TrialColumns by name, or with `transform`, `index` and `name`."""
+    """Columns by name, or with `transform`, `index` and `name`."""
     where: dict[str, Value | list[Value] | Comparison] = Field(default={})
     """Keeps the trials whose columns have this value, one of these, or limits."""
     responses: list[str] | None = None
