@@ -54,22 +54,16 @@ def _check_levels(trials: Trials, names: Sequence[str], are_probabilities: bool)
             trials.refuse(name, (values < 0) | (values > 1), "A probability is from 0 to 1.")
 
 
-@dataclass(frozen=True)
 class _Walk:
     """Gaussian random walks from uniform starts, reflected at the bounds."""
 
-    drift: float
-    lower: float
-    upper: float
-    are_probabilities: bool
-
-    @classmethod
-    def of(cls, drift: float, bounds: Sequence[float], are_probabilities: bool) -> "_Walk":
+    def __init__(self, drift: float, bounds: Sequence[float], are_probabilities: bool) -> None:
         limits = (0, 1) if are_probabilities else (-np.inf, np.inf)
-        lower, upper = _numbers("bounds", bounds, 2, *limits).tolist()
-        if not lower < upper:
+        self.lower, self.upper = _numbers("bounds", bounds, 2, *limits).tolist()
+        if not self.lower < self.upper:
             raise ConfigError(f"bounds is {bounds!r}. Give the lower one first.")
-        return cls(float(_numbers("drift", drift, 0, 0)), lower, upper, are_probabilities)
+        self.drift = float(_numbers("drift", drift, 0, 0))
+        self.are_probabilities = are_probabilities
 
     def schedule(self, names: Sequence[str], trials: Trials, seed: int) -> dict[str, np.ndarray]:
         if any(map(trials.has, names)):
@@ -251,7 +245,7 @@ def drifting_bandit(
     task = _DriftingBandit(whole_number("options", options, 2, MAX_OPTIONS), sd, outcomes)
     step, ends = (0.025, (0.25, 0.75)) if sd is None else (2.8, (0, 100))
     step = step if drift is None else drift
-    task.walk = _Walk.of(step, ends if bounds is None else bounds, sd is None)
+    task.walk = _Walk(step, ends if bounds is None else bounds, sd is None)
     return task
 
 
@@ -357,18 +351,12 @@ def two_step(
 
     The four reward probabilities follow random walks, as in `drifting_bandit`.
     """
-    return _TwoStep(float(_numbers("common", common, 0, 0, 1)), _Walk.of(drift, bounds, True))
+    return _TwoStep(float(_numbers("common", common, 0, 0, 1)), _Walk(drift, bounds, True))
 
 
-_MAKERS: dict[str, Callable[..., Task]] = {
-    "stationary_bandit": stationary_bandit,
-    "reversal_bandit": reversal_bandit,
-    "drifting_bandit": drifting_bandit,
-    "column_bandit": column_bandit,
-    "go_nogo": go_nogo,
-    "two_step": two_step,
-    "recorded": lambda: recorded,
-}
+_READY = (stationary_bandit, reversal_bandit, drifting_bandit, column_bandit, go_nogo, two_step)
+_MAKERS: dict[str, Callable[..., Task]] = {maker.__name__: maker for maker in _READY}
+_MAKERS["recorded"] = lambda: recorded
 NAMES = tuple(_MAKERS)
 
 

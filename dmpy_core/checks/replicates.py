@@ -1,8 +1,8 @@
 """Replicated data for given parameter values: one step ahead, and in closed loop."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
-from typing import NamedTuple, override
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from dmpy_core.graph.nodes import Node, compute, leaf
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.likelihoods.base import Likelihood, NumpyDraw
-from dmpy_core.simulation.scenario import AnyTask, Scenario, make_scenario
+from dmpy_core.simulation.scenario import AnyTask, make_scenario
 from dmpy_core.simulation.simulator import Simulator, join_replicates
 
 
@@ -102,19 +102,6 @@ def one_step(space: ParameterSpace, positions: np.ndarray, rng: np.random.Genera
     return Replicates(columns, is_broken, reason)
 
 
-class _TolerantSimulator(Simulator):
-    """Notes the rows on which the model breaks down, where `Simulator` would stop."""
-
-    def __init__(self, scenario: Scenario, by_row: Mapping[str, np.ndarray], draws: int) -> None:
-        super().__init__(scenario, by_row)
-        self.is_broken, self.reason = np.zeros((draws, len(self.trials.rows)), dtype=bool), ""
-
-    @override
-    def on_breakdown(self, codes: np.ndarray, start: int, points: np.ndarray) -> None:
-        self.is_broken[:, start : start + codes.shape[1]] = codes != 0
-        self.reason = self.reason or self.describe_breakdown(codes, start, points)
-
-
 def closed_loop(
     space: ParameterSpace,
     design: pd.DataFrame,
@@ -139,9 +126,7 @@ def closed_loop(
     runs, broken, reason = [], [], ""
     for first in range(0, points.shape[2], together):
         values = space.row_values(positions[..., first]) if varying else {}
-        simulator = _TolerantSimulator(
-            scenario, {n: values[n][trials.rows] for n in varying}, together
-        )
+        simulator = Simulator(scenario, {n: values[n][trials.rows] for n in varying}, tolerant=True)
         runs.append(simulator.run(points[..., first : first + together], seed, first))
         broken.append(np.logical_or.reduceat(simulator.is_broken, trials.starts, axis=1))
         reason = reason or simulator.reason

@@ -128,10 +128,8 @@ class Model:
             responses = dict.fromkeys(_names(responses))
         if not responses:
             raise ModelError("A model needs a response. Leave `responses` out to use 'choice'.")
-        assign(
-            "responses",
-            {k: v if isinstance(v, Response) else Response(v) for k, v in responses.items()},
-        )
+        responses = {k: v if isinstance(v, Response) else Response(v) for k, v in responses.items()}
+        assign("responses", responses)
         assign("parameters", _without_unused_from_outcomes(self))
         _check_declarations(self)
         with explaining_loops((self.learning, self.observation), bool(self.states)):
@@ -175,6 +173,11 @@ class Model:
     def counts_options(self) -> bool:
         """Whether the size of a state waits for the number of options in the data."""
         return self.options is None and any(isinstance(s, PerOption) for s in self.states.values())
+
+    @property
+    def takes_outcomes(self) -> bool:
+        """Whether a parameter is a `FromOutcomes`, and so waits for the task's outcomes."""
+        return any(isinstance(each, FromOutcomes) for each in self.parameters.values())
 
     @property
     def outcome(self) -> str:

@@ -17,15 +17,13 @@ _FIRST_TRIES = 3
 
 def with_outcome_values(model: Model, trials: Trials) -> Model:
     """The model with a number, from these data, for each of its `FromOutcomes` parameters."""
-    if not any(isinstance(each, FromOutcomes) for each in model.parameters.values()):
+    if not model.takes_outcomes:
         return model
     outcomes = trials.numbers(model.outcome)
     keys = [name for name in (*BLOCK_KEYS, *model.response_columns) if trials.has(name)]
     table = pd.DataFrame({name: trials.codes(name) for name in keys})
     # What a file holds for the outcome of a missed trial was never received.
-    is_answered = (
-        ~np.isnan(outcomes) & (table[list(model.response_columns)] >= 0).all(axis=1).to_numpy()
-    )
+    is_answered = ~np.isnan(outcomes) & (table[model.response_columns] >= 0).all(axis=1).to_numpy()
     if not is_answered.any():
         return given_outcomes(model, outcomes)
     # Subjects go back to what pays. Their first tries of each option are an unbiased sample.

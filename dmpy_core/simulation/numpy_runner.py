@@ -201,9 +201,8 @@ def run_stepwise(
             values[data_leaf(name)] = results[name][trial]
             if task:
                 task.answer(name, values)
-        for name, value in zip(
-            step.results, compute([*step.results.values()], values), strict=True
-        ):
+        computed = compute([*step.results.values()], values)
+        for name, value in zip(step.results, computed, strict=True):
             results[name][trial] = value
         if results[PROBLEM][trial, is_running].any():
             break

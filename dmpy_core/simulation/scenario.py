@@ -17,7 +17,6 @@ from dmpy_core.language.inputs import Trials, names_read
 from dmpy_core.language.model import Model
 from dmpy_core.language.options import count_outcome_columns
 from dmpy_core.language.outcomes import given_outcomes
-from dmpy_core.language.parameters import FromOutcomes
 from dmpy_core.language.responses import TracedResponse
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.calls import result_names
@@ -67,7 +66,7 @@ def make_scenario(
     task = _chosen_task(model, trials, task)
     if isinstance(task, Task):
         trials = _with_columns(trials, task.schedule(trials, seed))
-        if isinstance(model, Model) and _takes_outcomes(model) and not isinstance(task, Recorded):
+        if isinstance(model, Model) and model.takes_outcomes and not isinstance(task, Recorded):
             model = given_outcomes(model, task.possible_outcomes(trials))
     traced = _traced(model, trials, task)
     if isinstance(task, Task) and task.gives_reward and _learns_without_responses(traced):
@@ -90,14 +89,10 @@ def make_scenario(
     return Scenario(traced, trials, task, wanted, recorded, frozenset(awaited))
 
 
-def _takes_outcomes(model: Model) -> bool:
-    return any(isinstance(each, FromOutcomes) for each in model.parameters.values())
-
-
 def needs_rehearsal(model: Model | TracedModel, task: AnyTask) -> bool:
     """Whether the model takes a value from outcomes that only playing a Python task can show."""
     is_python = callable(task) and not isinstance(task, Task | type)
-    return is_python and isinstance(model, Model) and _takes_outcomes(model)
+    return is_python and isinstance(model, Model) and model.takes_outcomes
 
 
 def not_supplied(
@@ -170,10 +165,8 @@ def _traced(model: Model | TracedModel, trials: Trials, task: AnyTask) -> Traced
     unknown = _undeclared(model)
     if isinstance(task, Task):
         unknown = set(task.gives(unknown))
-    following = {model.outcome, *(unknown if task is not None else ())} - set(
-        model.response_columns
-    )
-    for name in following:
+    following = {model.outcome} if task is None else {model.outcome, *unknown}
+    for name in following - set(model.response_columns):
         if not trials.has(name):
             stand_ins[name] = max(filter(math.isfinite, model.coding.get(name, [1])), default=1)
     return trace_likelihood(model, _with_columns(trials, stand_ins))
@@ -214,9 +207,8 @@ def _learns_from_responses(traced: TracedModel) -> bool:
 
 def _learns_without_responses(traced: TracedModel) -> bool:
     reads_options = any(name.startswith("outcome_") for name in traced.data_columns)
-    return traced.outcome in traced.learns_from and not (
-        traced.reads_past_responses or reads_options
-    )
+    knows_choice = traced.reads_past_responses or reads_options
+    return traced.outcome in traced.learns_from and not knows_choice
 
 
 def _may_be_feedback(name: str, trials: Trials, cues: Collection[str]) -> bool:

@@ -1,7 +1,7 @@
 """Runs a simulation, compiled where it can be, and gathers the lanes into columns."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -21,12 +21,19 @@ class Simulator:
     """Simulates a scenario.
 
     `by_row` holds the parameters that vary by row, in grouped order. With `trajectories`, the
-    results include the model's trial table.
+    results include the model's trial table. A row on which the model breaks down raises a
+    DataError, unless `tolerant`. Then, after a run, `is_broken` (replicates, rows in grouped order)
+    marks those rows, and `reason` describes the first.
     """
 
     def __init__(
-        self, scenario: Scenario, by_row: Mapping[str, np.ndarray], trajectories: bool = False
+        self,
+        scenario: Scenario,
+        by_row: Mapping[str, np.ndarray],
+        trajectories: bool = False,
+        tolerant: bool = False,
     ) -> None:
+        self.tolerant = tolerant
         self.scenario, self.trials, self.by_row = scenario, scenario.trials, by_row
         self.step = build_step(scenario, list(by_row), trajectories)
         self.has_python_task = not (scenario.task is None or isinstance(scenario.task, Task))
@@ -74,7 +81,10 @@ class Simulator:
         words = seed_words(seed, "model", labels, first + replicates)[..., first:]
         seeded = np.concatenate([words, points])
         columns: dict[str, np.ndarray] = {}
-        for part in self._parts(replicates):
+        self.is_broken, self.reason = np.zeros((replicates, len(trials.rows)), dtype=bool), ""
+        together = max(1, CHUNK // (len(self.results) * replicates * trials.counts.max()))
+        for lowest in range(0, len(labels), together):
+            part = slice(lowest, min(lowest + together, len(labels)))
             subjects = np.repeat(np.arange(part.start, part.stop), replicates)
             lanes = seeded[:, part].reshape(len(seeded), -1)
             task = None
@@ -86,7 +96,10 @@ class Simulator:
             codes = results.pop(PROBLEM)
             # Lanes run on past their subject's end, where a failure means nothing.
             if codes.any() and (codes := _by_row(codes, counts)).any():
-                self.on_breakdown(codes, start, points)
+                self.reason = self.reason or self._describe_breakdown(codes, start, points)
+                if not self.tolerant:
+                    raise DataError(self.reason)
+                self.is_broken[:, start : start + counts.sum()] = codes != 0
             if len(counts) == len(labels):
                 return {name: _by_row(values, counts) for name, values in results.items()}
             for name, values in results.items():
@@ -95,12 +108,6 @@ class Simulator:
                     columns[name] = np.full(shape, np.nan, values.dtype)
                 columns[name][:, start : start + counts.sum()] = _by_row(values, counts)
         return columns
-
-    def _parts(self, replicates: int) -> Iterator[slice]:
-        counts = self.trials.counts
-        together = max(1, CHUNK // (len(self.results) * replicates * counts.max()))
-        for start in range(0, len(counts), together):
-            yield slice(start, min(start + together, len(counts)))
 
     def _in_lanes(
         self, subjects: np.ndarray, points: np.ndarray, task: PythonTask | None
@@ -111,15 +118,11 @@ class Simulator:
         starts, counts = self.trials.starts[subjects], self.trials.counts[subjects]
         return run_stepwise(self.step, self.kernel.column, starts, counts, points, task)
 
-    def on_breakdown(self, codes: np.ndarray, start: int, points: np.ndarray) -> None:
-        """Stop the simulation. A subclass that returns instead lets it go on.
+    def _describe_breakdown(self, codes: np.ndarray, start: int, points: np.ndarray) -> str:
+        """Where the first failing row is, with which parameter values, and what went wrong.
 
         `codes` is (replicates, rows from `start`, in grouped order), and not 0 where a row fails.
         """
-        raise DataError(self.describe_breakdown(codes, start, points))
-
-    def describe_breakdown(self, codes: np.ndarray, start: int, points: np.ndarray) -> str:
-        """Where the first failing row is, with which parameter values, and what went wrong."""
         replicate, offset = np.argwhere(codes)[0]
         position, traced = start + offset, self.scenario.traced
         subject = np.searchsorted(self.trials.starts, position, side="right") - 1

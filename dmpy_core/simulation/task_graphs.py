@@ -93,13 +93,8 @@ class Task:
         if labels.empty or labels.has_duplicates:
             raise ConfigError("subjects must be a number, or labels that are all different.")
         check_size(len(labels) * runs * trials)
-        frame = pd.DataFrame(
-            {
-                "subject": labels.repeat(runs * trials),
-                "run": np.tile(np.repeat(np.arange(1, runs + 1), trials), len(labels)),
-                "trial": np.tile(np.arange(1, trials + 1), len(labels) * runs),
-            }
-        )
+        levels = [labels, np.arange(1, runs + 1), np.arange(1, trials + 1)]
+        frame = pd.MultiIndex.from_product(levels).to_frame(False, ["subject", "run", "trial"])
         return frame.assign(**self.schedule(Trials.of(frame), seed))
 
     def __call__(

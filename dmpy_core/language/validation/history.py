@@ -154,9 +154,8 @@ def _refuse_empty_inputs(traced: TracedModel, trials: Trials) -> None:
     starts = leaves([part for carry in traced.carries for part in carry[1:]], "column")
     for response in traced.responses:
         inputs = [each for each in starts if each.key[0] == "first"]
-        inputs += [
-            c for c in leaves([response.family.is_predicted], "column") if c.key[0] == "data"
-        ]
+        read = leaves([response.family.is_predicted], "column")
+        inputs += [each for each in read if each.key[0] == "data"]
         is_due = ~np.isnan(trials.numbers(response.name)) & (trials.values(("scored",), {}) > 0)
         for each in inputs:
             is_empty, name = np.isnan(trials.values(each.key, traced.labels)), each.key[1]
@@ -166,11 +165,10 @@ def _refuse_empty_inputs(traced: TracedModel, trials: Trials) -> None:
                 is_empty = np.bincount(trials.runs, ~is_empty)[trials.runs] == 0
                 # A column that is empty throughout may be one that a simulation's task will fill.
                 is_empty &= ~is_empty.all()
-            if (is_empty & is_due).any():
-                trials.refuse(
-                    name,
-                    is_empty & is_due,
-                    f"{what}, so these answered trials would drop out of the fit. Fill it in, as "
-                    f"with data.fillna({{{name!r}: VALUE}}) or `prepare` in the config. To leave "
-                    "them unscored, give them 0 in a column `scored`, and other rows 1.",
-                )
+            trials.refuse(
+                name,
+                is_empty & is_due,
+                f"{what}, so these answered trials would drop out of the fit. Fill it in, as "
+                f"with data.fillna({{{name!r}: VALUE}}) or `prepare` in the config. To leave "
+                "them unscored, give them 0 in a column `scored`, and other rows 1.",
+            )
