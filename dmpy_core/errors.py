@@ -1,6 +1,6 @@
 """Errors that users are meant to read: each says what was found, where, and what to do."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -29,6 +29,13 @@ def did_you_mean(found: str, known: Iterable[object]) -> str:
     by_lower_case = {str(name).lower(): name for name in known}
     close = get_close_matches(str(found).lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[close[0]]!r}?" if close else ""
+
+
+def require_known(names: Iterable[str], known: Collection[str], found: str, kinds: str) -> None:
+    """Raise a ConfigError for an unknown name: "<found> 'name', but <kinds> are a, b."."""
+    for name in sorted(set(names) - set(known)):
+        hint = did_you_mean(name, known)
+        raise ConfigError(f"{found} {name!r}, but {kinds} are {listing(known)}.{hint}")
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.checks.settings import CheckSettings
-from dmpy_core.errors import ConfigError, did_you_mean, listing
+from dmpy_core.errors import ConfigError, require_known
 from dmpy_core.graph.nodes import leaves
 from dmpy_core.inference.formulas import variables_in
 from dmpy_core.inference.preparation.tracing import trace
@@ -45,11 +45,7 @@ def check_definitions(
     given = settings.stimulus
     if not isinstance(given, Mapping):
         given = {} if given is None else dict.fromkeys(responses, given)
-    for name in given.keys() - set(responses):
-        raise ConfigError(
-            f"`stimulus` names the response {name!r}, but the responses are "
-            f"{listing(responses)}.{did_you_mean(name, responses)}"
-        )
+    require_known(given, responses, "`stimulus` names the response", "the responses")
     stimulus = {r: given[r] if r in given else _cues(traced, r, trials, runs) for r in responses}
     found = {
         "group": [name for name in factors if not varies(trials, name)],
@@ -101,21 +97,18 @@ def _cues(
     columns = {name: trials.numbers(name, trials.labels(name)) for name in sorted(read)}
     run = np.cumsum(trials.changes(runs))
 
-    def recur(names: list[str]) -> bool:
-        problems = pd.DataFrame(np.column_stack([run, *map(columns.__getitem__, names)]))
-        return len(run) >= _FEWEST_SHOWINGS * len(problems.drop_duplicates())
-
     def is_label(name: str) -> bool:
         # Stakes are whole numbers too, but they have gaps, and learning does not read them.
         steps = np.diff(np.unique(columns[name][~np.isnan(columns[name])]))
         return bool((steps % 1 == 0).all() if name in learned else (steps == 1).all())
 
     cues = [name for name in columns if is_label(name) and varies(trials, name, runs)]
-    return cues if cues and recur(cues) else []
+    problems = pd.DataFrame(np.column_stack([run, *(columns[name] for name in cues)]))
+    return cues if len(run) >= _FEWEST_SHOWINGS * len(problems.drop_duplicates()) else []
 
 
 def _outcome_role(models: Sequence[TracedModel], trials: Trials) -> str:
-    """ "answer" if every model learns from the outcome without the response, else "reward"."""
+    """Gives "answer" if every model learns the outcome without the response, else "reward"."""
     is_answer = []
     for model in models:
         if model.outcome in model.learns_from:

@@ -17,7 +17,7 @@ from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.comparison.ranking import best_model, compare
 from dmpy_core.comparison.scoring import score
 from dmpy_core.comparison.stored_score import Score
-from dmpy_core.errors import ConfigError, DataError, FitError, did_you_mean, listing
+from dmpy_core.errors import ConfigError, DataError, FitError, require_known
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.results.summaries import ESTIMATES
@@ -162,7 +162,10 @@ def recover_once(
         name: _prepared(each, design, task, settings, effects, fit_options or {})
         for name, each in named.items()
     }
-    _check_names(entries, settings, effects)
+    known = sorted({name for each in entries.values() for name in each.space.traced.parameters})
+    require_known(settings.values, known, "`values` names", "the free parameters")
+    require_known(settings.group_values, known, "`group_values` names", "the free parameters")
+    require_known(effects, known, "`effects` names", "the free parameters")
     trials = Trials.of(design)
     labels = {
         "model": job.model,
@@ -242,23 +245,6 @@ def _prepared(
     return _PreparedModel(space, fitting, fit)
 
 
-def _check_names(
-    entries: Mapping[str, _PreparedModel], settings: RecoverySettings, effects: Mapping[str, str]
-) -> None:
-    known = sorted({name for each in entries.values() for name in each.space.traced.parameters})
-    sections: dict[str, Mapping[str, Any]] = {
-        "values": settings.values,
-        "group_values": settings.group_values,
-        "effects": effects,
-    }
-    for section, given in sections.items():
-        for name in sorted(set(given) - set(known)):
-            raise ConfigError(
-                f"`{section}` names {name!r}, but the free parameters are {listing(known)}."
-                f"{did_you_mean(name, known)}"
-            )
-
-
 def _population(
     entry: _PreparedModel, sources: pd.Index, settings: RecoverySettings, rng: np.random.Generator
 ) -> Population:
@@ -278,14 +264,9 @@ def _estimates(
     settings: RecoverySettings,
 ) -> pd.DataFrame:
     space = true.space
-    subjects = pd.DataFrame(
-        [
-            (subject, quantity.parameter, quantity.condition, value)
-            for subject, values in zip(space.subjects, space.natural(positions).T, strict=True)
-            for quantity, value in zip(space.quantities, values, strict=True)
-        ],
-        columns=["subject", "parameter", "condition", "true"],
-    )
+    labels = [(s, q.parameter, q.condition) for s in space.subjects for q in space.quantities]
+    subjects = pd.DataFrame(labels, columns=["subject", "parameter", "condition"])
+    subjects["true"] = space.natural(positions).T.ravel()
     # A parameter set by `values` no longer comes from the group, nor do its correlations.
     known = [
         (each.parameter, each.term, each.scale, each.draws[0])
@@ -328,14 +309,11 @@ def _selections(
     if ranked := list(table.model[table["rank"].notna()]):
         with suppress(FitError):  # no model beats chance, so none would be picked
             rows[best_model(table)]["picked"] = True
-        each = np.column_stack([_higher_is_better(scores[name]) for name in ranked])
+        criterion = scores[ranked[0]].criterion
+        each = np.column_stack([scores[name].subjects[criterion].astype(float) for name in ranked])
+        each = -each if criterion in BIC_LIKE else each  # so that higher is better
         is_best = (each == each.max(axis=1, keepdims=True))[~np.isnan(each).any(axis=1)]
         shares = is_best / is_best.sum(axis=1, keepdims=True)  # a tie is shared
         for name, won in zip(ranked, shares.sum(axis=0), strict=True):
             rows[name]["subjects_won"] = won
     return pd.DataFrame(rows.values())
-
-
-def _higher_is_better(scored: Score) -> np.ndarray:
-    values = scored.subjects[scored.criterion].to_numpy(float)
-    return -values if scored.criterion in BIC_LIKE else values

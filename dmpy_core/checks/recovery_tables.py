@@ -72,15 +72,11 @@ class Recovery:
         }
         rows = []
         for key, part in kept.groupby(["model", *SIZE], sort=False):
-            wide = part.pivot(
-                index=["replicate", "subject"],
-                columns="label",
-                values=["true", "estimate", "error"],
-            )
+            wide = part.pivot(index=["replicate", "subject"], columns="label")
             study = wide.index.get_level_values("replicate").to_numpy()
             for first, second in product(part.label.unique(), repeat=2):
                 found = [
-                    _correlation(wide[a, first], wide[b, second], study, is_ranked=True)
+                    _correlation(wide[a, first], wide[b, second], study, "spearman")
                     for a, b in pairs.values()
                 ]
                 rows.append((*key, first, second, *found))
@@ -119,11 +115,10 @@ class Recovery:
         Parameters
         ----------
         kind
-            "confusion" is P(picked
-
-        generating), and "inversion" is P(generating
-
-        picked). unit Whether a model is picked for each "study", or for each "subject".
+            "confusion" is the probability of the model picked, given the generating one.
+            "inversion" is that of the generating model, given the one picked.
+        unit
+            Whether a model is picked for each "study", or for each "subject".
         """
         if kind not in ("confusion", "inversion") or unit not in ("study", "subject"):
             raise ConfigError(
@@ -167,7 +162,7 @@ def _accuracy(rows: pd.DataFrame) -> dict[str, Any]:
         "flagged": (kept.status == Status.FLAGGED).sum(),
         "no_interval": (kept.lower.isna() | kept.upper.isna()).sum(),
         "correlation": _correlation(true, kept.estimate, study),
-        "rank_correlation": _correlation(true, kept.estimate, study, is_ranked=True),
+        "rank_correlation": _correlation(true, kept.estimate, study, "spearman"),
         "bias": error.mean(),
         "rmse": np.sqrt((error**2).mean()),
         "coverage": ((kept.lower <= true) & (true <= kept.upper)).mean(),
@@ -175,7 +170,7 @@ def _accuracy(rows: pd.DataFrame) -> dict[str, Any]:
     }
 
 
-def _correlation(x: pd.Series, y: pd.Series, study: np.ndarray, is_ranked: bool = False) -> float:
+def _correlation(x: pd.Series, y: pd.Series, study: np.ndarray, method: Any = "pearson") -> float:
     """The mean of the studies' own correlations, or one over all if each has too few values.
 
     Pooling would count differences between the studies' group means as recovery of subjects.
@@ -183,12 +178,6 @@ def _correlation(x: pd.Series, y: pd.Series, study: np.ndarray, is_ranked: bool 
     pairs = pd.DataFrame({"x": x.to_numpy(float), "y": y.to_numpy(float), "study": study}).dropna()
     if not (pairs.study.value_counts() >= _FEWEST_FOR_CORRELATION).any():
         pairs = pairs.assign(study=0)
-    sizes = pairs.groupby("study").x.transform("size")
-    pairs = pairs[sizes >= _FEWEST_FOR_CORRELATION].set_index("study")
-    if is_ranked:
-        pairs = pairs.groupby("study").rank()
-    varies = (pairs.groupby("study").nunique() > 1).all(axis=1)
-    centred = pairs - pairs.groupby("study").transform("mean")
-    squares = (centred**2).groupby("study").sum()
-    products = (centred.x * centred.y).groupby("study").sum()
-    return float((products / np.sqrt(squares.x * squares.y))[varies].mean())
+    studies = [part[["x", "y"]] for _, part in pairs.groupby("study")]
+    found = [part.corr(method, _FEWEST_FOR_CORRELATION).loc["x", "y"] for part in studies]
+    return float(pd.Series(found, dtype=float).mean())

@@ -10,7 +10,7 @@ import pandas as pd
 
 from dmpy_core.checks import true_values
 from dmpy_core.checks.replicates import closed_loop
-from dmpy_core.errors import ConfigError, DataError, did_you_mean, listing
+from dmpy_core.errors import ConfigError, DataError, require_known
 from dmpy_core.inference.fitting import fit_space
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
 from dmpy_core.inference.parameter_space import ParameterSpace
@@ -233,12 +233,8 @@ def with_group_values(
             for i, row in enumerate(rows)
             if row.parameter == name and hierarchy.hypers[i].role != "partial"
         }
+        require_known(terms, own, f"`group_values` gives {name!r} the term", "its terms")
         for term, value in terms.items():
-            if term not in own:
-                raise ConfigError(
-                    f"`group_values` gives {name!r} the term {term!r}, but its terms are "
-                    f"{listing(own)}.{did_you_mean(term, own)}"
-                )
             i, bounds = own[term], hierarchy.hypers[own[term]].prior.bounds
             hypers[i] = value * probe[i] / rows[i].draws[0]
             if not bounds.lower <= hypers[i] <= bounds.upper:
@@ -256,34 +252,32 @@ def with_values(
 
     They then have no effects and no correlations.
     """
-    return replace(given, members=lambda: _set_values(given.space, given.members(), values, rng))
-
-
-def _set_values(
-    space: ParameterSpace,
-    positions: np.ndarray,
-    values: Mapping[str, float | str],
-    rng: np.random.Generator,
-) -> np.ndarray:
-    def value_of(name: str) -> np.ndarray:
-        return space.bounds(name).to_natural(positions[space.rows(name)[0]])
-
-    traced = space.traced
+    space, traced = given.space, given.space.traced
     # An exponent is set before the parameters whose unit it decides.
     names = values.keys() & traced.parameters.keys()
-    for name in sorted(names, key=lambda name: (name in traced.powers, name)):
-        value, bounds = values[name], space.bounds(name)
-        if isinstance(value, str):
-            count = 1 if space.traced.parameters[name].shared else positions.shape[1]
-            natural = true_values.draw(truncated(value, bounds.lower, bounds.upper), count, rng)
-        elif bounds.lower <= value <= bounds.upper:
-            natural = np.array(value)
-        else:
-            raise ConfigError(
-                f"`values` sets {name!r} to {value:g}, outside its bounds of {bounds.lower:g} to "
-                f"{bounds.upper:g}."
-            )
-        positions[space.rows(name)] = 0
-        factor, shift = traced.conversion_at(name, value_of)
-        positions[space.rows(name)[0]] = true_values.unbounded(bounds, (natural - shift) / factor)
-    return positions
+
+    def members() -> np.ndarray:
+        positions = given.members()
+
+        def value_of(name: str) -> np.ndarray:
+            return space.bounds(name).to_natural(positions[space.rows(name)[0]])
+
+        for name in sorted(names, key=lambda name: (name in traced.powers, name)):
+            value, bounds = values[name], space.bounds(name)
+            if isinstance(value, str):
+                count = 1 if space.traced.parameters[name].shared else positions.shape[1]
+                natural = true_values.draw(truncated(value, bounds.lower, bounds.upper), count, rng)
+            elif bounds.lower <= value <= bounds.upper:
+                natural = np.array(value)
+            else:
+                raise ConfigError(
+                    f"`values` sets {name!r} to {value:g}, outside its bounds of {bounds.lower:g} "
+                    f"to {bounds.upper:g}."
+                )
+            positions[space.rows(name)] = 0
+            factor, shift = traced.conversion_at(name, value_of)
+            unconverted = (natural - shift) / factor
+            positions[space.rows(name)[0]] = true_values.unbounded(bounds, unconverted)
+        return positions
+
+    return replace(given, members=members)

@@ -1,7 +1,7 @@
 """A study's statistics by group and condition, alike for recorded and replicated responses."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from numbers import Real
 from typing import Any, NamedTuple
@@ -111,15 +111,12 @@ class Statistics:
             for statistic, measure, values in behaviour.measures(history, responses):
                 if statistic == "outcome_curve" and replaced and not is_closed:
                     continue  # The recorded outcome does not belong to a replicated response.
+                at, points = np.zeros_like(bins), 1
                 if statistic.endswith("_curve"):
-                    parts = (
-                        np.where(np.isnan(history.trial), np.nan, values),
-                        bins,
-                        len(axis.middles),
-                    )
-                else:
-                    parts = values, np.zeros_like(bins), 1
-                found[Key(statistic, name, measure)] = self._means(*parts, condition, count)
+                    at, points = bins, len(axis.middles)
+                    values = np.where(np.isnan(history.trial), np.nan, values)
+                key = Key(statistic, name, measure)
+                found[key] = self._means(values, at, points, condition, count)
         if own:
             frame = self._table(replaced, histories)
             for name in own:
@@ -156,17 +153,14 @@ class Statistics:
         new = {name: values for name, values in added.items() if name not in self._frame}
         return self._frame.assign(**new, **replaced)
 
-    def _cells(self, condition: np.ndarray) -> Iterator[tuple[int, int, np.ndarray]]:
-        for g, c in product(range(len(self.groups)), range(len(self.conditions))):
-            rows = ((self._group == g - 1) | (g == 0)) & ((condition == c - 1) | (c == 0))
-            if rows.any():
-                yield g, c, rows
-
     def _own(
         self, name: str, frame: pd.DataFrame, condition: np.ndarray, count: bool
     ) -> StatisticValues:
         found: StatisticValues = {}
-        for g, c, rows in self._cells(condition):
+        for g, c in product(range(len(self.groups)), range(len(self.conditions))):
+            rows = ((self._group == g - 1) | (g == 0)) & ((condition == c - 1) | (c == 0))
+            if not rows.any():
+                continue
             for measure, value in self._call(name, frame[rows]).items():
                 blank = np.full((len(self.groups), len(self.conditions), 1), np.nan)
                 number = len(np.unique(self._subject[rows])) if count else value
