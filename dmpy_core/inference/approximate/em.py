@@ -12,6 +12,7 @@ from functools import partial
 import numpy as np
 from scipy.optimize import minimize
 
+from dmpy_core.graph.functions import HALF_LOG_TAU
 from dmpy_core.inference.approximate.exact_draws import weighted_draws
 from dmpy_core.inference.approximate.structured import Approximation, Marginal, Probe
 from dmpy_core.inference.approximate.variational import HIGH_K, pareto_k
@@ -40,10 +41,8 @@ def fit_em(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
     approximation.optimise()
     work.expect(len(space.subjects))
     group, trouble = _maximise(approximation)
-    parts = zip(
-        *approximation.each(partial(_expectations, approximation, group), _FINAL_DRAWS), strict=True
-    )
-    means, covariance, log_marginal, ess, k, gap = map(np.concatenate, parts)
+    parts = approximation.each(partial(_expectations, approximation, group), _FINAL_DRAWS)
+    means, covariance, log_marginal, ess, k, gap = map(np.concatenate, zip(*parts, strict=True))
     verdicts = {
         subject: Verdict(Status.FLAGGED, f"{why} {_ADVICE}")
         for subject, why in enumerate(map(_doubt, ess, k, gap))
@@ -83,9 +82,8 @@ def _maximise(approximation: Approximation) -> tuple[Normals, str]:
     size = group.centre.size
     trouble = "The group's estimates did not converge."
     for _ in range(_ROUNDS):
-        downhill = partial(
-            _downhill, marginal=Marginal(approximation, group.centre[0], _STEP_DRAWS), around=group
-        )
+        marginal = Marginal(approximation, group.centre[0], _STEP_DRAWS)
+        downhill = partial(_downhill, marginal=marginal, around=group)
         options = {"gtol": 0.01, "maxiter": 30}
         best = minimize(downhill, np.zeros(size), jac=True, method="BFGS", options=options)
         group = Normals(group.positions(best.x[:, None])[..., 0], group.root)
@@ -104,11 +102,8 @@ def _expectations(
     approximation: Approximation, group: Normals, subjects: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     """Subjects' means, covariances and log marginal likelihoods; then the arguments of `_doubt`."""
-    hyper, varying, rngs = (
-        group.centre[0],
-        approximation.hierarchy.varying,
-        approximation.streams(subjects),
-    )
+    hyper, varying = group.centre[0], approximation.hierarchy.varying
+    rngs = approximation.streams(subjects)
     target = partial(approximation.log_joint, subjects, hyper)
     sample = weighted_draws(approximation.proposal(subjects, hyper), target, rngs, _FINAL_DRAWS)
     mean, spread = sample.moments()
@@ -124,9 +119,7 @@ def _expectations(
 
     # What a normal posterior, as in Laplace's method, would make of the marginal likelihood.
     normal = Normals(mean, np.linalg.cholesky(spread + 1e-9 * own.covariance))
-    laplace = (
-        target(mean[..., None])[:, 0] + normal.log_volume[:, 0] + varying / 2 * math.log(math.tau)
-    )
+    laplace = (target(mean[..., None]) + normal.log_volume)[:, 0] + varying * HALF_LOG_TAU
     approximation.work.advance(len(subjects))
     checks = sample.ess, pareto_k(sample.log_weights), laplace - sample.log_mean
     return ends[..., 0], covariance, sample.log_mean, *checks

@@ -93,10 +93,8 @@ def _by_chain(draws: np.ndarray, settings: Settings) -> np.ndarray:
 
 
 def _fit_individuals(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
-    found, (centres, widths) = (
-        search_individuals(space, settings, work),
-        prior_moments(space.priors),
-    )
+    found = search_individuals(space, settings, work)
+    centres, widths = prior_moments(space.priors)
     objective, modes = found.objective, found.optima.distinct(widths)
     size, kept = space.size, settings.chains * settings.draws
     draws = np.full((size, len(space.subjects), kept), np.nan)

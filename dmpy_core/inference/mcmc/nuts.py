@@ -85,10 +85,8 @@ def _sample_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> 
     spreads = hierarchy.moments_at(hypers, chains[0].covariates)[1].diagonal(axis1=1, axis2=2)
     # Centre a coordinate where a subject's data say clearly more about it than the group does.
     prior = np.diag(np.append(spreads.min(axis=0) ** -2.0, np.full(space.size - varying, 1e12)))
-    left = (
-        np.linalg.inv(chains[0].sites.precision + prior).diagonal(axis1=1, axis2=2)
-        * prior.diagonal()
-    )
+    covariances = np.linalg.inv(chains[0].sites.precision + prior)
+    left = covariances.diagonal(axis1=1, axis2=2) * prior.diagonal()
     is_centred = left.mean(axis=0)[:varying] < 0.45
     model = hierarchical_model(space, hierarchy, is_centred)
     sampler = _Sampler(model, ["positions", "hypers"], settings, work)
@@ -124,12 +122,10 @@ def _sample_individuals(space: ParameterSpace, settings: Settings, work: Work) -
             for thinning in sampler.thinnings:
                 draws, diverging = sampler.draws(starts, seed, thinning)
                 positions[:, subject] = draws[:, 0]
-                r_hat, ess = checks[subject].T[...] = diagnose(space.natural(draws[:, 0]))
-                verdicts[subject] = verdict(r_hat.max(), ess.min(), draws[0].size, diverging.mean())
-                if (
-                    is_enough(r_hat.max(), ess.min(), draws[0].size)
-                    and verdicts[subject].status != Status.FAILED
-                ):
+                checks[subject] = diagnose(space.natural(draws[:, 0])).T
+                worst = checks[subject, :, 0].max(), checks[subject, :, 1].min(), draws[0].size
+                verdicts[subject] = verdict(*worst, diverging.mean())
+                if is_enough(*worst) and verdicts[subject].status != Status.FAILED:
                     break
     return Fit(
         space,
@@ -143,9 +139,8 @@ def _sample_individuals(space: ParameterSpace, settings: Settings, work: Work) -
 
 def sample_nuts(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
     """NUTS alone makes the draws. A search and a short warm-up choose where it starts."""
-    return (_sample_hierarchy if settings.hierarchical else _sample_individuals)(
-        space, settings, work
-    )
+    sample = _sample_hierarchy if settings.hierarchical else _sample_individuals
+    return sample(space, settings, work)
 
 
 def better_of(first: Fit, second: Fit, subjects: np.ndarray) -> Fit:

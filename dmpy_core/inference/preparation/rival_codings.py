@@ -138,9 +138,8 @@ def _converted(total: float, columns: ChoiceData) -> ChoiceData:
 
 
 def _exchanged(columns: ChoiceData, in_data: bool) -> ChoiceData:
-    return ChoiceData(
-        columns.outcome if in_data else columns.scored, columns.outcome, columns.choice
-    )
+    scored = columns.outcome if in_data else columns.scored
+    return ChoiceData(scored, choice=columns.outcome, outcome=columns.choice)
 
 
 def _rivals(traced: TracedModel, trials: Trials, written: ChoiceData) -> Iterator[_Rival]:

@@ -1,7 +1,7 @@
 """The result of a fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -348,5 +348,4 @@ class Fit(FitRecord):
 
 def load(path: str | Path) -> Fit:
     """Read a stored fit, with its model and data. No code is run, and none is needed."""
-    record = storage.read(path)
-    return Fit(**{each.name: getattr(record, each.name) for each in fields(record)})
+    return Fit(**vars(storage.read(path)))

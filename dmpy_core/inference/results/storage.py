@@ -196,15 +196,8 @@ def _from_format_1(traced: TracedModel) -> TracedModel:
 
 
 def _effects(within: list, between: dict, conditions: dict) -> Effects:
-    def predictors(stored: list[dict[str, Any]]) -> list[Predictor]:
-        return [
-            Predictor(
-                each["name"],
-                np.array(each["values"]),
-                each["unit"],
-                tuple(Contrast(*contrast) for contrast in each["contrasts"]),
-            )
-            for each in stored
-        ]
+    def predictor(name: str, values: list, unit: float, contrasts: list) -> Predictor:
+        return Predictor(name, np.array(values), unit, tuple(Contrast(*c) for c in contrasts))
 
-    return Effects(predictors(within), {k: predictors(v) for k, v in between.items()}, conditions)
+    covariates = {key: [predictor(**each) for each in own] for key, own in between.items()}
+    return Effects([predictor(**each) for each in within], covariates, conditions)
