@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import betaincinv
 
 from dmpy_core.errors import ModelError
 from dmpy_core.graph.functions import gammaln, log, log1p
@@ -50,6 +49,8 @@ class Beta(base.Likelihood):
 
     def draw(self, random: base.RandomNumbers) -> base.Draw:
         """The beta quantile of a uniform number."""
+        from scipy.special import betaincinv  # slow to import, and every job loads this file
+
         return base.NumpyDraw(
             lambda a, b, level: [self.settings["lower"] + self._width * betaincinv(a, b, level)],
             [*self._shapes(), random.uniform()],
