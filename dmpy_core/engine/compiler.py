@@ -73,7 +73,7 @@ class Compiled:
 
 def compile_program(program: Program) -> Compiled:
     """Machine code for this processor, from the cache if it is there."""
-    return Compiled(program, *load_code(lower(program)))
+    return Compiled(program, *load_code(lower(program, "+avx512f" in _processor()[2])))
 
 
 def check_engine(engine: str) -> None:

@@ -76,6 +76,19 @@ class VectorMath(Code):
         zeros = f"<{WIDTH} x i32> zeroinitializer"
         return self.emit(f"shufflevector {REAL} {first}, {REAL} poison, {zeros}")
 
+    def mask_at(self, pointer: str, byte: int, has_mask_registers: bool) -> str:
+        """The mask whose bits are this byte of memory that never changes."""
+        if has_mask_registers:
+            place = self.emit(f"getelementptr i8, ptr {pointer}, i64 {byte}")
+            return self.emit(f"load {MASK}, ptr {place}, align 1")
+        # Other processors select by each lane's sign bit, which one shift gives.
+        word = self.emit(
+            f"load i64, ptr {self.emit(f'getelementptr i64, ptr {pointer}, i64 {byte // 8}')}"
+        )
+        words = self.to_bits(self.broadcast(self.emit(f"bitcast i64 {word} to double")))
+        shifts = ", ".join(f"i64 {63 - 8 * (byte % 8) - lane}" for lane in range(WIDTH))
+        return self.bits("icmp slt", self.bits("shl", words, f"<{shifts}>"), 0)
+
     def logical_and(self, left: str, right: str) -> str:
         """Of two masks."""
         return self.emit(f"and {MASK} {left}, {right}")
