@@ -113,7 +113,10 @@ def _outcome_role(models: Sequence[TracedModel], trials: Trials) -> str:
     for model in models:
         if model.outcome in model.learns_from:
             values = trials.numbers(model.outcome, model.labels.get(model.outcome))
-            options = model.responses[0].options
-            could_be = not options or np.isin(values[~np.isnan(values)], range(options)).all()
+            response, seen = model.responses[0], values[~np.isnan(values)]
+            could_be = not response.options or np.isin(seen, range(response.options)).all()
+            if response.is_whole and not response.options and len(seen):
+                # Counts that mostly lie beyond every outcome are no guesses of it.
+                could_be = np.mean(trials.numbers(response.name) > seen.max()) < 0.25
             is_answer.append(could_be and not model.reads_past_responses)
     return "answer" if is_answer and all(is_answer) else "reward"

@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.data.columns import find_column
-from dmpy_core.data.values import confusable
+from dmpy_core.data.values import confusable, is_number
 from dmpy_core.errors import DataError, did_you_mean, listing
 from dmpy_core.graph.nodes import Node, leaf, leaves
 
@@ -170,7 +170,12 @@ class Trials:
             return self._numbers[name]
         if not pd.api.types.is_numeric_dtype(column):
             if texts := self.labels(name):
-                raise DataError(f"The column {name!r} holds text ({listing(texts)}), not numbers.")
+                words = [text for text in texts if not is_number(text)] or texts
+                self.refuse(
+                    name,
+                    column.astype(str).isin(words).to_numpy()[self.rows],
+                    f"The column {name!r} holds text ({listing(words)}), not numbers.",
+                )
             column = pd.to_numeric(column.astype(object))
         values = column.to_numpy(float, na_value=np.nan)[self.rows]
         self.refuse(name, np.isinf(values), "Use a finite number, or leave the cell empty.")

@@ -14,7 +14,7 @@ from dmpy_core.engine.routine import Reals, Routine, Struct
 from dmpy_core.errors import FitError
 from dmpy_core.inference.conditional import Conditional, Group, GroupModel
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
-from dmpy_core.inference.mcmc import adaptation
+from dmpy_core.inference.mcmc import adaptation, sampler
 from dmpy_core.inference.mcmc.group_moves import GroupMove, Posterior, group_move
 from dmpy_core.inference.mcmc.metropolis import State
 from dmpy_core.inference.mcmc.sampler import Plan, Sampler, Schedule, Subjects, Turn, move_subjects
@@ -131,7 +131,7 @@ class Chain(Sampler):
         self._kernel, self._pilot, self._work = space.kernel, pilot, work
         self.hierarchy, self.covariates = pilot.hierarchy, covariate_matrix(space)
         self.sites, count = pilot.sites, len(space.subjects)
-        self._arrange(np.arange(count), [Turn(2, count), Turn(0, count)])
+        self._arrange(np.arange(count), [Turn(2, count), Turn(sampler.INDEPENDENCE, count)])
         rng = generator(settings.seed, "chain", number)
         state, hypers, errors = self._start(rng)
         moves = first_group_moves(self.hierarchy, hypers, errors)
@@ -223,11 +223,11 @@ class Chain(Sampler):
         is_multimodal = (self._modes != self._modes[:, :, :1]).any(axis=(1, 2))
         speeds = speeds.min(axis=1) / np.where(is_multimodal, 2, 1)
         slow, self._is_very_slow = math.ceil(count * _SLOW_SHARE), speeds.min() < _VERY_SLOW
-        turns = [Turn(steps, count), Turn(0, count, _INDEPENDENCE_PERIOD)]
+        turns = [Turn(steps, count), Turn(sampler.INDEPENDENCE, count, _INDEPENDENCE_PERIOD)]
         if speeds.min() < _SLOW:
-            turns.append(Turn(0, slow))
+            turns.append(Turn(sampler.INDEPENDENCE, slow))
         if self._is_very_slow:
-            turns += [Turn(steps, slow), Turn(0, slow)]
+            turns += [Turn(steps, slow), Turn(sampler.INDEPENDENCE, slow)]
         self._arrange(np.argsort(speeds, kind="stable"), turns)
 
     def warm_up(self) -> None:

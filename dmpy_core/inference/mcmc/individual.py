@@ -9,7 +9,7 @@ from dmpy_core.engine.codegen.control import loop
 from dmpy_core.engine.codegen.random import seeds
 from dmpy_core.engine.kernel import Likelihood
 from dmpy_core.engine.routine import Function, Reals, Routine, call
-from dmpy_core.inference.mcmc import adaptation
+from dmpy_core.inference.mcmc import adaptation, sampler
 from dmpy_core.inference.mcmc.metropolis import State
 from dmpy_core.inference.mcmc.sampler import Plan, Sampler, Schedule, Subjects, Turn, move_subjects
 from dmpy_core.inference.mcmc.subject_moves import Archive, Normal
@@ -73,7 +73,9 @@ class Batch(Sampler):
         lanes = len(members) * settings.chains
         is_small = space.size < _MANY_COORDINATES
         turns = (
-            [Turn(2, lanes), Turn(0, lanes)] if is_small else [Turn(3, lanes), Turn(0, lanes, 2)]
+            [Turn(2, lanes), Turn(sampler.INDEPENDENCE, lanes)]
+            if is_small
+            else [Turn(3, lanes), Turn(sampler.INDEPENDENCE, lanes, 2)]
         )
         self._plan = Plan.of(turns)
 

@@ -27,6 +27,7 @@ from dmpy_core.inference.mcmc.subject_moves import (
 from dmpy_core.inference.results.record import SUBJECT_MOVES
 from dmpy_core.inference.settings import Settings
 
+INDEPENDENCE = 0  # in place of a number of steps
 # Compiled code returns about this often, so that progress shows and Ctrl-C works.
 _SECONDS_PER_CALL, _FIRST_SWEEPS_PER_CALL = 0.2, 20
 
@@ -51,7 +52,7 @@ class Subjects(Struct):
 
 
 class Turn(NamedTuple):
-    """A move in a sweep: split HMC of so many `steps`, or with none the independence move.
+    """A move in a sweep: split HMC of so many `steps`, or else `INDEPENDENCE`.
 
     It is made in the first `lanes` lanes, rounded up to whole blocks, on every `period`th sweep.
     """
@@ -117,7 +118,7 @@ def move_subjects(
                 subjects.log_step_size[block] = adapted_step_size(
                     own.log_step_size, info, learning_rate, turn.largest_log_step
                 )
-            with when(turn.steps.equals(0)):
+            with when(turn.steps.equals(INDEPENDENCE)):
                 subjects.state[block], info = independence_move(*given, own.archive, broad)
                 info.add_to(own.move_counts[1])
 
