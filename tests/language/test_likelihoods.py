@@ -12,9 +12,11 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 import dmpy_core as dm
+from dmpy_core.checks.definitions import _outcome_role
 from dmpy_core.comparison.subjects import compare_subjects
 from dmpy_core.engine import evaluation
 from dmpy_core.language import likelihoods
+from dmpy_core.language.inputs import Trials
 
 MODELS = """
 import numpy as np
@@ -102,6 +104,18 @@ def test_density_fit_storage_scores_and_checks(studies, name, tmp_path):
     cells = checks.groupby(["response", "mode"])
     assert len(cells) == 2 * len(model.response_columns)
     assert (cells.tail_probability.apply(lambda p: (p > 0.05).mean()) > 0.8).all()
+
+
+def test_text_among_counts_is_named_with_its_place(studies):
+    model, data, _ = studies["counts"]
+    typed = data.assign(n=data.n.astype(str).mask(data.index == 2, "many"))
+    with pytest.raises(dm.DataError, match=r"'n' is many at .*trial 3.* holds text \(many\)"):
+        dm.trace(model, typed)
+
+
+def test_counts_are_not_taken_for_guesses_of_a_reward(studies):
+    model, data, _ = studies["counts"]
+    assert _outcome_role([dm.trace(model, data)], Trials.of(data)) == "reward"
 
 
 def test_draws_follow_the_density(studies):
