@@ -7,7 +7,6 @@ import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from dmpy_core.data.values import is_number
-from dmpy_core.support.writing import write_table
 
 # Text that already has the apostrophe gets another, so that taking one off is always right.
 _FORMULA = re.compile(r"'*[=+\-@]")
@@ -15,12 +14,18 @@ _GUARD = re.compile(f"^'(?={_FORMULA.pattern})")
 
 
 def save_table(table: pd.DataFrame, path: Path) -> None:
-    """Write a TSV file, with an apostrophe before text that a spreadsheet would calculate."""
+    """Write a TSV file, with 10 significant digits and n/a for a missing value.
+
+    Text that a spreadsheet would calculate gets an apostrophe in front.
+    """
     table = table.rename(columns=_guarded)
     for position, (_, column) in enumerate(table.items()):
-        if not is_numeric_dtype(column) and any(map(looks_like_formula, column.unique())):
+        if column.dtype == "float64":  # several times faster than pandas's own formatting
+            table.isetitem(position, [f"{x:.10g}" if x == x else "n/a" for x in column.tolist()])
+        elif not is_numeric_dtype(column) and any(map(looks_like_formula, column.unique())):
             table.isetitem(position, column.astype(object).map(_guarded))
-    write_table(table, path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    table.to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.10g")
 
 
 def unguarded(table: pd.DataFrame) -> pd.DataFrame:

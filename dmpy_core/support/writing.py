@@ -1,4 +1,4 @@
-"""How files are written: whole or not at all, and every table in one form."""
+"""How files are written: whole or not at all."""
 
 import json
 import os
@@ -6,10 +6,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import pandas as pd
+from typing import Any
 
 
 def remove(path: Path) -> None:
@@ -36,13 +33,3 @@ def write_json(path: Path, content: Any) -> None:
     """Write indented JSON, whole or not at all."""
     with appearing_whole(path) as partial:
         partial.write_text(json.dumps(content, indent=1), encoding="utf-8")
-
-
-def write_table(table: "pd.DataFrame", path: Path) -> None:
-    """Write a TSV file, with 10 significant digits and n/a for a missing value."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    table = table.copy(deep=False)
-    for position, (_, column) in enumerate(table.items()):
-        if column.dtype == "float64":  # several times faster than pandas's own formatting
-            table.isetitem(position, [f"{x:.10g}" if x == x else "n/a" for x in column.tolist()])
-    table.to_csv(path, sep="\t", index=False, na_rep="n/a", float_format="%.10g")
