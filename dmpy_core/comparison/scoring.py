@@ -154,10 +154,11 @@ def _add_other_scores(
 
 def _add_integrated_bic(fit: Fit, found: dict[int, Findings]) -> None:
     """Each subject bears an equal share of the penalty for the group's parameters."""
-    is_free = fit.space.size > 0
-    penalty = fit.notes["ibic"] + 2 * fit.notes["log_marginal"] if is_free else 0
+    ibic, total = fit.summary.ibic, fit.summary.log_marginal
+    by_subject = fit.subject_details.log_marginal if fit.space.size else None
+    penalty = 0 if ibic is None or total is None else ibic + 2 * total
     for subject, own in found.items():
-        marginal = fit.extras["log_marginal"][subject] if is_free else own.totals["log_lik"]
+        marginal = own.totals["log_lik"] if by_subject is None else by_subject[subject]
         own.totals |= {"log_marginal": marginal, "ibic": penalty / len(found) - 2 * marginal}
 
 
@@ -171,15 +172,13 @@ def _criterion(fit: Fit, settings: CompareSettings) -> str:
 
 def _assemble(fit: Fit, everyone: list[Findings], settings: CompareSettings) -> Score:
     criterion = _criterion(fit, settings)
-    rows: list[dict[str, Any]] = []
-    parts = []
+    rows, parts = [], []
     for name, own in zip(fit.space.subjects.tolist(), everyone, strict=True):
-        row = {"subject": name, "status": str(own.verdict.status), "message": own.verdict.message}
-        if own.verdict.status != Status.FAILED and len(own.scored):
-            rows.append(row | {"n_trials": len(own.scored)} | own.totals)
+        status, message = own.verdict
+        rows.append({"subject": name, "status": str(status), "message": message, "n_trials": 0})
+        if status != Status.FAILED and len(own.scored):
+            rows[-1] |= {"n_trials": len(own.scored)} | own.totals
             parts.append(own.trials)
-        else:
-            rows.append(row | {"n_trials": 0})
     subjects = pd.DataFrame(rows)
     subjects[criterion] = subjects.get(criterion, np.nan)
     columns = {name: np.concatenate([p[name] for p in parts]) for name in (parts or [{}])[0]}

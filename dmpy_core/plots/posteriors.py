@@ -12,7 +12,6 @@ from dmpy_core.errors import DataError
 from dmpy_core.graph.nodes import compute, leaf
 from dmpy_core.inference.hierarchy import covariate_predictors
 from dmpy_core.inference.results.fit import Fit
-from dmpy_core.inference.results.summaries import around
 from dmpy_core.inference.statistics.convergence import FAILED_R_HAT, GOOD_ESS, GOOD_R_HAT
 from dmpy_core.language.parameters import Distribution
 from dmpy_core.plots import canvas
@@ -26,11 +25,8 @@ type Unknown = tuple[str, Distribution, np.ndarray]  # a title, a prior, and dra
 
 
 def _group_unknowns(fit: Fit) -> Iterator[Unknown]:
-    assert fit.hypers is not None
-    free, covariates = fit.hypers.reshape(len(fit.hypers), -1), covariate_predictors(fit.space)
-    if fit.is_point:
-        free = around(free[:, 0], fit.extras["group_covariance"])
-    for hyper, draws in zip(fit.hierarchy.hypers, free, strict=True):
+    covariates = covariate_predictors(fit.space)
+    for hyper, draws in zip(fit.hierarchy.hypers, fit.hyper_draws, strict=True):
         if hyper.role == "partial":
             continue
         name, slope, _ = fit.space.coordinates[hyper.coordinate]
@@ -109,7 +105,7 @@ def plot_prior_posterior(fit: Fit, *, colours: Colours = None) -> Plot:
 def plot_chains(fit: Fit, count: int = 3) -> Plot:
     """The chains of the `count` quantities with the highest R-hat, the subjects' included."""
     _require_fit(fit)
-    if fit.method != "mcmc":
+    if fit.method != "mcmc" or fit.subject_details.convergence is None:
         raise DataError(f"A fit by `{fit.method}` has no chains.")
     space, (chains, length) = fit.space, fit.positions.shape[2:]
     found = [
@@ -117,7 +113,7 @@ def plot_chains(fit: Fit, count: int = 3) -> Plot:
         for each, r_hat in zip(fit.group_quantities, fit.group_checks[0], strict=True)
         if each.scale != "natural"
     ]
-    r_hats = np.nan_to_num(fit.extras["convergence"][..., 0], nan=-1, posinf=np.inf)
+    r_hats = np.nan_to_num(fit.subject_details.convergence[..., 0], nan=-1, posinf=np.inf)
     for place in np.argsort(-r_hats, axis=None)[:count]:
         subject, row = divmod(int(place), r_hats.shape[1])
         name = ", ".join(filter(None, [*space.quantities[row][:2], str(space.subjects[subject])]))

@@ -92,15 +92,19 @@ class FitRecord:
         """The structure of the group level."""
         return Hierarchy.of(self.space, self.settings.correlated)
 
+    @property
+    def hyper_draws(self) -> np.ndarray:
+        """(hypers, draws). In a point fit the estimate comes first, then draws of its error."""
+        assert self.hypers is not None
+        flat, covariance = self.hypers.reshape(len(self.hypers), -1), self.group_details.covariance
+        return flat if covariance is None else summaries.around(flat[:, 0], covariance)
+
     @cached_property
     def group_quantities(self) -> list[GroupQuantity]:
-        """The rows of `Fit.group`. In a point fit the estimate comes first, then its error."""
+        """The rows of `Fit.group`, at each of `hyper_draws`."""
         if self.hypers is None or not len(self.hypers):
             return []
-        flat = self.hypers.reshape(len(self.hypers), -1)
-        if self.group_details.covariance is not None:
-            flat = summaries.around(flat[:, 0], self.group_details.covariance)
-        return list(summaries.group_quantities(self.space, self.hierarchy, flat))
+        return list(summaries.group_quantities(self.space, self.hierarchy, self.hyper_draws))
 
     @property
     def notes(self) -> dict[str, Any]:
