@@ -155,9 +155,8 @@ def recover_once(
         sources = Trials.of(design).subjects
         if job.subjects:
             space = _prepared(own, design, task, settings, effects, {}).space
-            design, sources = simulated_studies.resampled(
-                replace(space, trials=Trials.of(design)), job.subjects, rng
-            )
+            space = replace(space, trials=Trials.of(design))
+            design, sources = simulated_studies.resampled(space, job.subjects, rng)
     entries = {
         name: _prepared(each, design, task, settings, effects, fit_options or {})
         for name, each in named.items()
@@ -229,8 +228,7 @@ def _prepared(
         raise ConfigError(f"`truth` is 'fit', but {traced.name} is not fitted. Use 'prior'.")
     own = {name: formula for name, formula in effects.items() if name in traced.parameters}
     base = fit.settings if fit else Settings(effects=own)
-    implied = {"mle": False, "map": False, "em": True}.get(settings.method or "", base.hierarchical)
-    is_group = implied if settings.hierarchical is None else settings.hierarchical
+    is_group = settings.is_hierarchical(default=base.hierarchical)
     method = settings.method or (base.method if is_group == base.hierarchical else "mcmc")
     Settings.check_names(fit_options)
     changes = {

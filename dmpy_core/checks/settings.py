@@ -108,6 +108,11 @@ class RecoverySettings(Section, use_attribute_docstrings=True):
     keep: Columns = Field(default=[])
     """Columns read after a response that did not depend on it."""
 
+    def is_hierarchical(self, default: bool) -> bool:
+        """As `hierarchical` says, or else as `method` implies, or else the `default`."""
+        implied = {"mle": False, "map": False, "em": True}.get(self.method or "", default)
+        return implied if self.hierarchical is None else self.hierarchical
+
     def jobs(self, models: Iterable[str]) -> list[RecoveryJob]:
         """Every unit of work, for the models of these names."""
         subjects, trials = (sorted(set(counts)) or [0] for counts in (self.subjects, self.trials))

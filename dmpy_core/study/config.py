@@ -165,9 +165,7 @@ class Config(Section, use_attribute_docstrings=True):
         options = {"seed": self.seed, "compare_options": compare}
         if self.data:
             return recovery, options
-        implied = {"mle": False, "map": False, "em": True}.get(recovery.method or "")
-        choices = recovery.hierarchical, implied, bool(fit.hierarchical)
-        is_group = next(each for each in choices if each is not None)
+        is_group = recovery.is_hierarchical(default=bool(fit.hierarchical))
         method = recovery.method or (fit.hierarchical if is_group else fit.individual) or "mcmc"
         options |= {"fit_options": fit.options(is_group), "effects": self.effects}
         return recovery.model_copy(update={"hierarchical": is_group, "method": method}), options
