@@ -55,7 +55,7 @@ def write_report(results: Path | str | Results, out: Path | str) -> list[str]:
     # A study with no data lists its problems under Recovery.
     found = [d if d.section in sections else d._replace(section="recovery") for d in found]
     found.sort(key=lambda doubt: not doubt.is_failure)
-    page = _environment().get_template("page.html.jinja")
+    page = _TEMPLATES.get_template("page.html.jinja")
     top, untested = answer(study), _unchecked(study)
     text = page.render(answer=top, doubts=found, sections=sections, study=study, unchecked=untested)
     Path(out).write_text(text, encoding="utf-8")
@@ -94,13 +94,11 @@ def _with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("dmpy_core.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"with_code": _with_code, "kind": lambda block: type(block).__name__}
-    return environment
+_TEMPLATES = Environment(
+    loader=PackageLoader("dmpy_core.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters |= {"with_code": _with_code, "kind": lambda block: type(block).__name__}

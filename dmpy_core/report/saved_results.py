@@ -70,6 +70,11 @@ class Results:
         rows = rows_where(self.table(name), **values)
         return rows[rows.status != Status.FAILED] if len(rows) else rows
 
+    def effects(self, model: str) -> list[tuple[str, str]]:
+        """Each parameter of the model that has effects at some level, with its formula."""
+        fits = self.models[model]["fits"].values()
+        return sorted({pair for each in fits for pair in each["effects"].items()})
+
     def fit(self, model: str, level: str) -> Fit | None:
         """The model's stored fit at this level, or None if there is none."""
         path = self.folder / f"fits/{model}/{level}.nc"

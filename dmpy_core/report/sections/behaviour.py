@@ -53,12 +53,7 @@ def _learning_curves(results: Results, gallery: Gallery) -> Block:
     if fit is None:
         return aside("No fit was saved, so there are no learning curves.")
     settings = CheckSettings.model_validate(results.config["checks"] or {})
-    formulas = [
-        formula
-        for model in results.models.values()
-        for each in model["fits"].values()
-        for formula in each["effects"].values()
-    ]
+    formulas = [formula for name in results.models for _, formula in results.effects(name)]
     try:
         figure = plots.plot_learning_curves(fit.traced, fit.data, settings, effects=formulas)
     except DataError as error:

@@ -107,9 +107,8 @@ def _fitting(results: Results) -> Iterator[str]:
             "natural scale."
         )
     effects: dict[str, list[str]] = {}
-    for name, model in results.models.items():
-        found = {pair for each in model["fits"].values() for pair in each["effects"].items()}
-        for parameter, formula in sorted(found):
+    for name in results.models:
+        for parameter, formula in results.effects(name):
             effects.setdefault(f"{parameter} ~ {formula}", []).append(name)
     if effects:
         listed = "; ".join(f"{text} in {joined(names, _ALL)}" for text, names in effects.items())
@@ -231,7 +230,6 @@ _NOTES = ("scale", "prior_of", "defaults")
 def _priors(results: Results) -> Block:
     config, rows = results.config["fit"], []
     for name, model in results.models.items():
-        with_effects = {key for each in model["fits"].values() for key in each["effects"]}
         for key, given in model["parameters"].items():
             parameter = Parameter(**{k: v for k, v in given.items() if k not in _NOTES})
             ends = [number(end).replace("inf", "∞") for end in vars(parameter.bounds).values()]
@@ -242,7 +240,7 @@ def _priors(results: Results) -> Block:
             if config["hierarchical"]:
                 spread = "shared by all" if parameter.shared else parameter.group_sd
                 row |= {"scale": given["scale"], "mean": parameter.group_mean, "sd": spread}
-            if key in with_effects:
+            if key in dict(results.effects(name)):
                 row["effect"] = parameter.effect
             rows.append(row)
         for key, value in model["fixed"].items():

@@ -109,7 +109,7 @@ def _group(results: Results, gallery: Gallery, model: str) -> Iterator[Block]:
         caption = "What each effect does to the typical subject's parameter, in its own units."
         natural = rows_where(effects, scale="natural")
         yield _estimates("Effects on the natural scale", natural, caption, "group.tsv")
-    elif any(each["effects"] for m in results.models.values() for each in m["fits"].values()):
+    elif any(map(results.effects, results.models)):
         yield aside("No model with effects has a usable hierarchical fit.")
     else:
         yield aside("Not run. To compare groups or conditions, set `effects: {PARAMETER: COLUMN}`.")
