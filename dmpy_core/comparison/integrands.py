@@ -1,11 +1,11 @@
 """Prior times likelihood over one subject's parameters, in coordinates that suit sampling.
 
 An integrand has one prior or, in a hierarchy, one for each of `priors` draws of the group. Its
-points are (dimensions, priors, points).
+points are (dimensions, priors, points). To guide the first proposal, it has `start`, which is
+(dimensions, points) roughly from the posterior, and `prior_moments`, a rough mean and covariance.
 """
 
 from dataclasses import replace
-from typing import Protocol
 
 import numpy as np
 
@@ -21,17 +21,8 @@ from dmpy_core.inference.sites import Sites
 _CLOUD = 400
 
 
-class Integrand(Protocol):
-    """What `marginal.py` integrates: one subject's likelihood under `priors` priors."""
-
-    space: ParameterSpace
-    subject: int
-    priors: int
-    prior_moments: tuple[np.ndarray, np.ndarray]  # roughly, the prior's mean and covariance
-    start: np.ndarray  # (dimensions, points), roughly from the posterior
-
-    def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The space's coordinates, and the normalised log prior density of the points."""
+# What `marginal.py` integrates.
+type Integrand = UnderOwnPrior | UnderGroup
 
 
 def _cloud(centre: np.ndarray, moments: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -64,7 +55,7 @@ class UnderOwnPrior:
             self.start = _cloud(centre, self.prior_moments)
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See `Integrand`."""
+        """The space's coordinates, and the normalised log prior density of the points."""
         unknowns = point_leaves(len(points))
         pairs = zip(self.space.priors, unknowns, strict=True)
         density = add_up(prior.log_density(x) - prior.log_mass for prior, x in pairs)
@@ -121,7 +112,7 @@ class UnderGroup:
         self._centres, self._scales = means + np.matvec(roots, self._shifts), roots @ self._factors
 
     def at(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """See `Integrand`."""
+        """The space's coordinates, and the normalised log prior density of the points."""
         scores = self._shifts[:, :, None] + self._factors @ points.swapaxes(0, 1)
         positions = np.repeat(self._means[:, :, None], points.shape[2], axis=2)
         positions[: self._size] += (self._roots @ scores).swapaxes(0, 1)

@@ -88,14 +88,13 @@ def _line_up(level: str, given: dict[str, Score]) -> Lineup:
     for name, other in others:
         _check_alike(first_name, first, name, other)
     failures = {name: each.message for name, each in given.items() if each.status == Status.FAILED}
-    tables = [each.subjects for name, each in given.items() if name not in failures]
-    failed = {
-        str(name) for table in tables for name in table.subject[table.status == Status.FAILED]
-    }
-    with_trials = {str(name) for table in tables for name in table.subject[table.n_trials > 0]}
+    usable = {name: each for name, each in given.items() if name not in failures}
+    rows = [row for each in usable.values() for row in each.subjects.itertuples()]
+    failed = {str(row.subject) for row in rows if row.status == Status.FAILED}
+    with_trials = {str(row.subject) for row in rows if row.n_trials > 0}
     names = [str(name) for name in first.subjects.subject]
     kept = [name for name in names if name in with_trials and name not in failed]
-    ranked = {name: each.select(kept) for name, each in given.items() if name not in failures}
+    ranked = {name: each.select(kept) for name, each in usable.items()}
     if not kept:
         failures |= dict.fromkeys(ranked, "No subject has a usable fit in every model.")
         ranked = {}

@@ -7,13 +7,12 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from dmpy_core.data.settings import ExclusionEntry
+from dmpy_core.data.settings import ExclusionEntry, Value
 from dmpy_core.regressors.formats import SELECTABLE
 from dmpy_core.support.config import Section
 
 Level = bool | Literal["run", "subject"]
 Unit = Literal["s", "ms"]
-Value = bool | int | float | str | None
 # Safe as a file name, an AFNI label and a term of a nilearn contrast.
 Name = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]*$", max_length=40)]
 

@@ -142,8 +142,6 @@ def _time_rank(
 def _refuse_unnumbered(table: pd.DataFrame, keys: list[str]) -> None:
     *outer, key = keys
     is_unnumbered = table[key] == UNNUMBERED
-    if not is_unnumbered.any():
-        return
     is_unclear = is_unnumbered & (table.groupby(outer)[key].transform("nunique") > 1)
     if is_unclear.any():
         files = table[SOURCE][is_unclear].unique()

@@ -81,10 +81,8 @@ def repetition_times(tables: list[Source], read: Callable[[Path], bytes]) -> dic
 
 
 def _of_task(paths: list[Path], task: str | None) -> list[Path]:
-    by_task: dict[str, list[Path]] = {}
-    for path in paths:
-        by_task.setdefault(entities(path).get("task", ""), []).append(path)
-    tasks = sorted(by_task)
+    task_of = {path: entities(path).get("task", "") for path in paths}
+    tasks = sorted(set(task_of.values()))
     if task is None:
         if len(tasks) > 1:
             raise DataError(
@@ -93,7 +91,7 @@ def _of_task(paths: list[Path], task: str | None) -> list[Path]:
             )
         return paths
     wanted = task.removeprefix("task-").casefold()
-    chosen = [path for label in tasks if label.casefold() == wanted for path in by_task[label]]
+    chosen = [path for path in paths if task_of[path].casefold() == wanted]
     if not chosen:
         raise DataError(
             f"`data.task` is {task!r}, but the BIDS folder's tasks are: {listing(tasks)}."

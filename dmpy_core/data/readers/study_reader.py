@@ -105,7 +105,5 @@ def _respelt(table: pa.Table, spellings: dict[str, str]) -> pa.Table:
     """Spell each column as the first file that had it did, unless this file has both RT and rt."""
     names = table.column_names
     usual = [spellings.setdefault(fold(name), name) for name in names]
-    if usual == names:
-        return table
     pairs = zip(names, usual, strict=True)
     return table.rename_columns([new if usual.count(new) == 1 else old for old, new in pairs])

@@ -15,7 +15,7 @@ from scipy.optimize import minimize
 from dmpy_core.graph.functions import HALF_LOG_TAU
 from dmpy_core.inference.approximate.exact_draws import weighted_draws
 from dmpy_core.inference.approximate.structured import Approximation, Marginal, Probe
-from dmpy_core.inference.approximate.variational import HIGH_K, pareto_k
+from dmpy_core.inference.approximate.variational import ADVICE, HIGH_K, pareto_k
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.results.record import (
@@ -32,7 +32,6 @@ _STEP_DRAWS, _FINAL_DRAWS = 512, 2048
 _ROUNDS = 6
 _FEW_DRAWS = 100
 _LARGE_GAP = 1.0  # between two estimates of a subject's log marginal likelihood
-_ADVICE = "Use method='mcmc'."
 
 
 def fit_em(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
@@ -44,7 +43,7 @@ def fit_em(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
     parts = approximation.each(partial(_expectations, approximation, group), _FINAL_DRAWS)
     means, covariance, log_marginal, ess, k, gap = map(np.concatenate, zip(*parts, strict=True))
     verdicts = {
-        subject: Verdict(Status.FLAGGED, f"{why} {_ADVICE}")
+        subject: Verdict(Status.FLAGGED, f"{why} {ADVICE}")
         for subject, why in enumerate(map(_doubt, ess, k, gap))
         if why
     }
@@ -57,7 +56,7 @@ def fit_em(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
         means.T[..., None, None].copy(),
         group.centre.T[..., None],
         verdicts,
-        Verdict(Status.FLAGGED, f"{trouble} {_ADVICE}") if trouble else Verdict(),
+        Verdict(Status.FLAGGED, f"{trouble} {ADVICE}") if trouble else Verdict(),
         SubjectDetails(covariance=covariance, log_marginal=log_marginal, pareto_k=k),
         GroupDetails(covariance=group.covariance[0]),
         FitSummary(

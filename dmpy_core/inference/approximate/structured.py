@@ -251,9 +251,8 @@ class Marginal:
 
         def draw(subjects: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             own, rngs = approximation.conditionals(subjects, hyper), approximation.streams(subjects)
-            positions, log_proposal = approximation.proposal(subjects, hyper).balanced_sample(
-                count, rngs
-            )
+            proposal = approximation.proposal(subjects, hyper)
+            positions, log_proposal = proposal.balanced_sample(count, rngs)
             return own.scores(positions), log_proposal + own.log_volume
 
         parts = zip(*approximation.each(draw, count), strict=True)

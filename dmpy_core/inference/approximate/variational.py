@@ -37,7 +37,7 @@ _SMALL_SHIFT, _SMALL_RATIO = 0.2, 1.2
 _CHECK_DRAWS, _GROUP_DRAWS = 512, 128
 _FIRST_STEPS = 14
 _SUBJECTS_AT_ONCE = 16
-_ADVICE = "Use method='mcmc'."
+ADVICE = "Use method='mcmc'."
 
 
 def fit_variational(space: ParameterSpace, settings: Settings, work: Work) -> Fit:
@@ -70,7 +70,7 @@ def _doubt(shift: float, ratio: float, k: float = 0, lost: float = 0, ess: float
 
 def _flags(checks: np.ndarray) -> dict[int, Verdict]:
     return {
-        subject: Verdict(Status.FLAGGED, f"The normal approximation is poor: {why}. {_ADVICE}")
+        subject: Verdict(Status.FLAGGED, f"The normal approximation is poor: {why}. {ADVICE}")
         for subject, row in enumerate(checks)
         if (why := _doubt(*row))
     }
@@ -169,7 +169,7 @@ def _fit_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> Fit
     checks = np.concatenate(approximation.each(one, kept))
     shift, ratio = _group_distortion(approximation)
     why = _doubt(shift, ratio) if is_settled else "its optimisation did not settle"
-    poor = Verdict(Status.FLAGGED, f"The approximation of the group is poor: {why}. {_ADVICE}")
+    poor = Verdict(Status.FLAGGED, f"The approximation of the group is poor: {why}. {ADVICE}")
     return Fit(
         space,
         settings,

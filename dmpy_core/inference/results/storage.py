@@ -75,10 +75,8 @@ def to_datatree(fit: FitRecord) -> "xarray.DataTree":
     """The draws on their natural scales, as ArviZ takes them."""
     import xarray
 
-    groups = _arviz_groups(fit)
-    return xarray.DataTree.from_dict(
-        {name: xarray.Dataset(group) for name, group in groups.items()}
-    )
+    groups = {name: xarray.Dataset(group) for name, group in _arviz_groups(fit).items()}
+    return xarray.DataTree.from_dict(groups)
 
 
 def _parquet(frame: pd.DataFrame) -> bytes:
@@ -123,12 +121,10 @@ def save(fit: FitRecord, path: Path) -> None:
                 for name, size in zip(names, array.shape, strict=True)
             }
             for name, (dimensions, array) in variables.items():
-                is_text = array.dtype.kind == "U"
-                variable = group.create_variable(
-                    name, dimensions, h5py.string_dtype() if is_text else array.dtype
-                )
+                kind = h5py.string_dtype() if array.dtype.kind == "U" else array.dtype
+                variable = group.create_variable(name, dimensions, kind)
                 if array.size:
-                    variable[...] = array.astype(object) if is_text else array
+                    variable[...] = array.astype(kind, copy=False)
     with appearing_whole(path) as partial:
         partial.write_bytes(buffer.getbuffer())
 

@@ -28,9 +28,9 @@ def log_sum_exp(values: np.ndarray, axis: int = -1) -> np.ndarray:
         return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
 
 
-def log_mean_exp(values: np.ndarray, axis: int = -1) -> np.ndarray:
-    """The log of the mean of exp(values), over an axis."""
-    return log_sum_exp(values, axis) - math.log(values.shape[axis])
+def log_mean_exp(values: np.ndarray) -> np.ndarray:
+    """The log of the mean of exp(values), over the last axis."""
+    return log_sum_exp(values) - math.log(values.shape[-1])
 
 
 def psis(log_ratios: np.ndarray, r_eff: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
