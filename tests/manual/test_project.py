@@ -31,6 +31,7 @@ def test_the_dependencies_are_what_the_package_imports():
     outside = set(imported_packages()) - sys.stdlib_module_names - {"dmpy_core"}
     owners = packages_distributions()
     imported = {canonicalize_name(owners[name][0]) for name in outside}
+    imported.add("h5netcdf")  # xarray writes fits with it, and is given its name
     profiles = [path.read_text() for path in ROOT.glob("workflow/profiles/*/profile.yaml")]
     executors = {yaml.safe_load(text).get("executor") for text in profiles} - {None}
     plugins = {f"snakemake-executor-plugin-{name}" for name in executors}

@@ -35,20 +35,16 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 _GROUP = -1  # where a file has a subject's position, this stands for the group
 
-type Variables = dict[str, tuple[tuple[str, ...], np.ndarray]]
 
+def to_datatree(fit: FitRecord) -> "xarray.DataTree":
+    """The draws on their natural scales, as ArviZ takes them."""
+    import xarray
 
-def _arviz_groups(fit: FitRecord) -> dict[str, Variables]:
-    """Each group's variables with their dimensions, coordinates among them."""
     space, (chains, draws) = fit.space, fit.positions.shape[2:]
     subjects = np.array(space.subjects.tolist())
-    samples: Variables = {
-        "chain": (("chain",), np.arange(chains)),
-        "draw": (("draw",), np.arange(draws)),
-    }
-    posterior = samples | {
-        "subject": (("subject",), subjects if subjects.dtype.kind in "if" else subjects.astype(str))
-    }
+    samples = {"chain": np.arange(chains), "draw": np.arange(draws)}
+    posterior: dict[str, Any] = dict(samples)
+    posterior["subject"] = subjects if subjects.dtype.kind in "if" else subjects.astype(str)
     values = space.natural(fit.positions).transpose(2, 3, 1, 0)
     for parameter in space.traced.parameters:
         rows = [i for i, each in enumerate(space.quantities) if each.parameter == parameter]
@@ -57,25 +53,17 @@ def _arviz_groups(fit: FitRecord) -> dict[str, Variables]:
             posterior[name] = ("chain", "draw", "subject"), values[..., rows[0]]
         else:
             dimension, labels = f"{name}_condition", [space.quantities[i].condition for i in rows]
-            posterior[dimension] = (dimension,), np.array(labels)
+            posterior[dimension] = np.array(labels)
             posterior[name] = ("chain", "draw", "subject", dimension), values[..., rows]
     for parameter, term, scale, numbers in fit.group_quantities:
         name = f"{parameter}_{term}".replace("/", "|")
         name += "_natural" if scale == "natural" else ""
         name += "_of_group" if name in posterior else ""
         posterior[name] = ("chain", "draw"), numbers[: chains * draws].reshape(chains, draws)
-    groups = {"posterior": posterior}
+    groups = {"posterior": xarray.Dataset(posterior)}
     if fit.group_details.diverging is not None:
         diverging = ("chain", "draw"), fit.group_details.diverging.astype(np.int8)
-        groups["sample_stats"] = samples | {"diverging": diverging}
-    return groups
-
-
-def to_datatree(fit: FitRecord) -> "xarray.DataTree":
-    """The draws on their natural scales, as ArviZ takes them."""
-    import xarray
-
-    groups = {name: xarray.Dataset(group) for name, group in _arviz_groups(fit).items()}
+        groups["sample_stats"] = xarray.Dataset(samples | {"diverging": diverging})
     return xarray.DataTree.from_dict(groups)
 
 
@@ -90,8 +78,7 @@ def _parquet(frame: pd.DataFrame) -> bytes:
 
 def save(fit: FitRecord, path: Path) -> None:
     """Write the file whole or not at all."""
-    import h5netcdf
-    import h5py
+    import xarray
 
     record = {
         "settings": asdict(fit.settings),
@@ -109,24 +96,11 @@ def save(fit: FitRecord, path: Path) -> None:
     arrays |= {"positions": fit.positions} | ({} if fit.hypers is None else {"hypers": fit.hypers})
     arrays |= {f"extra_{name}": array for name, array in fit.extras.items()}
     own = {name: (tuple(f"{name}_{i}" for i in range(a.ndim)), a) for name, a in arrays.items()}
+    tree = to_datatree(fit).assign(dmpy=xarray.DataTree(xarray.Dataset(own)))
+    tree.attrs.update(dmpy_format_version=FORMAT_VERSION, dmpy_version=dmpy_core.__version__)
     # Built in memory, since HDF5 does not survive a full disk; then renamed into place whole.
-    buffer = io.BytesIO()
-    with h5netcdf.File(buffer, "w") as file:
-        file.attrs.update(dmpy_format_version=FORMAT_VERSION, dmpy_version=dmpy_core.__version__)
-        for group_name, variables in (_arviz_groups(fit) | {"dmpy": own}).items():
-            group = file.create_group(group_name)
-            group.dimensions = {
-                name: size
-                for names, array in variables.values()
-                for name, size in zip(names, array.shape, strict=True)
-            }
-            for name, (dimensions, array) in variables.items():
-                kind = h5py.string_dtype() if array.dtype.kind == "U" else array.dtype
-                variable = group.create_variable(name, dimensions, kind)
-                if array.size:
-                    variable[...] = array.astype(kind, copy=False)
     with appearing_whole(path) as partial:
-        partial.write_bytes(buffer.getbuffer())
+        partial.write_bytes(tree.to_netcdf(engine="h5netcdf"))
 
 
 def read(path: str | Path) -> FitRecord:
