@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from numbers import Integral
+from typing import Any
 
 
 class DmpyError(ValueError):
@@ -35,7 +37,16 @@ def require_known(names: Iterable[str], known: Collection[str], found: str, kind
     """Raise a ConfigError for an unknown name: "<found> 'name', but <kinds> are a, b."."""
     for name in sorted(set(names) - set(known)):
         hint = did_you_mean(name, known)
-        raise ConfigError(f"{found} {name!r}, but {kinds} are {listing(known)}.{hint}")
+        raise ConfigError(
+            f"{found} {name!r}, but {kinds} are {listing(known, 50) or 'none'}.{hint}"
+        )
+
+
+def whole_number(name: str, value: Any, lowest: int = 1, highest: int = 50_000_000) -> int:
+    """The setting `name` as an int. Raises a ConfigError unless it is one within the limits."""
+    if not isinstance(value, Integral) or not lowest <= int(value) <= highest:
+        raise ConfigError(f"{name} is {value!r}. Give a whole number from {lowest} to {highest:,}.")
+    return int(value)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

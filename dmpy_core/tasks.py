@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from dmpy_core.errors import ConfigError, DataError, did_you_mean, listing
+from dmpy_core.errors import ConfigError, DataError, listing, require_known, whole_number
 from dmpy_core.graph.functions import is_present, take
 from dmpy_core.graph.nodes import Node, equal, node, where
 from dmpy_core.language.inputs import Trials, data_leaf
@@ -20,7 +20,6 @@ from dmpy_core.simulation.task_graphs import (
     Task,
     chosen_and_forgone,
     run_columns,
-    whole_number,
 )
 
 recorded = Recorded()
@@ -362,14 +361,7 @@ NAMES = tuple(_MAKERS)
 
 def from_settings(name: str, /, **arguments: Any) -> Task:
     """The ready task of this name, made from plain data such as a config holds."""
-    if name not in _MAKERS:
-        raise ConfigError(
-            f"{name!r} is no ready task.{did_you_mean(name, NAMES)} They are {listing(NAMES)}."
-        )
+    require_known([name], NAMES, "The task is", "the ready tasks")
     known = inspect.signature(_MAKERS[name]).parameters
-    for argument in arguments.keys() - known.keys():
-        raise ConfigError(
-            f"The task {name} has no setting {argument!r}.{did_you_mean(argument, known)} "
-            f"It takes {listing(known) or 'none'}."
-        )
+    require_known(arguments, known, f"The task {name} is given the setting", "its settings")
     return _MAKERS[name](**arguments)

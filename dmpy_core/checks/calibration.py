@@ -15,7 +15,7 @@ import pandas as pd
 from dmpy_core.checks import simulated_studies
 from dmpy_core.checks.refitting import refit
 from dmpy_core.checks.simulated_studies import REDRAWS, Population
-from dmpy_core.errors import ConfigError, DataError
+from dmpy_core.errors import ConfigError, DataError, whole_number
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.settings import Settings
@@ -24,7 +24,6 @@ from dmpy_core.language.model import Model
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.given_values import with_subjects
 from dmpy_core.simulation.scenario import AnyTask
-from dmpy_core.simulation.task_graphs import whole_number
 from dmpy_core.support.parallel import Work, generator
 from dmpy_core.support.status import Status, Verdict
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from dmpy_core.engine.kernel import Kernel
 from dmpy_core.engine.program import point_leaves
-from dmpy_core.errors import ConfigError, did_you_mean, listing
+from dmpy_core.errors import ConfigError, listing, require_known
 from dmpy_core.graph.functions import add_up
 from dmpy_core.graph.nodes import Node, compute, leaf, leaves, substitute
 from dmpy_core.inference.effects import NO_EFFECTS, Effects, parse_effects, within_values
@@ -54,11 +54,8 @@ class ParameterSpace:
         uses_priors: bool,
     ) -> "ParameterSpace":
         """With the effects that `formulas` gives by parameter, coded on these trials."""
-        for name in formulas.keys() - traced.parameters.keys():
-            raise ConfigError(
-                f"`effects` names {name!r}, but the free parameters of {traced.name} are "
-                f"{listing(traced.parameters)}.{did_you_mean(name, traced.parameters)}"
-            )
+        kinds = f"the free parameters of {traced.name}"
+        require_known(formulas, traced.parameters, "`effects` names", kinds)
         effects = {
             name: parse_effects(name, formulas[name], trials) if name in formulas else NO_EFFECTS
             for name in traced.parameters

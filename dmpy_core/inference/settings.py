@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
-from numbers import Integral
 from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from dmpy_core.errors import ConfigError, did_you_mean
+from dmpy_core.errors import ConfigError, did_you_mean, whole_number
 
 IndividualMethod = Literal["mcmc", "mle", "map", "vi"]
 HierarchicalMethod = Literal["mcmc", "vi", "em"]
@@ -74,13 +73,8 @@ class Settings(FitOptions):
             raise ConfigError("Correlations across subjects need hierarchical=True.")
         for name, (least, most) in _LIMITS.items():
             value = getattr(self, name)
-            if value is None and name in ("tune", "starts"):
-                continue
-            if not (isinstance(value, Integral) and least <= int(value) <= most):
-                raise ConfigError(
-                    f"{name} is {value!r}. Give a whole number from {least} to {most:,}."
-                )
-            object.__setattr__(self, name, int(value))
+            if value is not None or name not in ("tune", "starts"):
+                object.__setattr__(self, name, whole_number(name, value, least, most))
 
     @classmethod
     def check_names(cls, options: Iterable[str]) -> None:

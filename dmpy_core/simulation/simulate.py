@@ -9,7 +9,7 @@ import pandas as pd
 
 from dmpy_core.data.columns import find_column
 from dmpy_core.engine.evaluation import names_beside
-from dmpy_core.errors import ConfigError
+from dmpy_core.errors import ConfigError, whole_number
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.outcomes import given_outcomes
@@ -27,7 +27,7 @@ from dmpy_core.simulation.given_values import (
 from dmpy_core.simulation.scenario import AnyTask, Scenario, make_scenario, needs_rehearsal
 from dmpy_core.simulation.simulator import Simulator, join_replicates
 from dmpy_core.simulation.step import trajectory_names
-from dmpy_core.simulation.task_graphs import check_size, whole_number
+from dmpy_core.simulation.task_graphs import check_size
 
 _REHEARSED_SUBJECTS = 8
 

@@ -1,13 +1,12 @@
 """Tasks that are written as graphs, and so compile together with the model."""
 
 from collections.abc import Collection, Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dmpy_core.errors import ConfigError
+from dmpy_core.errors import ConfigError, whole_number
 from dmpy_core.graph.functions import any_of, is_present, take
 from dmpy_core.graph.nodes import Node, compute, leaves, node
 from dmpy_core.language.inputs import MAX_TRIALS, Trials, data_leaf
@@ -16,13 +15,6 @@ from dmpy_core.simulation.noise import WORDS, Noise
 MAX_ROWS = 50_000_000
 # With two options, the outcome of the one that was not chosen.
 FORGONE = "forgone"
-
-
-def whole_number(name: str, value: Any, lowest: int = 1, highest: int = MAX_ROWS) -> int:
-    """The setting `name` as an int. Raises a ConfigError unless it is one within the limits."""
-    if not isinstance(value, Integral) or not lowest <= int(value) <= highest:
-        raise ConfigError(f"{name} is {value!r}. Give a whole number from {lowest} to {highest:,}.")
-    return int(value)
 
 
 def subject_labels(count: int) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dmpy_core import models as built_in
-from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing
+from dmpy_core.errors import ConfigError, DataError, DmpyError, did_you_mean, listing, require_known
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
@@ -90,11 +90,7 @@ def check_candidates(
     if config.recovery:
         named["recovery"] = {*config.recovery.values, *config.recovery.group_values}
     for key, parameters in named.items():
-        for parameter in sorted(parameters - free.keys()):
-            raise ConfigError(
-                f"`{key}` names {parameter!r}, which is free in no model."
-                f"{did_you_mean(parameter, free)} The free parameters are: {listing(free, 40)}."
-            )
+        require_known(parameters, free, f"`{key}` names", "the models' free parameters")
     candidates = {}
     for name, each in traced.items():
         with blaming(f"models.{name}"):
@@ -175,15 +171,10 @@ def _load(reference: str) -> Model:
 
 def _variant(model: Model, entry: ModelEntry) -> Model:
     known = {**model.likelihood_defaults, **model.parameters}
-    changed = {}
-    for name, change in entry.parameters.items():
-        # A parameter may be new if `bind` puts it in an argument's place.
-        if name not in known and name not in entry.bind.values():
-            raise ConfigError(
-                f"{entry.base} has no parameter {name!r}.{did_you_mean(name, known)} "
-                f"It has: {listing(known, 50)}."
-            )
-        changed[name] = _changed(name, known.get(name), change)
+    # A parameter may be new if `bind` puts it in an argument's place.
+    named = entry.parameters.keys() - entry.bind.values()
+    require_known(named, known, "`parameters` names", f"the parameters of {entry.base}")
+    changed = {name: _changed(name, known.get(name), x) for name, x in entry.parameters.items()}
     given = entry.model_dump(include={"options", "reset_on", "as_written"}, exclude_none=True)
     bind = {**model.bind, **entry.bind}
     # Binding alpha_neg to alpha_pos leaves no use for alpha_neg.
