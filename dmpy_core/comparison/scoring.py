@@ -188,7 +188,7 @@ def _assemble(fit: Fit, everyone: list[Findings], settings: CompareSettings) -> 
         level=fit.level,
         method=fit.method,
         criterion=criterion,
-        responses={each.name: each.likelihood for each in fit.traced.responses},
+        responses={each.name: each.family.name for each in fit.traced.responses},
         n_parameters=fit.space.size,
         n_group_parameters=len(fit.hierarchy.hypers) if fit.settings.hierarchical else 0,
         good_k=good_k(fit.draws.shape[2]),

@@ -79,11 +79,6 @@ class TracedResponse(NamedTuple):
     family: Likelihood
 
     @property
-    def likelihood(self) -> str:
-        """The family's name, for files and text. To learn anything else, ask `family`."""
-        return self.family.name
-
-    @property
     def value(self) -> Node:
         """The column's leaf."""
         return data_leaf(self.name)

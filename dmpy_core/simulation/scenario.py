@@ -89,12 +89,6 @@ def make_scenario(
     return Scenario(traced, trials, task, wanted, recorded, frozenset(awaited))
 
 
-def needs_rehearsal(model: Model | TracedModel, task: AnyTask) -> bool:
-    """Whether the model takes a value from outcomes that only playing a Python task can show."""
-    is_python = callable(task) and not isinstance(task, Task | type)
-    return is_python and isinstance(model, Model) and model.takes_outcomes
-
-
 def not_supplied(
     traced: TracedModel, trials: Trials, names: Collection[str], task: AnyTask
 ) -> DataError:

@@ -24,10 +24,10 @@ from dmpy_core.simulation.given_values import (
     is_list,
     with_subjects,
 )
-from dmpy_core.simulation.scenario import AnyTask, Scenario, make_scenario, needs_rehearsal
+from dmpy_core.simulation.scenario import AnyTask, Scenario, make_scenario
 from dmpy_core.simulation.simulator import Simulator, join_replicates
 from dmpy_core.simulation.step import trajectory_names
-from dmpy_core.simulation.task_graphs import check_size
+from dmpy_core.simulation.task_graphs import Task, check_size
 
 _REHEARSED_SUBJECTS = 8
 
@@ -141,7 +141,8 @@ def _settled(
     model: Any, trials: Trials, task: AnyTask, seed: int, keep: Collection[str]
 ) -> Scenario:
     """As `make_scenario`. A Python task is first played, if the model needs its outcomes."""
-    if needs_rehearsal(model, task):
+    is_python = callable(task) and not isinstance(task, Task | type)
+    if is_python and isinstance(model, Model) and model.takes_outcomes:
         rows = trials.rows[: trials.counts[:_REHEARSED_SUBJECTS].sum()]
         few = Trials.of(trials.frame.iloc[rows])
         scenario = make_scenario(given_outcomes(model, np.empty(0)), few, task, 0, keep)

@@ -85,7 +85,7 @@ def _add_fits(outline: Outline, checked: CheckedStudy, name: str) -> list[str]:
         numbers, settings = _subject_hashes(space), candidate.settings[level]
         is_group = settings.hierarchical
         model: list[Any] = [code_hash("fits"), space.traced.fingerprint(), asdict(settings)]
-        model += [(each.name, each.likelihood) for each in space.traced.responses]
+        model += [(each.name, each.family.name) for each in space.traced.responses]
         for parameter, effects in space.effects.items():  # coded by what the whole study holds
             model += [parameter, [(p.name, p.unit) for p in effects.within], effects.conditions]
             model += [(p.name, p.unit, p.values.tolist()) for p in effects.covariates if is_group]

@@ -77,7 +77,7 @@ def _describe_model(checked: CheckedStudy, name: str) -> dict[str, Any]:
             for name, parameter in traced.parameters.items()
         },
         "fixed": {name: float(value) for name, value in traced.fixed.items()},
-        "responses": {each.name: each.likelihood for each in traced.responses},
+        "responses": {each.name: each.family.name for each in traced.responses},
         "reset_on": {state: list(model.resets(state)) for state in model.states},
         "columns": traced.data_columns,
         "outputs": traced.outputs,

@@ -145,7 +145,7 @@ def test_the_shift_is_that_of_a_normal_model(fit, method, hierarchical):
     model = dm.Model(None, level, parameters={"mu": mu, "y_sd": 1}, responses={"y": "normal"})
     data = pd.DataFrame({"subject": "a", "y": [5.5, 6, 6.5]})
     found = fit(model, data, method, hierarchical)
-    shift = found.extras["group_prior_shift" if hierarchical else "prior_shift"]
+    shift = (found.group_details if hierarchical else found.subject_details).prior_shift
     assert shift.item() == pytest.approx(-4.5 * 0.5, rel=0.08)
     assert found.status == "flagged" and "default prior decided" in found.message
 

@@ -78,9 +78,9 @@ def check_em(result, hessian, log_lik, log_prior, start, tolerance):
     assert result.is_point
     assert result.status == "ok"
     np.testing.assert_allclose((found - best) / errors, 0, atol=tolerance)
-    own_errors = np.sqrt(result.extras["group_covariance"].diagonal())
+    own_errors = np.sqrt(result.group_details.covariance.diagonal())
     np.testing.assert_allclose(own_errors, errors, rtol=tolerance)
-    np.testing.assert_allclose(result.extras["log_marginal"], log_lik(found), atol=0.04)
+    np.testing.assert_allclose(result.subject_details.log_marginal, log_lik(found), atol=0.04)
     total = log_lik(found).sum()
     assert result.notes["log_marginal"] == pytest.approx(total, abs=0.15)
     ibic = len(best) * np.log(len(result.data)) - 2 * total

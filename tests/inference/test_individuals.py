@@ -96,7 +96,7 @@ def test_vi_flags_a_tail_that_no_normal_has(fit, coin):
     data = pd.DataFrame({"subject": np.repeat([1, 2], 200), "choice": [1] * 300 + [0] * 100})
     result = fit(model, data, "vi")
     assert list(result.subjects.status) == ["flagged", "ok"]
-    assert result.extras["pareto_k"][0] > 0.7 > result.extras["pareto_k"][1]
+    assert result.subject_details.pareto_k[0] > 0.7 > result.subject_details.pareto_k[1]
 
 
 def test_diagnostics_are_arvizs(fit, learner, choices):

@@ -30,7 +30,8 @@ def test_round_trip(fit, normal, ratings, tmp_path, method, hierarchical):
         pd.testing.assert_frame_equal(getattr(loaded, table), getattr(result, table))
     pd.testing.assert_frame_equal(loaded.trials(), result.trials())
     pd.testing.assert_frame_equal(loaded.simulate(), result.simulate())
-    np.testing.assert_equal(dict(loaded.extras), dict(result.extras))
+    np.testing.assert_equal(vars(loaded.subject_details), vars(result.subject_details))
+    np.testing.assert_equal(vars(loaded.group_details), vars(result.group_details))
     assert (loaded.kind, loaded.notes) == (result.kind, result.notes)
     assert loaded.idata.equals(result.idata)
 

@@ -110,9 +110,3 @@ class FitRecord:
     def notes(self) -> dict[str, Any]:
         """The fields of `summary` that this fit has, such as `notes["ibic"]`."""
         return present(self.summary)
-
-    @property
-    def extras(self) -> dict[str, np.ndarray]:
-        """The arrays of `subject_details`, and those of `group_details` as "group_<name>"."""
-        group = {f"group_{name}": array for name, array in present(self.group_details).items()}
-        return present(self.subject_details) | group

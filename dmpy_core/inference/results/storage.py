@@ -22,6 +22,7 @@ from dmpy_core.inference.results.record import (
     FitSummary,
     GroupDetails,
     SubjectDetails,
+    present,
 )
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
@@ -94,7 +95,8 @@ def save(fit: FitRecord, path: Path) -> None:
     }
     arrays = {name: np.frombuffer(blob, np.uint8) for name, blob in blobs.items()}
     arrays |= {"positions": fit.positions} | ({} if fit.hypers is None else {"hypers": fit.hypers})
-    arrays |= {f"extra_{name}": array for name, array in fit.extras.items()}
+    arrays |= {f"extra_{name}": x for name, x in present(fit.subject_details).items()}
+    arrays |= {f"extra_group_{name}": x for name, x in present(fit.group_details).items()}
     own = {name: (tuple(f"{name}_{i}" for i in range(a.ndim)), a) for name, a in arrays.items()}
     tree = to_datatree(fit).assign(dmpy=xarray.DataTree(xarray.Dataset(own)))
     tree.attrs.update(dmpy_format_version=FORMAT_VERSION, dmpy_version=dmpy_core.__version__)
