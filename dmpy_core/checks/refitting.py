@@ -20,8 +20,7 @@ def refit(
         # Effects between subjects shape the true values, but an individual fit has none.
         within = {n: f for n, f in settings.effects.items() if space.effects[n].within}
         settings = replace(settings, effects=within)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", FitWarning)
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
         try:
             return fit(space.traced, data, **asdict(settings), cores=cores, progress=False)
         except (DataError, FitError) as error:

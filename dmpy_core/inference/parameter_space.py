@@ -222,8 +222,7 @@ class ParameterSpace:
         for name, effects in self.effects.items():
             design = [np.ones(len(trials.rows)), *(p.values for p in effects.within)]
             own = positions[self.rows(name)].repeat(trials.counts, axis=1)
-            values[name] = np.empty(len(trials.rows))
-            values[name][trials.rows] = self.bounds(name).to_natural((own * design).sum(axis=0))
+            values[name] = trials.ungrouped(self.bounds(name).to_natural((own * design).sum(0)))
         return {name: self.traced.convert(name, values.__getitem__) for name in values}
 
 

@@ -135,8 +135,9 @@ class Model:
         with explaining_loops((self.learning, self.observation), bool(self.states)):
             _check_bindings(self)
             _check_arguments(self)
-            _check_first_arguments(self)
-            _check_returned_states(self)
+            if self.learning is not None:
+                _check_first_arguments(self)
+                _check_returned_states(self, self.learning)
 
     def replace(self, **changes: Any) -> "Model":
         """A copy with these arguments changed.
@@ -376,8 +377,6 @@ def _check_arguments(model: Model) -> None:
 
 def _check_first_arguments(model: Model) -> None:
     """Refuse `learn(trial, outcome, ...)`: the first two arguments go by position."""
-    if model.learning is None:
-        return
     first, second = _signature(model.learning)[:2]
     bound, responses = model.bound(model.learning), set(map(str.lower, model.response_columns))
     misplaced = {"t", "trial", *responses} - {"outcome"}
@@ -391,18 +390,16 @@ def _check_first_arguments(model: Model) -> None:
         )
 
 
-def _check_returned_states(model: Model) -> None:
-    if model.learning is None:
-        return
-    arguments = list(model.arguments(model.learning).items())[2:]
+def _check_returned_states(model: Model, learning: Callable[..., Any]) -> None:
+    arguments = list(model.arguments(learning).items())[2:]
     order = [argument for argument, name in arguments if name in model.states]
-    for returned in return_statements(model.learning):
+    for returned in return_statements(learning):
         for position, name in enumerate(returned):
             if isinstance(name, str) and name in order and order.index(name) != position:
                 rest = [str(item or "...") for item in returned if item not in order]
                 updated = [state if state in returned else f"new_{state}" for state in order]
                 raise ModelError(
-                    f"{function_name(model.learning)} returns the state {name!r} in position "
+                    f"{function_name(learning)} returns the state {name!r} in position "
                     f"{position + 1}, but states re-enter in the order of the arguments "
                     f"({listing(order)}). Write: return {', '.join(updated + rest)}"
                 )

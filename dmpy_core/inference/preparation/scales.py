@@ -44,10 +44,8 @@ class ScaleEstimator:
     """Measures the scales of a model's parameters on a sample of a study's subjects."""
 
     def __init__(self, traced: TracedModel, trials: Trials) -> None:
-        self.traced, self.kernel = (
-            traced,
-            Kernel(traced, sample_of_subjects(trials, _ROWS, fewest=_FEWEST_SUBJECTS)),
-        )
+        self.traced = traced
+        self.kernel = Kernel(traced, sample_of_subjects(trials, _ROWS, fewest=_FEWEST_SUBJECTS))
         self._is_density = any(response.options is None for response in traced.responses)
         self.roles = roles_of(traced)
 

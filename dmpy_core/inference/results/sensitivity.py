@@ -6,6 +6,7 @@ alone would put it. It is small where the data are strong, and also where they s
 the interval then shows that. It is large where data and prior conflict.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,6 +28,7 @@ class _Unknown(NamedTuple):
     parameter: str
     kind: str  # the keyword of `Parameter` that sets its prior
     prior: Distribution
+    is_at_bound: bool = False
 
 
 def with_prior_sensitivity(fit: Fit) -> Fit:
@@ -43,7 +45,7 @@ def with_prior_sensitivity(fit: Fit) -> Fit:
         ]
         draws, covariance = fit.draws, fit.subject_details.covariance
     else:
-        unknowns = _group_unknowns(fit)
+        unknowns = list(_group_unknowns(fit, fit.hypers))
         draws, covariance = fit.hypers.reshape(len(fit.hypers), 1, -1), fit.group_details.covariance
     reach = 1.0
     if covariance is not None:
@@ -55,10 +57,9 @@ def with_prior_sensitivity(fit: Fit) -> Fit:
     # By unit, the shift of each unknown (rows) that each prior (columns) makes.
     shifts = np.concatenate([_shifts(unknowns, piece) for piece in pieces]) * is_default / reach
     totals = shifts.sum(axis=2)
-    is_negligible = _is_mean_at_bound(fit) if fit.hypers is not None else np.False_
 
     def judged(unit: int, before: Verdict) -> Verdict:
-        sizes = np.where(is_negligible, 0, np.abs(totals[unit]))
+        sizes = np.where([each.is_at_bound for each in unknowns], 0, np.abs(totals[unit]))
         moved = sizes.argmax()
         if sizes[moved] <= LARGE_SHIFT or before.status != Status.OK:
             return before
@@ -73,25 +74,14 @@ def with_prior_sensitivity(fit: Fit) -> Fit:
     return replace(fit, verdicts=verdicts, subject_details=details)
 
 
-def _group_unknowns(fit: Fit) -> list[_Unknown]:
-    unknowns = []
-    for role, row, _, prior in fit.hierarchy.hypers:
+def _group_unknowns(fit: Fit, hypers: np.ndarray) -> Iterator[_Unknown]:
+    for (role, row, _, prior), free in zip(fit.hierarchy.hypers, hypers, strict=True):
         name, slope, _ = fit.space.coordinates[row]
-        kinds = {"mean": "effect" if slope else "group_mean", "sd": "group_sd"}
-        unknowns.append(_Unknown(name, kinds.get(role, role), prior))
-    return unknowns
-
-
-def _is_mean_at_bound(fit: Fit) -> np.ndarray:
-    """By group unknown. A rate that the data put at 0 is 0 under any prior, whatever its logit."""
-    assert fit.hypers is not None
-    found = []
-    for (role, row, _, prior), free in zip(fit.hierarchy.hypers, fit.hypers, strict=True):
-        name, slope, _ = fit.space.coordinates[row]
-        is_logit_mean = role == "mean" and not slope and fit.space.bounds(name).link == "logit"
-        nearest = np.quantile(np.abs(prior.bounds.to_natural(free)), 0.05)
-        found.append(is_logit_mean and nearest > _LOGIT_OF_99_PERCENT)
-    return np.array(found)
+        kind = {"mean": "effect" if slope else "group_mean", "sd": "group_sd"}.get(role, role)
+        # A rate that the data put at 0 is 0 under any prior, whatever its logit.
+        is_logit_mean = kind == "group_mean" and fit.space.bounds(name).link == "logit"
+        nearest = float(np.quantile(np.abs(prior.bounds.to_natural(free)), 0.05))
+        yield _Unknown(name, kind, prior, is_logit_mean and nearest > _LOGIT_OF_99_PERCENT)
 
 
 def _one_sd_around(best: np.ndarray, covariance: np.ndarray) -> np.ndarray:
@@ -104,7 +94,7 @@ def _one_sd_around(best: np.ndarray, covariance: np.ndarray) -> np.ndarray:
 def _shifts(unknowns: list[_Unknown], draws: np.ndarray) -> np.ndarray:
     """(units, unknowns, priors), for draws (unknowns, units, draws) on the unbounded scale."""
     values, log_priors = np.empty((2, *draws.shape))
-    for i, (_, _, prior) in enumerate(unknowns):
+    for i, (_, _, prior, _) in enumerate(unknowns):
         natural = prior.bounds.natural(_X)
         # Each prior is scaled where it is flattest: a uniform one then has no effect at all.
         is_of_log = prior.prior.name == "LogNormal"

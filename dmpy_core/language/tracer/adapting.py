@@ -98,11 +98,10 @@ class Adapter:
         if package == "math":
             ufunc = partial(elementwise, MATH_TO_UFUNC.get(name, name))
             return when_traced(thing, MATH.get(name, ufunc))
+        is_function = not isinstance(thing, type)
         if package == "numpy":
-            is_function = not isinstance(thing, type)
             return NUMPY.get(name, partial(numpy_call, thing) if is_function else thing)
         if package == "scipy":
-            is_function = not isinstance(thing, type)
             call = partial(library_call, f"scipy's {name}", thing)
             return SCIPY.get(name, call if is_function else thing)
         if package == "pandas":
@@ -115,7 +114,7 @@ class Adapter:
             return thing
         if hasattr(thing, "py_func"):  # compiled by Numba
             return self.adapt(thing.py_func)
-        if isinstance(type(thing).__call__, FunctionType) and not isinstance(thing, type):
+        if isinstance(type(thing).__call__, FunctionType) and is_function:
             return MethodType(self.adapt(type(thing).__call__), thing)
         if isinstance(thing, MethodType):
             copy = self.copies.of(owner)
