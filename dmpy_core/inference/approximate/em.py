@@ -13,7 +13,6 @@ import numpy as np
 from scipy.optimize import minimize
 
 from dmpy_core.graph.functions import HALF_LOG_TAU
-from dmpy_core.inference.approximate.exact_draws import weighted_draws
 from dmpy_core.inference.approximate.structured import Approximation, Marginal, Probe
 from dmpy_core.inference.approximate.variational import ADVICE, HIGH_K, pareto_k
 from dmpy_core.inference.parameter_space import ParameterSpace
@@ -24,6 +23,7 @@ from dmpy_core.inference.results.record import (
     SubjectDetails,
 )
 from dmpy_core.inference.settings import Settings
+from dmpy_core.inference.statistics.mixture import weighted_draws
 from dmpy_core.inference.statistics.normals import Normals
 from dmpy_core.support.parallel import Work
 from dmpy_core.support.status import Status, Verdict

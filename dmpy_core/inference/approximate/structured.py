@@ -15,7 +15,6 @@ import numpy as np
 from dmpy_core.engine.compiler import with_gradient
 from dmpy_core.engine.program import point_leaves
 from dmpy_core.graph.functions import HALF_LOG_TAU
-from dmpy_core.inference.approximate.exact_draws import adapted_proposal
 from dmpy_core.inference.conditional import GroupModel, at_scores
 from dmpy_core.inference.hierarchy import covariate_matrix
 from dmpy_core.inference.optimize.pilot import guess_group, pilot_search
@@ -23,7 +22,7 @@ from dmpy_core.inference.optimize.search import search_under_normal
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.sites import Sites
-from dmpy_core.inference.statistics.mixture import Mixture
+from dmpy_core.inference.statistics.mixture import Mixture, adapted_proposal
 from dmpy_core.inference.statistics.normals import (
     LONGEST_STEP,
     Normals,

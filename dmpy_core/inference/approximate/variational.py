@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from dmpy_core.inference.approximate.exact_draws import adapted_proposal, weighted_draws
 from dmpy_core.inference.approximate.structured import (
     AVERAGED_STEPS,
     RATE,
@@ -21,6 +20,7 @@ from dmpy_core.inference.results.record import (
 )
 from dmpy_core.inference.settings import Settings
 from dmpy_core.inference.sites import clip_eigenvalues
+from dmpy_core.inference.statistics.mixture import adapted_proposal, weighted_draws
 from dmpy_core.inference.statistics.normals import (
     Normals,
     Weighted,
