@@ -13,8 +13,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.checks import simulated_studies
-from dmpy_core.checks.refitting import refit
-from dmpy_core.checks.simulated_studies import REDRAWS, Population
+from dmpy_core.checks.simulated_studies import REDRAWS, Population, refit
 from dmpy_core.errors import ConfigError, DataError, whole_number
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.results.fit import Fit

@@ -10,9 +10,8 @@ import pandas as pd
 
 from dmpy_core.checks import simulated_studies
 from dmpy_core.checks.recovery_tables import Recovery
-from dmpy_core.checks.refitting import refit
 from dmpy_core.checks.settings import RecoveryJob, RecoverySettings
-from dmpy_core.checks.simulated_studies import Population
+from dmpy_core.checks.simulated_studies import Population, refit
 from dmpy_core.comparison.matching import BIC_LIKE
 from dmpy_core.comparison.ranking import best_model, compare
 from dmpy_core.comparison.scoring import score

@@ -1,7 +1,8 @@
-"""Simulated studies: a design of the size asked for, true values, and the data they make."""
+"""Simulated studies: a design of the size asked for, true values, their data, and its fit."""
 
+import warnings
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -10,8 +11,8 @@ import pandas as pd
 
 from dmpy_core.checks import true_values
 from dmpy_core.checks.replicates import closed_loop
-from dmpy_core.errors import ConfigError, DataError, require_known
-from dmpy_core.inference.fitting import fit_space
+from dmpy_core.errors import ConfigError, DataError, FitError, require_known
+from dmpy_core.inference.fitting import FitWarning, fit, fit_space
 from dmpy_core.inference.hierarchy import Hierarchy, covariate_matrix
 from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.preparation.tracing import trace
@@ -281,3 +282,18 @@ def with_values(
         return positions
 
     return replace(given, members=members)
+
+
+def refit(
+    space: ParameterSpace, data: pd.DataFrame, settings: Settings, cores: int | None
+) -> Fit | str:
+    """The fit of the space's model to these data, or the message of the error that stopped it."""
+    if not settings.hierarchical:
+        # Effects between subjects shape the true values, but an individual fit has none.
+        within = {n: f for n, f in settings.effects.items() if space.effects[n].within}
+        settings = replace(settings, effects=within)
+    with warnings.catch_warnings(action="ignore", category=FitWarning):
+        try:
+            return fit(space.traced, data, **asdict(settings), cores=cores, progress=False)
+        except (DataError, FitError) as error:
+            return str(error)

@@ -1,14 +1,13 @@
-"""`compare`: the table of models, ranked within each level, and `best_model`."""
+"""`compare` and `best_model`: models ranked within each level, and which leads are not noise."""
 
 import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
-from dmpy_core.comparison import differences
 from dmpy_core.comparison.chance import ABOVE_CHANCE, over_chance
-from dmpy_core.comparison.differences import difference_column, standard_error
 from dmpy_core.comparison.matching import BIC_LIKE, Candidates, Lineup, line_up
 from dmpy_core.comparison.stored_score import Score
 from dmpy_core.errors import FitError, listing
@@ -29,6 +28,15 @@ _COLUMNS = (
     *("pareto_k_max", "status", "message"),
 )
 _COUNTS = ("rank", "n_subjects", "n_trials", "pareto_k_high", "pareto_k_remedied")
+# Under this, a standard error of a difference in elpd is not to be trusted, as ArviZ also warns.
+SMALLEST_DIFFERENCE = 4
+# The chance that a normal variable is under its mean plus two SDs.
+_LEVEL = 0.977
+# LOO leaves a choice out of the likelihood, but later predictions still see it. On coin flips,
+# that gave a choice kernel 0.085 per effective parameter over a rival that predicts no worse.
+_HISTORY_ALLOWANCE = 0.1
+# With so few subjects a t test has hardly any power, so their trials also get a say.
+FEW_SUBJECTS, _TRIAL_ERRORS = 5, 3
 
 
 def compare(fits: Candidates, *, cores: int | None = None, **options: Any) -> pd.DataFrame:
@@ -59,7 +67,7 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
     scores = list(lineup.ranked.values())
     criterion = scores[0].criterion
     subjects = lineup.by_subject(criterion)
-    trials = lineup.by_trial(criterion) if len(subjects) <= differences.FEW_SUBJECTS else None
+    trials = lineup.by_trial(criterion) if len(subjects) <= FEW_SUBJECTS else None
     units = subjects if len(subjects) > 1 or trials is None else trials
     totals, weights = units.sum(axis=0), stacking_weights(units)
     # Totals equal but for rounding are ties, which go to the simpler model.
@@ -71,7 +79,7 @@ def _rows(lineup: Lineup) -> list[dict[str, Any]]:
         pair = [order[0], i]
         error = 0.0 if i == order[0] else standard_error(units[:, i] - units[:, order[0]])
         gains = over_chance(each.subjects, lineup.chance)
-        is_behind = differences.is_distinguishable(
+        is_behind = is_distinguishable(
             scores[order[0]], each, subjects[:, pair], None if trials is None else trials[:, pair]
         )
         rows[name] |= _totals(each, lineup.left_out, is_behind) | {
@@ -180,3 +188,41 @@ def best_model(comparison: pd.DataFrame) -> str:
 def _is_false(column: pd.Series) -> pd.Series:
     """Which cells are false, whether pandas read the column as text, numbers or booleans."""
     return column.astype(str).str.lower().isin(["false", "0", "0.0"])
+
+
+def difference_column(criterion: str) -> str:
+    """The column of a comparison that holds each model's `criterion` less the first model's."""
+    return "bic_diff" if criterion in BIC_LIKE else "elpd_diff"
+
+
+def standard_error(units: np.ndarray) -> float:
+    """The standard error of the sum of independent `units`; NaN if there is only one."""
+    return math.sqrt(len(units) * units.var(ddof=1)) if len(units) > 1 else math.nan
+
+
+def _exposure(score: Score) -> float:
+    """The effective number of parameters that can gain from having seen a left-out response."""
+    is_exposed = score.criterion == "elpd_loo" and score.reads_past_responses
+    return float(score.subjects.p_loo.sum()) if is_exposed else 0.0
+
+
+def is_distinguishable(
+    first: Score, rival: Score, subjects: np.ndarray, trials: np.ndarray | None
+) -> bool:
+    """Whether the lead of `first` over `rival` is more than noise; see docs/comparing-models.md.
+
+    `subjects` (subjects, 2) and `trials` (trials, 2) hold the log scores of `first` and of `rival`.
+    `trials` is None if there are many subjects, or if the criterion has no value by trial.
+    """
+    leads = subjects[:, 0] - subjects[:, 1]
+    lead, count = leads.sum(), len(leads)
+    if lead < SMALLEST_DIFFERENCE:
+        return False
+    lead -= _HISTORY_ALLOWANCE * max(_exposure(first) - _exposure(rival), 0)
+    if count > 1 and lead >= stdtrit(count - 1, _LEVEL) * standard_error(leads):
+        return True
+    if trials is None:
+        return count == 1
+    errors = 2 if count == 1 else _TRIAL_ERRORS
+    is_clear = lead >= errors * standard_error(trials[:, 0] - trials[:, 1])
+    return bool(count <= FEW_SUBJECTS and is_clear and (leads > 0).all())

@@ -5,8 +5,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from dmpy_core.comparison.chance import ABOVE_CHANCE
-from dmpy_core.comparison.differences import SMALLEST_DIFFERENCE, difference_column
 from dmpy_core.comparison.matching import BIC_LIKE
+from dmpy_core.comparison.ranking import SMALLEST_DIFFERENCE, difference_column
 from dmpy_core.plots import canvas
 from dmpy_core.plots.canvas import GREY, PALE, Colours, Plot
 

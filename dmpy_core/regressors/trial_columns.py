@@ -8,8 +8,7 @@ import pandas as pd
 
 from dmpy_core.data.columns import find_column, require_column
 from dmpy_core.errors import ConfigError, DataError, listing
-from dmpy_core.regressors.exclusions import without_excluded
-from dmpy_core.regressors.runs import find_runs
+from dmpy_core.regressors.runs import find_runs, without_excluded
 from dmpy_core.regressors.settings import Comparison, RegressorSettings, Term, Value
 
 _LIMITS = {

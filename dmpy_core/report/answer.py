@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from dmpy_core.comparison.differences import difference_column
-from dmpy_core.comparison.ranking import TIE
+from dmpy_core.comparison.ranking import TIE, difference_column
 from dmpy_core.plots.comparison import CRITERIA
 from dmpy_core.plots.estimates import effect_rows, term_label
 from dmpy_core.plots.recovery import largest

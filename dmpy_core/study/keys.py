@@ -14,8 +14,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.inference.parameter_space import ParameterSpace
-from dmpy_core.regressors.exclusions import without_excluded
-from dmpy_core.regressors.runs import find_runs
+from dmpy_core.regressors.runs import find_runs, without_excluded
 from dmpy_core.regressors.writers import run_path
 from dmpy_core.study.checking import CheckedStudy
 from dmpy_core.study.code_hashes import code_hash

@@ -11,9 +11,8 @@ from scipy.special import expit, logit
 
 import dmpy_core as dm
 from dmpy_core.comparison import best_model, compare_subjects, random_effects, score
-from dmpy_core.comparison.differences import is_distinguishable
 from dmpy_core.comparison.model_frequencies import select
-from dmpy_core.comparison.ranking import stacking_weights
+from dmpy_core.comparison.ranking import is_distinguishable, stacking_weights
 from dmpy_core.support.status import Status, Verdict
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

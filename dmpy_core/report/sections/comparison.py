@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core import plots
-from dmpy_core.comparison.differences import difference_column
 from dmpy_core.comparison.matching import BIC_LIKE
+from dmpy_core.comparison.ranking import difference_column
 from dmpy_core.plots.comparison import CRITERIA
 from dmpy_core.report.blocks import Block, Fold, Heading, Table, Text, aside, joined, table
 from dmpy_core.report.gallery import Gallery
