@@ -24,8 +24,8 @@ from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.simulation.given_values import with_subjects
 from dmpy_core.simulation.scenario import AnyTask
+from dmpy_core.simulation.simulate import with_subjects
 from dmpy_core.support.parallel import Work, generator
 from dmpy_core.support.status import Status
 

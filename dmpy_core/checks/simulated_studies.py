@@ -23,9 +23,8 @@ from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.parameters import truncated
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.simulation.given_values import with_subjects
 from dmpy_core.simulation.scenario import AnyTask, make_scenario
-from dmpy_core.simulation.simulate import simulate
+from dmpy_core.simulation.simulate import simulate, with_subjects
 from dmpy_core.simulation.task_graphs import Task, check_size, run_columns, subject_labels
 from dmpy_core.support.parallel import Work
 
