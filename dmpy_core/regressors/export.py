@@ -5,19 +5,18 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import pandas as pd
 
 from dmpy_core.data.saving import save_table
 from dmpy_core.errors import ConfigError, listing
-from dmpy_core.regressors.bids import as_json
+from dmpy_core.regressors import writers
 from dmpy_core.regressors.convolution import collinearity_table
 from dmpy_core.regressors.design import Design, build_design
 from dmpy_core.regressors.formats import FORMATS
 from dmpy_core.regressors.settings import RegressorSettings
-from dmpy_core.regressors.writers import afni_groups, run_path
+from dmpy_core.regressors.writers import afni_groups, as_json, run_path
 from dmpy_core.support.manifests import REGRESSOR_FILES, Manifests
 
 _RECORD = "regressors.json"
@@ -97,8 +96,7 @@ def write_regressors(
 
 
 def _write_format(name: str, design: Design, folder: Path) -> None:
-    writer = resolve_name(f"dmpy_core.regressors.{FORMATS[name].writer}")
-    for file, content in writer(design):
+    for file, content in getattr(writers, FORMATS[name].writer)(design):
         path = folder / file
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content.encode() if isinstance(content, str) else content)

@@ -11,16 +11,16 @@ class Format(NamedTuple):
 
     content: str  # as the report describes it
     ending: str  # a regular expression for the ends of the names of a subject's files
-    writer: str  # `module:function` in this package, from a `Design` to paths and their contents
+    writer: str  # the function of `writers.py` that goes from a `Design` to paths and contents
 
 
 FORMATS = {
-    "bids": Format("BIDS events files with sidecars", r"_events\.(?:tsv|json)", "bids:bids_files"),
-    "nilearn": Format("Events for FirstLevelModel", r"_events\.tsv", "writers:nilearn_files"),
-    "fsl": Format("Three-column files for FEAT", r"\.txt", "writers:fsl_files"),
-    "spm": Format("Multiple-conditions files for SPM", r"_conditions\.mat", "writers:spm_files"),
-    "afni": Format("Timings for 3dDeconvolve", r"\.1D|_3dDeconvolve\.args", "writers:afni_files"),
-    "convolved": Format("Series, a row per volume", r"_timeseries\.tsv", "writers:convolved_files"),
+    "bids": Format("BIDS events files with sidecars", r"_events\.(?:tsv|json)", "bids_files"),
+    "nilearn": Format("Events for FirstLevelModel", r"_events\.tsv", "nilearn_files"),
+    "fsl": Format("Three-column files for FEAT", r"\.txt", "fsl_files"),
+    "spm": Format("Multiple-conditions files for SPM", r"_conditions\.mat", "spm_files"),
+    "afni": Format("Timings for 3dDeconvolve", r"\.1D|_3dDeconvolve\.args", "afni_files"),
+    "convolved": Format("Series, a row per volume", r"_timeseries\.tsv", "convolved_files"),
 }
 # What `regressors.formats` can list. Convolved series are written whenever `volumes` is given.
 SELECTABLE = [name for name in FORMATS if name != "convolved"]

@@ -1,11 +1,14 @@
-"""The design as nilearn, FSL, SPM and AFNI read it, and as convolved series.
+"""The design as nilearn, FSL, SPM, AFNI and BIDS tools read it, and as convolved series.
 
 Each `*_files` function yields paths within its format's folder, with their contents.
 """
 
 import io
+import json
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from importlib.metadata import version
+from typing import Any
 
 import numpy as np
 
@@ -13,10 +16,19 @@ from dmpy_core.regressors.convolution import convolve_run
 from dmpy_core.regressors.design import Design, RunCondition, RunDesign
 from dmpy_core.regressors.events import SHORTEST_BLOCK
 from dmpy_core.regressors.runs import Run
+from dmpy_core.regressors.settings import MISSED, NO_VALUE, ascii_words
 
 Files = Iterator[tuple[str, str | bytes]]
 _MAT_HEADER = b"MATLAB 5.0 MAT-file, written by dmpy-core".ljust(116)
 _PMOD = [("name", object), ("param", object), ("poly", object)]  # SPM's struct of modulators
+_BIDS_VERSION = "1.11.1"
+_BIDS_README = """\
+Regressors from a computational model of behaviour, written by dmpy-core.
+
+Each events file has a row per event. `trial_type` names its unmodulated regressor, and the later
+columns hold the amplitudes of its parametric modulators. The sidecars describe every column, and
+dataset_description.json records the model, the fit and the settings.
+"""
 
 
 def numerals(values: np.ndarray) -> list[str]:
@@ -156,3 +168,100 @@ def convolved_files(design: Design) -> Files:
         if series:
             rows = zip(*map(numerals, series.values()), strict=True)
             yield f"{run_path(part.run)}_timeseries.tsv", _lines([list(series), *rows])
+
+
+def as_json(content: Mapping[str, Any]) -> str:
+    """`content` as indented JSON text that ends in a newline."""
+    return json.dumps(content, indent=2, ensure_ascii=False, default=str) + "\n"
+
+
+def bids_files(design: Design) -> Files:
+    """A BIDS derivative: its description, and per run an events file with a sidecar.
+
+    The sidecars say where each column came from.
+    """
+    model = str(design.provenance.get("model", "model"))
+    description = {
+        "Name": f"Regressors from {model}",
+        "BIDSVersion": _BIDS_VERSION,
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "dmpy-core", "Version": version("dmpy-core")}],
+        "Provenance": design.provenance,
+        "RegressorSettings": design.settings.model_dump(mode="json"),
+    }
+    yield "dataset_description.json", as_json(description)
+    yield "README", _BIDS_README
+
+    label = "".join(ascii_words(model))[:40] or "model"
+    sidecar = as_json(_bids_sidecar(design))
+    for part in design.runs:
+        path = _bids_path(part.run, label)
+        yield f"{path}.tsv", _bids_events(part)
+        yield f"{path}.json", sidecar
+
+
+def _bids_path(run: Run, label: str) -> str:
+    """A run's name in the derivative, without the extension.
+
+    A derivative may not reuse a raw file's name, so it needs `desc`, and the schema takes `desc`
+    on events under beh/ but not under func/. Entities that beh/ lacks, such as `dir`, join `desc`.
+    """
+    extra = [key for key in run.entities if key not in ("sub", "ses", "task", "acq", "run")]
+    desc = "+".join([label, *(key + run.entities[key] for key in extra)])
+    folders = [f"{key}-{run.entities[key]}" for key in ("sub", "ses") if key in run.entities]
+    return "/".join([*folders, "beh", f"{run.stem(without=extra)}_desc-{desc}_events"])
+
+
+def _bids_events(part: RunDesign) -> str:
+    modulators = [name for condition in part.conditions for name in condition.amplitudes]
+    header = ["onset", "duration", "trial_type", "trial_in_run"]
+    header += [name + end for name in modulators for end in ("", "_raw")]
+    rows: list[tuple[str, ...]] = []
+    for condition in part.conditions:
+        columns = [numerals(condition.onset), numerals(condition.duration)]
+        columns += [[condition.name] * len(condition), numerals(condition.trial_in_run)]
+        columns += [
+            numerals(values[name]) if name in values else ["n/a"] * len(condition)
+            for name in modulators
+            for values in (condition.amplitudes, condition.raw)
+        ]
+        rows += zip(*columns, strict=True)
+    return in_onset_order(header, rows)
+
+
+def _bids_sidecar(design: Design) -> dict[str, Any]:
+    settings = design.settings
+    # Lists such as checksums grow with the study, so only the dataset's description has them.
+    facts = {key: v for key, v in design.provenance.items() if isinstance(v, str | int | float)}
+    facts = {"parameters": settings.parameters} | facts
+    origin = "; ".join(f"{key}: {value}" for key, value in facts.items())
+    levels = {
+        condition.name: {
+            "": f"Event timed by '{settings.events[condition.event].onset}'.",
+            MISSED: f"'{condition.event}' on a trial without a response.",
+            NO_VALUE: f"'{condition.event}' on an answered trial that lacks a modulator's value.",
+        }[condition.name.removeprefix(condition.event)]
+        for condition in design.runs[0].conditions
+    }
+    sidecar: dict[str, Any] = {
+        "Description": f"Events with trial-by-trial values from a model of behaviour ({origin}).",
+        "onset": {
+            "Description": "Time from the first kept volume, after a shift of "
+            f"{settings.total_shift:g} s.",
+            "Units": "s",
+        },
+        "duration": {"Description": "Length of the event; 0 is an impulse.", "Units": "s"},
+        "trial_type": {"Description": "The event's unmodulated regressor.", "Levels": levels},
+        "trial_in_run": {"Description": "Position of the trial in its run, from 1."},
+    }
+    for name, event in settings.events.items():
+        for term in event.terms(name):
+            meaning = f"From the model's trial table: {term.describe()}"
+            sidecar[term.regressor] = {
+                "LongName": f"Parametric modulator of {name}",
+                "Description": f"{meaning}; {settings.describe_treatment()} ({origin}).",
+            }
+            sidecar[f"{term.regressor}_raw"] = {
+                "Description": f"{meaning}, before centring and scaling ({origin})."
+            }
+    return sidecar
