@@ -9,7 +9,7 @@ from pandas.api.types import is_numeric_dtype
 
 from dmpy_core.data.cleaning.counters import find_disorder
 from dmpy_core.data.cleaning.gaps import run_numbers
-from dmpy_core.data.cleaning.spellings import rows_meant
+from dmpy_core.data.cleaning.selection import rows_meant
 from dmpy_core.data.columns import find_column, fold
 from dmpy_core.data.notes import Notes, place, places, present
 from dmpy_core.data.readers.bids import UNNUMBERED

@@ -1,6 +1,7 @@
 """From the files' names and codes to ours: missing codes, `columns` and `recode`."""
 
 import json
+import re
 from collections import Counter
 
 import numpy as np
@@ -8,7 +9,6 @@ import pandas as pd
 from natsort import natsorted
 
 from dmpy_core.data import values
-from dmpy_core.data.cleaning.spellings import refuse_merged_labels
 from dmpy_core.data.columns import find_column, fold, require_column
 from dmpy_core.data.notes import Notes, place
 from dmpy_core.data.roles import BLOCK_KEYS, LINE, ROLES, SOURCE, column_map
@@ -50,8 +50,27 @@ def typed_table(
                 continue
             columns[name] = values.typed(column, meant)
             if settings.decimal is None and SOURCE in table and columns[name].dtype == float:
-                refuse_merged_labels(column, table[SOURCE])
+                _refuse_merged_labels(column, table[SOURCE])
     return pd.DataFrame(columns, index=table.index)
+
+
+def _refuse_merged_labels(column: pd.Series, files: pd.Series) -> None:
+    """Refuse to read 1,2 and 1,20 as one number, unless files just differ in their decimals."""
+    texts = column.dropna().unique().tolist()
+    if len(texts) > 500 or not values.confusable(texts):
+        return
+    for file, own in column.dropna().groupby(files, sort=False):
+        written = own.unique().tolist()
+        decimals = {text.partition(".")[2] for text in written} - {""}
+        is_padded = any(re.fullmatch("[1-9][0-9]?0", each) for each in decimals)
+        if is_padded and len(set(map(len, decimals))) > 1:
+            one, other = values.confusable(written) or values.confusable(texts)
+            raise DataError(
+                f"{column.name} has both {one} and {other} (with a point or a comma; see {file}), "
+                "which as numbers would be one value. If they are labels, such as pairs of "
+                f"stimuli, put `labels: [{column.name}]` under `data:`. If they are numbers, give "
+                'their decimal mark there, with `decimal: ","` or `decimal: "."`.'
+            )
 
 
 def _missing_codes(settings: DataSettings, name: object, counters: set[str]) -> list[Value]:

@@ -1,16 +1,16 @@
-"""Leaving data out: subjects, runs and files (`exclude`), and rows (`keep`, `drop`)."""
+"""Which rows the config's values mean, and leaving data out by `exclude`, `keep` and `drop`."""
 
+import re
 from fnmatch import fnmatchcase
 
 import numpy as np
 import pandas as pd
 from natsort import natsorted
 
-from dmpy_core.data.cleaning.spellings import refuse_misread, rows_meant
 from dmpy_core.data.columns import fold, require_column
 from dmpy_core.data.roles import LINE, RUN_KEYS, SOURCE
 from dmpy_core.data.settings import DataSettings, Exclusion, Value
-from dmpy_core.data.values import as_ids, loose_id, show, typed
+from dmpy_core.data.values import as_ids, confusable, is_number, loose_id, matches, show, typed
 from dmpy_core.errors import DataError, did_you_mean, listing
 
 _EXCLUSION_COLUMNS = [*RUN_KEYS, "file", "reason"]
@@ -131,3 +131,49 @@ def _rows_with(column: pd.Series, key: str, value: Value, setting: str) -> np.nd
             f'data do, in quotes so that YAML keeps its zeros: "{similar[0]}".'
         )
     return np.zeros(len(column), dtype=bool)
+
+
+def rows_meant(column: pd.Series, value: Value, setting: str, is_id: bool = False) -> np.ndarray:
+    """The rows that hold `value`. Among IDs, 1 and 001 differ; anywhere, 1.1 and 1.10 may."""
+    rows = matches(column, [value])
+    if value is None or column.dtype != "str":
+        return rows
+    refuse_misread(value, setting, column.dropna().unique().tolist())
+    found = column[rows].dropna().unique().tolist()
+    if len(found) < 2 or not (is_id or confusable(found)):
+        return rows
+    if isinstance(value, str) and value in found:
+        return (column == value).to_numpy()
+    raise DataError(
+        f"`{setting}` has {value}, which could be {listing(found)}. Write each that you mean as "
+        f'the data do, in quotes: "{found[-1]}".'
+    )
+
+
+def refuse_misread(value: Value, setting: str, labels: list[str], is_id: bool = False) -> None:
+    """Refuse a number in the config that could be YAML's reading of another of the `labels`.
+
+    Unquoted, YAML reads 010 as 8, 1_1 as 11 and 1.10 as 1.1, which may be someone else's ID.
+    """
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return
+    for label in labels:
+        text = label.removeprefix("sub-")
+        if _as_yaml_reads(text) != value:
+            continue
+        is_respelt = is_id and text != show(value)
+        if is_respelt or not is_number(text) or float(text) != value:
+            raise DataError(
+                f"`{setting}` has {value}, which is also how YAML reads an unquoted {text}. Put "
+                f'the one that you mean in quotes, as in "{label}".'
+            )
+
+
+def _as_yaml_reads(text: str) -> float | None:
+    if re.fullmatch("0[0-7_]+", text):
+        return int(text.replace("_", ""), 8)
+    if re.fullmatch(r"[1-9][0-9_]*|[0-9][0-9_]*\.[0-9_]*", text):
+        return float(text.replace("_", ""))
+    if re.fullmatch("[1-9][0-9]*:[0-5]?[0-9]", text):
+        return 60 * int(text.split(":")[0]) + int(text.split(":")[1])
+    return None
