@@ -184,10 +184,9 @@ def _ranks(
     log_lik = np.full(points.shape[1:], np.nan)
     verdicts = [Verdict(Status.FAILED, fit)] * count if isinstance(fit, str) else []
     if isinstance(fit, Fit):
-        kept, kernel = fit.spaced_draws(_RANK_DRAWS), fit.space.kernel
+        kept = fit.spaced_draws(_RANK_DRAWS)
         points = np.dstack([positions, fit.draws[:, :, kept]])
-        blocks = kernel.blocks(np.repeat(np.arange(count), 1 + _RANK_DRAWS))
-        log_lik.flat[:] = kernel.log_lik(blocks, points.reshape(space.size, log_lik.size))
+        log_lik = fit.space.log_lik(np.arange(count), points)
         drawn = [each.draws[kept] for each in fit.group_quantities if each.scale != "natural"]
         for row, each, draws in zip(hypers, group, drawn, strict=True):
             row[:] = *each.draws, *draws

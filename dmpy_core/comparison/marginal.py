@@ -60,8 +60,7 @@ def _weighted_points(
     positions, log_prior = integrand.at(points.reshape(len(points), priors, count // priors))
     positions = positions.reshape(space.size, count)
     if trials is None:
-        blocks = space.kernel.blocks(np.full(count, subject))
-        log_lik = space.kernel.log_lik(blocks, positions)[None]
+        log_lik = space.log_lik(np.array([subject]), positions[:, None])
     else:
         log_lik = np.empty((1 + len(trials), count))
         step = max(8, CHUNK // 4 // space.trials.counts[subject])

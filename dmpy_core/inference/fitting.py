@@ -159,8 +159,8 @@ def _has_same_data(fit: Fit, space: ParameterSpace) -> bool:
     """By what the fit reads, since a stored fit may hold the same data in other types."""
     if len(fit.subjects) != len(space.subjects):
         return False
-    subjects, point = np.arange(len(space.subjects)), fit.draws[..., 0]
-    then, now = (x.kernel.log_lik(x.kernel.blocks(subjects), point) for x in (fit.space, space))
+    subjects = np.arange(len(space.subjects))
+    then, now = (x.log_lik(subjects, fit.draws[..., :1]) for x in (fit.space, space))
     is_same = np.array_equal(covariate_matrix(fit.space), covariate_matrix(space))
     return is_same and np.allclose(then, now, rtol=1e-12)
 
@@ -208,7 +208,7 @@ def _badly_mixed(fit: Fit) -> np.ndarray:
 def _nothing_free(space: ParameterSpace, settings: Settings) -> Fit:
     count = len(space.subjects)
     shape = (1, 1) if settings.method in POINT_METHODS else (settings.chains, settings.draws)
-    log_lik = space.kernel.log_lik(space.kernel.blocks(np.arange(count)), np.empty((0, count)))
+    log_lik = space.log_lik(np.arange(count), np.empty((0, count, 1)))[:, 0]
     verdicts = {}
     for subject in np.flatnonzero(~np.isfinite(log_lik)).tolist():
         error = explain(space.kernel, subject, np.empty(0))

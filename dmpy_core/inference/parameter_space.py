@@ -165,6 +165,12 @@ class ParameterSpace:
         graphs = substitute([self.traced.converted(x.key) for x in meaning], meaning)
         return Kernel(self.traced, self.trials, graphs, self.size, columns)
 
+    def log_lik(self, subjects: np.ndarray, points: np.ndarray) -> np.ndarray:
+        """Of these subjects, at points (coordinates, subjects, draws), as (subjects, draws)."""
+        lanes = subjects.repeat(points.shape[2])
+        flat = points.reshape(self.size, len(lanes))
+        return self.kernel.log_lik(self.kernel.blocks(lanes), flat).reshape(points.shape[1:])
+
     @cached_property
     def scored_counts(self) -> np.ndarray:
         """How many of each subject's trials have a response that is scored."""

@@ -101,10 +101,9 @@ def _fit_individuals(space: ParameterSpace, settings: Settings, work: Work) -> F
     checks = np.full((len(space.subjects), 5), np.nan)
 
     def log_density(subjects: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        points = positions.swapaxes(0, 1).reshape(size, -1)
-        blocks = space.kernel.blocks(np.repeat(subjects, positions.shape[2]))
-        prior = objective.compiled(points)[0]
-        return (space.kernel.log_lik(blocks, points) + prior).reshape(len(subjects), -1)
+        points = positions.swapaxes(0, 1)
+        prior = objective.compiled(points.reshape(size, -1))[0]
+        return space.log_lik(subjects, points) + prior.reshape(len(subjects), -1)
 
     def laplace(subjects: np.ndarray, points: np.ndarray) -> Normals:
         precision = clip_eigenvalues(objective.curvature(subjects, points), widths, 0.5)

@@ -41,9 +41,7 @@ def central_points(space: ParameterSpace, draws: np.ndarray, candidates: np.ndar
     """
     subjects, medians = np.arange(draws.shape[1]), np.median(draws, axis=2)
     points = np.concatenate([medians[..., None], draws[:, :, candidates]], axis=2)
-    blocks = space.kernel.blocks(subjects.repeat(points.shape[2]))
-    log_lik = space.kernel.log_lik(blocks, points.reshape(len(points), -1))
-    log_lik = log_lik.reshape(points.shape[1:])
+    log_lik = space.log_lik(subjects, points)
     offsets = (points - medians[..., None]) / points.std(axis=2, keepdims=True).clip(1e-300)
     fits_well = log_lik >= np.median(log_lik[:, 1:], axis=1, keepdims=True)
     nearest = np.where(fits_well, (offsets**2).sum(axis=0), np.inf).argmin(axis=1)
