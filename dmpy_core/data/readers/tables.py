@@ -1,4 +1,4 @@
-"""One file (delimited text, Excel or Parquet) as named columns of text."""
+"""One file (text, Excel or Parquet) as named columns of text; other formats are refused."""
 
 import csv
 import io
@@ -15,7 +15,6 @@ import pyarrow as pa
 from dmpy_core.data import limits
 from dmpy_core.data.columns import fold
 from dmpy_core.data.readers.decimals import with_decimal_points
-from dmpy_core.data.readers.other_formats import refuse_by_extension, refuse_by_text
 from dmpy_core.data.roles import ROLES
 from dmpy_core.data.settings import DataSettings
 from dmpy_core.data.values import MISSING, is_number
@@ -26,6 +25,32 @@ _Row = tuple[int, list[str]]  # a line number and its cells
 _WORKBOOKS = ("xlsx", "xlsm", "xlsb", "xls", "ods")
 _SUMMARY_WORDS = {"total", "totals", "grand total", "sum", "mean", "average"}
 _HEADER_WITHIN = 100  # rows
+
+# Files that are not tables, with how to export each.
+_NOT_A_TABLE = "{} is not delimited text, Excel or Parquet: it {}"
+_EPRIME = "is E-Prime's own format. Export it from E-DataAid as tab-delimited text."
+_JSON = "is JSON. Save the trials as CSV."
+_R = "is R's own format. In R, save the trials with write.csv."
+_PYTHON = "is Python's own format. Save the trials with DataFrame.to_csv."
+_PACKED = "is compressed. Unpack it, and name the tables that it holds."
+_BY_EXTENSION = {
+    "mat": "is MATLAB's own format. In MATLAB, save the trials with writetable.",
+    "psydat": "is PsychoPy's own format. Use the .csv that PsychoPy saves beside it.",
+    **dict.fromkeys(("edat", "edat2", "edat3"), _EPRIME),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), _JSON),
+    **dict.fromkeys(("rds", "rda", "rdata"), _R),
+    **dict.fromkeys(("npy", "npz", "pkl", "pickle"), _PYTHON),
+    **dict.fromkeys(("zip", "gz", "bz2", "xz", "7z", "tar"), _PACKED),
+    **dict.fromkeys(
+        ("sav", "dta", "sas7bdat", "jasp", "omv", "h5", "hdf5", "feather"),
+        "is another program's own format. Export the trials from it as CSV.",
+    ),
+}
+_BY_TEXT = {
+    r"\*\*\* Header Start \*\*\*": _EPRIME,
+    r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:': _JSON,
+    r"[^\0]*\0": "has zero bytes, so it is binary or damaged. Export the trials as CSV in UTF-8.",
+}
 
 
 @dataclass
@@ -42,14 +67,17 @@ def read_cells(content: bytes, name: str, settings: DataSettings) -> Cells:
     extension = name.rpartition(".")[2].lower()
     if not content:
         raise DataError(f"{name} is empty. Export it again, or list it under `data.exclude`.")
-    refuse_by_extension(name, extension)
+    if extension in _BY_EXTENSION:
+        raise DataError(_NOT_A_TABLE.format(name, _BY_EXTENSION[extension]))
     if extension in ("parquet", "pq"):
         return _parquet_cells(content, name)
     if extension in _WORKBOOKS:
         cells = _below_header(_sheet_rows(content, name, settings.sheet), name, settings.header)
     else:
         text = _decoded(content, name, settings.encoding)
-        refuse_by_text(name, text)
+        for pattern, what in _BY_TEXT.items():
+            if re.match(pattern, text):
+                raise DataError(_NOT_A_TABLE.format(name, what))
         limits.refuse_beyond(limits.MAX_ROWS, max(map(text.count, "\r\n")) - 1, "rows", name)
         separator = settings.separator or _separator(text, settings.header)
         cells = _below_header(_text_rows(text, separator, name), name, settings.header)
