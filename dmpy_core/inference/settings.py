@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
-from dmpy_core.errors import ConfigError, did_you_mean, whole_number
+from dmpy_core.errors import ConfigError, did_you_mean, require_known, whole_number
 
 IndividualMethod = Literal["mcmc", "mle", "map", "vi"]
 HierarchicalMethod = Literal["mcmc", "vi", "em"]
@@ -80,9 +80,7 @@ class Settings(FitOptions):
     def check_names(cls, options: Iterable[str]) -> None:
         """Refuse any keyword that is no setting."""
         known = [each.name for each in fields(cls)]
-        for name in options:
-            if name not in known:
-                raise ConfigError(f"fit has no option {name!r}.{did_you_mean(name, known)}")
+        require_known(options, known, "fit is given the option", "its options")
 
     @property
     def level(self) -> str:

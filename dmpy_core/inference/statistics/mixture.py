@@ -13,10 +13,10 @@ _DEGREES_OF_FREEDOM = 6
 _MOST_COMPONENTS, _EM_STEPS, _POINTS = 4, 8, 800
 # The shares of the two wide components, which keep the weights' tails light.
 _WIDE_SHARE, _PRIOR_SHARE = 0.08, 0.08
-type LogDensity = Callable[[np.ndarray], np.ndarray]  # of draws (subjects, coordinates, draws)
-
 _FIRST_DRAWS = 512
 _ENOUGH_ESS = 20  # for a first sample to count as much as the approximation
+
+type LogDensity = Callable[[np.ndarray], np.ndarray]  # of draws (subjects, coordinates, draws)
 
 
 class Mixture(NamedTuple):
