@@ -257,19 +257,8 @@ class Marginal:
         parts = zip(*approximation.each(draw, count), strict=True)
         self.scores, self.log_proposal = map(np.concatenate, parts)
 
-    def value(self, hyper: np.ndarray) -> float:
-        """Up to a constant."""
-
-        def piece(subjects: np.ndarray) -> float:
-            probe = Probe(self.approximation, subjects, hyper[:, None], self.scores[subjects])
-            log_weights = probe.log_lik() + probe.log_density - self.log_proposal[subjects]
-            return Weighted(probe.positions, log_weights).log_mean.sum()
-
-        subjects = sum(self.approximation.each(piece, self.count))
-        return subjects + self.approximation.log_prior(hyper[:, None])[0][0]
-
     def value_and_gradient(self, hyper: np.ndarray) -> tuple[float, np.ndarray]:
-        """As `value`, with its gradient in the hypers."""
+        """The value is up to a constant."""
 
         def piece(subjects: np.ndarray) -> np.ndarray:
             probe = Probe(self.approximation, subjects, hyper[:, None], self.scores[subjects])

@@ -182,12 +182,19 @@ def _fit_hierarchy(space: ParameterSpace, settings: Settings, work: Work) -> Fit
 
 
 def _group_distortion(approximation: Approximation) -> tuple[float, float]:
-    """As `Weighted.distortion`, from a parabola through the exact density along each hyper."""
-    centre, covariance = approximation.group.centre[0], approximation.group.covariance[0]
+    """As `Weighted.distortion`, from one Newton step on the hypers' exact log posterior."""
+    (centre,), (root,) = approximation.group
     marginal = Marginal(approximation, centre, _GROUP_DRAWS)
-    # Each row moves one hyper by two SDs, and the others as they go with it.
-    steps = 2 * covariance / np.sqrt(covariance.diagonal())[:, None]
-    above, below = (np.array([marginal.value(centre + s * x) for x in steps]) for s in (1, -1))
-    ratio = ((2 * marginal.value(centre) - above - below) / 4).clip(0.01, 100) ** -0.5
-    shift = np.abs(above - below) / 4 * ratio * np.minimum(ratio, 1)
-    return float(shift.max()), float(ratio.max())
+
+    def slope(step: np.ndarray) -> np.ndarray:
+        """In the approximation's scores."""
+        return marginal.value_and_gradient(centre + step)[1] @ root
+
+    # Two SDs either way along each axis give the curvature, and the slope's mean over the normal.
+    above, below = (np.array([slope(side * axis) for axis in root.T]) for side in (2, -2))
+    middle = slope(0 * centre)
+    mean_slope = middle + (above + below - 2 * middle).sum(axis=0) / 8
+    covariance = np.linalg.inv(clip_eigenvalues((below - above) / 4, np.ones(len(root)), 0.01))
+    own, true = (np.sqrt(np.diag(x)) for x in (root @ root.T, root @ covariance @ root.T))
+    shift = np.abs(root @ covariance @ mean_slope) / np.maximum(own, true)
+    return float(shift.max()), float((true / own).max())
