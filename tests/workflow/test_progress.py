@@ -42,7 +42,7 @@ def test_cached_kernels_follow_the_umask(tmp_path, monkeypatch):
     monkeypatch.setenv("DMPY_CACHE", str(tmp_path))
     before = os.umask(0o002)
     try:
-        compiler._load("define void @run() {\n  ret void\n}")
+        compiler.load_code("define void @run() {\n  ret void\n}")
     finally:
         os.umask(before)
     assert [path.stat().st_mode & 0o777 for path in tmp_path.iterdir()] == [0o664]

@@ -26,6 +26,7 @@ from dmpy_core.study.stored_fits import StoredModel
 NOT_RUN_BY_FITS = ["report/page.py", "study/keys.py", "comparison/ranking.py", "tasks.py"]
 NOT_RUN_BY_FITS += ["study/closing_lines.py", "data/readers/tables.py", "checks/recovery.py"]
 CHANGE_NO_NUMBER = {"errors.py", "support/config.py", "support/dmpy_imports.py"}
+CHANGE_NO_NUMBER |= {"support/writing.py"}  # which fills the cache of machine code
 ENDING = {"tidy", "prepare", "compare", "report"}
 
 
