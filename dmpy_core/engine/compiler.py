@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache, wraps
 from pathlib import Path
@@ -17,10 +17,12 @@ import llvmlite.binding as llvm
 import numpy as np
 from platformdirs import user_cache_path
 
+from dmpy_core.engine.array_code import symbol_of
 from dmpy_core.engine.codegen.builder import SCIPY_PREFIX
 from dmpy_core.engine.lowering import lower
 from dmpy_core.engine.program import ENTRY, Blocks, Program, aligned, pad, point_leaves, row_size
 from dmpy_core.errors import ConfigError
+from dmpy_core.graph.array_operations import decoded
 from dmpy_core.graph.derivatives import gradient
 from dmpy_core.graph.nodes import Node
 from dmpy_core.support.progress import compiling
@@ -54,6 +56,8 @@ class Compiled:
         width = row_size(self.program.columns, self.program.flags)
         if width != (0 if blocks is None else blocks.values.shape[1]):
             raise TypeError(f"The program reads trials of {width} columns, and these are others.")
+        if blocks is not None and blocks.together % self.program.together:
+            raise TypeError("The program takes neighbouring lanes to be of one subject.")
 
     def __call__(self, inputs: np.ndarray, blocks: Blocks | None = None) -> np.ndarray:
         """The outputs for inputs (rows, lanes). Per trial, they are undefined past a lane's end."""
@@ -73,7 +77,9 @@ class Compiled:
 
 def compile_program(program: Program) -> Compiled:
     """Machine code for this processor, from the cache if it is there."""
-    return Compiled(program, *load_code(lower(program, "+avx512f" in _processor()[2])))
+    constants = {symbol_of(x): decoded(x.key) for x in program.nodes if x.op == "numbers"}
+    address, owner = load_code(lower(program, "+avx512f" in _processor()[2]), constants)
+    return Compiled(program, address, (owner, constants))
 
 
 def check_engine(engine: str) -> None:
@@ -101,7 +107,7 @@ def _processor() -> tuple[str, str, str]:
     return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
 
 
-def load_code(source: str) -> tuple[int, Any]:
+def load_code(source: str, constants: Mapping[str, np.ndarray] | None = None) -> tuple[int, Any]:
     """The address of an LLVM module's function `run`, and an object that keeps it alive."""
     with _LOCK:
         triple, cpu, features = _processor()
@@ -124,6 +130,8 @@ def load_code(source: str) -> tuple[int, Any]:
             _write_whole(path, code)
         for name in re.findall(rf"declare double @{SCIPY_PREFIX}(\w+)", source):
             llvm.add_symbol(SCIPY_PREFIX + name, _address_in_scipy(name))
+        for name, array in (constants or {}).items():
+            llvm.add_symbol(name, array.ctypes.data)
         loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target)
         loader.add_object_file(llvm.ObjectFileRef.from_data(code))
         loader.finalize_object()

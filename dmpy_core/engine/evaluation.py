@@ -15,6 +15,7 @@ from dmpy_core.graph.nodes import NAN, ZERO, Node, where
 from dmpy_core.language.checked_graph import trace_likelihood
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model, start_elements
+from dmpy_core.language.parameters import by_element
 from dmpy_core.language.traced_model import TracedModel
 
 # Per-trial values are computed about this many numbers at a time.
@@ -79,7 +80,7 @@ def parameter_matrix(
             )
         given = {name: table[name].reindex(subjects) for name in table}
     else:
-        given = dict(parameters)
+        given = by_element(dict(parameters), traced.vectors)
         for name in given.keys() - traced.parameters.keys() - traced.fixed.keys():
             raise ConfigError(
                 f"{name!r} is no parameter of {traced.name}, which has "

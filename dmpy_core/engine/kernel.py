@@ -10,15 +10,13 @@ import numpy as np
 from dmpy_core.engine.codegen.arrays import Buffer
 from dmpy_core.engine.codegen.control import Index
 from dmpy_core.engine.compiler import Compiled, built_once, compile_program
+from dmpy_core.engine.likelihood_gradient import gradient_carries
 from dmpy_core.engine.program import Blocks, Program, point_leaves
 from dmpy_core.engine.routine import Function, Integers, Struct, call
 from dmpy_core.engine.summation import summing_carries
-from dmpy_core.graph.derivatives import tangents
 from dmpy_core.graph.functions import any_of
 from dmpy_core.graph.nodes import (
     NAN,
-    ONE,
-    ZERO,
     Node,
     compute,
     leaf,
@@ -43,6 +41,15 @@ class _Step:
     carries: list[Carry]
     columns: list[Node]
     flags: list[Node]
+
+    @cached_property
+    def _is_indexed(self) -> bool:
+        parts = ordered([*self.roots, *(carry.next for carry in self.carries)])
+        return any(leaves(x.args[1:], "column") for x in parts if x.op in ("element", "put"))
+
+    def together(self, blocks: Blocks) -> int:
+        """The `Blocks.together` to compile for. It matters only if the data index an array."""
+        return blocks.together if self._is_indexed else 1
 
     def program(
         self, size: int, outputs: Sequence[Node], extra: Sequence[Carry] = (), **options: Any
@@ -103,7 +110,9 @@ class Kernel:
         if step not in self._tables:
             wanted, rows = [*step.columns, *step.flags], len(self.trials.rows) + 1
             padded = {each: np.append(self.column(each), np.nan) for each in leaves(wanted)}
-            table = np.reshape(compute(wanted, padded), (len(wanted), rows))
+            table = np.reshape(
+                [np.broadcast_to(x, rows) for x in compute(wanted, padded)], (len(wanted), rows)
+            )
             self._tables[step] = table[: len(step.columns)].copy(), table[len(step.columns) :] > 0
         return Blocks.pack(*self._tables[step], self.trials.starts, self.trials.counts, subjects)
 
@@ -118,30 +127,25 @@ class Kernel:
         """The trials for `value` and `gradient`, with these subjects (positions) in the lanes."""
         return self._pack(self._likelihood, subjects)
 
-    @cached_property
-    def value(self) -> Compiled:
-        """From a point to its log-likelihood, summed over the trials."""
-        return _likelihood_program(self._likelihood, self.size, False)
-
-    @cached_property
-    def gradient(self) -> Compiled:
-        """As `value`, followed by the gradient."""
-        return _likelihood_program(self._likelihood, self.size, True)
+    def compiled(self, blocks: Blocks, has_gradient: bool) -> Compiled:
+        """From a point to its log-likelihood, summed over the trials, and perhaps its gradient."""
+        step = self._likelihood
+        return _likelihood_program(step, self.size, has_gradient, step.together(blocks))
 
     def likelihood(self, subjects: np.ndarray) -> Likelihood:
         """With these subjects (positions) in the lanes."""
         blocks = self.blocks(subjects)
-        return Likelihood(self.gradient, blocks.table, blocks)
+        return Likelihood(self.compiled(blocks, True), blocks.table, blocks)
 
     def log_lik(self, blocks: Blocks, points: np.ndarray) -> np.ndarray:
         """Each lane's summed log-likelihood, for points of shape (size, lanes)."""
-        return self.value(points, blocks)[0]
+        return self.compiled(blocks, False)(points, blocks)[0]
 
     def log_lik_and_gradient(
         self, blocks: Blocks, points: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """As `log_lik`, and its gradient as (size, lanes)."""
-        outputs = self.gradient(points, blocks)
+        outputs = self.compiled(blocks, True)(points, blocks)
         return outputs[0], outputs[1:]
 
     def over_trials(
@@ -149,7 +153,8 @@ class Kernel:
     ) -> np.ndarray:
         """`roots` on every trial, as (roots, trials, lanes); past a subject's end is undefined."""
         step = self._step(*roots)
-        return _trace_program(step, len(points))(points, self._pack(step, subjects))
+        blocks = self._pack(step, subjects)
+        return _trace_program(step, len(points), step.together(blocks))(points, blocks)
 
 
 @built_once
@@ -158,9 +163,8 @@ def _in_lanes(request: _Request) -> _Step:
     parts = [*(part for carry in carries for part in carry), *roots]
     nodes, from_data = ordered(parts), set()
     for each in nodes:
-        if each.op == "column" or (
-            each.args and all(a.is_constant or a in from_data for a in each.args)
-        ):
+        is_decided = all(a.op in ("constant", "numbers") or a in from_data for a in each.args)
+        if each.op == "column" or (each.args and is_decided and not each.shape):
             from_data.add(each)
     used = [*parts, *(arg for each in nodes if each not in from_data for arg in each.args)]
     inputs = [each for each in dict.fromkeys(used) if each in from_data]
@@ -178,43 +182,17 @@ def _in_lanes(request: _Request) -> _Step:
 
 
 @built_once
-def _trace_program(step: _Step, size: int) -> Compiled:
-    return compile_program(step.program(size, step.roots, is_per_trial=True))
+def _trace_program(step: _Step, size: int, together: int) -> Compiled:
+    return compile_program(step.program(size, step.roots, is_per_trial=True, together=together))
 
 
 @built_once
-def _likelihood_program(step: _Step, size: int, has_gradient: bool) -> Compiled:
+def _likelihood_program(step: _Step, size: int, has_gradient: bool, together: int) -> Compiled:
     (log_lik,) = step.roots
     extra, total = summing_carries(log_lik)
     exact, outputs = set(step.program(size, [total], extra).nodes), [total]
-    for coordinate in point_leaves(size) if has_gradient else ():
-        moving, slope = _tangent_carries(step.carries, log_lik, coordinate)
-        extra += moving
-        outputs.append(slope)
-    program = step.program(size, outputs, extra)
+    if has_gradient:
+        further, slopes = gradient_carries(step.carries, log_lik, point_leaves(size))
+        extra, outputs = [*extra, *further], [*outputs, *slopes]
+    program = step.program(size, outputs, extra, together=together)
     return compile_program(replace(program, inexact=frozenset(program.nodes) - exact))
-
-
-def _tangent_carries(
-    carries: list[Carry], log_lik: Node, coordinate: Node
-) -> tuple[list[Carry], Node]:
-    """Forward mode: the derivative of each state that a coordinate moves is carried with it.
-
-    With few parameters this beats a backward pass, and needs no memory of past trials.
-    """
-    moved = {coordinate}
-    while True:
-        count = len(moved)
-        for each in ordered([part for carry in carries for part in carry[1:]]):
-            if not each.is_truth and moved.intersection(each.args):
-                moved.add(each)
-        moved |= {carry.leaf for carry in carries if moved.intersection(carry[1:])}
-        if len(moved) == count:
-            break
-    moving = [carry for carry in carries if carry.leaf in moved]
-    row = coordinate.key
-    seeds = {carry.leaf: leaf("carry", (row, carry.leaf.key)) for carry in moving}
-    starts = tangents([carry.start for carry in moving], {coordinate: ONE})
-    *nexts, slope = tangents([*(c.next for c in moving), log_lik], seeds | {coordinate: ONE})
-    total = leaf("carry", (row, None))
-    return [*map(Carry, seeds.values(), starts, nexts), Carry(total, ZERO, total + slope)], total

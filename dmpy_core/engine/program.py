@@ -41,8 +41,14 @@ class Program:
     carries: Sequence[Carry] = ()
     columns: int = 0
     flags: int = 0
+    together: int = 1  # see `Blocks`
     # Nodes whose products and sums may be fused, which changes their last bit.
     inexact: frozenset[Node] = frozenset()
+
+    @cached_property
+    def has_arrays(self) -> bool:
+        """Whether any part of it is an array or a loop."""
+        return any(each.shape or each.free for each in self.nodes)
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -55,11 +61,13 @@ class Blocks:
     """Trials laid out for `WIDTH` lanes at a time, as (trial, column, lane).
 
     After a trial's columns come its flags, a byte each. Each row of `table` is the address and
-    the number of trials of one block of lanes.
+    the number of trials of one block of lanes. Lanes come in runs of `together` that hold one
+    subject, and so read an array at the same place.
     """
 
     values: np.ndarray
     table: np.ndarray
+    together: int = 1
 
     @classmethod
     def pack(
@@ -74,6 +82,8 @@ class Blocks:
 
         The last trial of both is the padding that follows a subject's end.
         """
+        changes = np.flatnonzero(np.diff(subjects)) + 1
+        together = int(np.gcd.reduce([WIDTH, len(subjects), *changes]))
         lanes = pad(subjects).reshape(-1, WIDTH)
         distinct: dict[bytes, int] = {}
         which = np.array([distinct.setdefault(row.tobytes(), len(distinct)) for row in lanes])
@@ -90,7 +100,7 @@ class Blocks:
         for position, flag in enumerate(flags):
             masks[:, position] = np.packbits(flag.take(rows), bitorder="little")
         addresses = values.ctypes.data + offsets * values.strides[0]
-        return cls(values, np.column_stack([addresses, lengths]).astype(np.int64)[which])
+        return cls(values, np.column_stack([addresses, lengths]).astype(np.int64)[which], together)
 
     @property
     def lanes(self) -> int:

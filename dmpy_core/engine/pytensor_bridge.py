@@ -43,8 +43,8 @@ def call_table(kernel: Kernel, blocks: Blocks) -> np.ndarray:
 
     Being data and not code, it lets one compiled PyMC model serve any subject.
     """
-    kernel.gradient.check(blocks)
-    return np.array([kernel.gradient.address, blocks.table.ctypes.data, blocks.lanes, kernel.size])
+    address = kernel.compiled(blocks, has_gradient=True).address
+    return np.array([address, blocks.table.ctypes.data, blocks.lanes, kernel.size])
 
 
 def _runner(enter: Callable[..., None]) -> Callable[..., tuple[np.ndarray, np.ndarray]]:

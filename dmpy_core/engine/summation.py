@@ -2,7 +2,7 @@
 
 import math
 
-from dmpy_core.graph.functions import exp, log
+from dmpy_core.graph.functions import exp, log, softmax_total
 from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, leaf, where
 from dmpy_core.language.traced_model import Carry
 
@@ -42,6 +42,8 @@ def _split(term: Node) -> tuple[Node, Node, Node]:
     if term.op == "negative" and term.args[0].op == "softplus":
         (x,) = term.args[0].args
         return where(x > 0, -x, 0), ONE, exp(-abs(x)) + 1
+    if (total := softmax_total(term)) is not None:
+        return term.args[0], ONE, total
     return term, ONE, ONE
 
 

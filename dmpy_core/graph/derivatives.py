@@ -1,11 +1,13 @@
 """Derivatives of graphs, as further graphs."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 
-from dmpy_core.graph.functions import add_up
+from dmpy_core.graph import arrays
+from dmpy_core.graph.array_operations import ARRAY_OPERATIONS
+from dmpy_core.graph.functions import add_up, any_of
 from dmpy_core.graph.nodes import ONE, ZERO, Node, Operand, apply, equal, node, ordered, where
 from dmpy_core.graph.operations import OPERATIONS
 
@@ -39,7 +41,11 @@ def tangents(roots: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
         if is_infinite or (not each.is_truth and may_be_infinite.intersection(each.args)):
             may_be_infinite.add(each)
         moved = [change[arg] for arg in each.args]
-        if all(one is ZERO for one in moved) or not (slopes := _slopes(each)):
+        if all(one is ZERO for one in moved):
+            change[each] = ZERO
+        elif each.op in ARRAY_OPERATIONS:
+            change[each] = _array_tangent(each, moved)
+        elif not (slopes := _slopes(each)):
             change[each] = ZERO
         elif each.op == "where":
             change[each] = where(each.args[0], moved[1], moved[2])
@@ -53,17 +59,60 @@ def tangents(roots: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
     return [change[root] for root in roots]
 
 
-def gradient(objective: Node, inputs: Sequence[Node]) -> list[Node]:
-    """The slope in each input (reverse mode), for graphs that are finite on every side."""
-    adjoint = {objective: ONE}
-    for each in reversed(ordered([objective], set(inputs))):
-        weight = adjoint.get(each, ZERO)
-        if weight is ZERO or not (slopes := _slopes(each)):
+def _array_tangent(each: Node, moved: list[Node]) -> Node:
+    """ZERO stands for an array of zeros too."""
+    args = each.args
+
+    def whole(i: int) -> Node:
+        return arrays.tabulated(ZERO, args[i].shape) if moved[i] is ZERO else moved[i]
+
+    match each.op:
+        case "array" | "element":
+            return ZERO if moved[0] is ZERO else apply(each.op, moved[0], *args[1:])
+        case "stack":
+            return apply("stack", *map(whole, range(len(args))))
+        case "put":
+            return apply("put", whole(0), whole(1), *args[2:])
+        case "reset":
+            return apply("reset", args[0], moved[1], moved[2])
+        case "dot":
+            pairs = [(moved[0], args[1]), (args[0], moved[1])]
+            return add_up(arrays.loop("dot", x, args[2:]) for x in pairs if ZERO not in x)
+    # The largest element's change; at a tie, the mean of those that tie.
+    is_largest = equal(args[0], each)
+    total = arrays.loop("dot", [where(is_largest, moved[0], 0), ONE], args[1:])
+    return total / arrays.loop("dot", [is_largest, ONE], args[1:])
+
+
+def adjoints(objective: Node, inputs: Iterable[Node]) -> dict[Node, tuple[Node, Node]]:
+    """For each input that moves `objective`: where it does, and the slope there (reverse mode).
+
+    Elsewhere the slope may be NaN, as on the side of a choice that is not taken.
+    """
+    flows, inputs = {objective: {ONE: ONE}}, set(inputs)  # slopes, by where each applies
+
+    def gathered(each: Node) -> tuple[Node, Node]:
+        if len(flows[each]) == 1:
+            return next(iter(flows[each].items()))
+        return any_of(flows[each]), add_up(where(x, slope, 0) for x, slope in flows[each].items())
+
+    for each in reversed(ordered([objective], inputs)):
+        if each not in flows or not (slopes := _slopes(each)):
             continue
+        applies, weight = gathered(each)
         if each.op == "where":
-            parts = [ZERO, where(each.args[0], weight, 0), where(each.args[0], 0, weight)]
+            condition, yes, no = each.args
+            parts = [(yes, applies & condition, weight), (no, applies & ~condition, weight)]
         else:
-            parts = [_scaled(each, slope, weight) for slope in slopes]
-        for arg, part in zip(each.args, parts, strict=True):
-            adjoint[arg] = adjoint.get(arg, ZERO) + part
-    return [adjoint.get(one, ZERO) for one in inputs]
+            pairs = zip(each.args, slopes, strict=True)
+            parts = [(arg, applies, _scaled(each, slope, weight)) for arg, slope in pairs]
+        for arg, condition, part in parts:
+            own = flows.setdefault(arg, {})
+            own[condition] = own.get(condition, ZERO) + part
+    return {each: gathered(each) for each in flows if each in inputs}
+
+
+def gradient(objective: Node, inputs: Sequence[Node]) -> list[Node]:
+    """The slope in each input."""
+    found = adjoints(objective, inputs)
+    return [where(*found[each], 0) if each in found else ZERO for each in inputs]

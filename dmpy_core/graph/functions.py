@@ -17,6 +17,7 @@ from dmpy_core.graph.nodes import (
     substitute,
     where,
 )
+from dmpy_core.graph.operations import OPERATIONS
 from dmpy_core.graph.probit import as_sigmoid
 
 exp, log, log1p = partial(apply, "exp"), partial(apply, "log"), partial(apply, "log1p")
@@ -69,13 +70,20 @@ def logsumexp(terms: Sequence[Node]) -> Node:
     """log(sum(exp(terms))), without overflow."""
     if len(terms) == 1:
         return terms[0]
-    largest, log_total = _shifted_logsumexp(terms)
-    return largest + log_total
+    largest, total = _shifted_sum(terms)
+    return largest + log(total)
 
 
-def _shifted_logsumexp(terms: Sequence[Node]) -> tuple[Node, Node]:
+def _shifted_sum(terms: Sequence[Node]) -> tuple[Node, Node]:
     largest = apply("detach", reduce(lambda a, b: where(a < b, b, a), terms))
-    return largest, log(add_up(exp(term - largest) for term in terms))
+    return largest, add_up(exp(term - largest) for term in terms)
+
+
+def _is_shifted_sum(total: Node) -> bool:
+    """Whether it is a softmax's denominator after the shift, and so at least 1."""
+    term = total.args[-1] if total.op == "add" else total
+    shift = term.args[0] if term.op == "exp" else term
+    return term.op == "exp" and bool(shift.args) and shift.args[-1].op == "detach"
 
 
 def share(own: Node, terms: Sequence[Node]) -> Node:
@@ -83,8 +91,8 @@ def share(own: Node, terms: Sequence[Node]) -> Node:
     if len(terms) == 2:
         return expit(own - terms[terms[0] is own])
     # In this order, large terms that are nearly equal lose no digits.
-    largest, log_total = _shifted_logsumexp(terms)
-    return exp((own - largest) - log_total)
+    largest, total = _shifted_sum(terms)
+    return exp(own - largest) / total
 
 
 def gammaln(x: Node) -> Node:
@@ -197,7 +205,7 @@ def _exponent(term: Node) -> Node | None:
 
 def blend(condition: Node, yes: Node, no: Node) -> Node:
     """`where`, moved inside whatever the two sides have in common, which is then computed once."""
-    if yes.op == no.op and yes.args:
+    if yes.op == no.op and yes.op in OPERATIONS and yes.op != "position":
         different = [
             i for i, (a, b) in enumerate(zip(yes.args, no.args, strict=True)) if a is not b
         ]
@@ -249,8 +257,15 @@ def log_probability(p: Node) -> Node:
     possible, positive = _without_zeros(p)
     result = _log_positive(positive)
     is_logistic = result.op == "negative" and result.args[0].op == "softplus"
-    checked = result if is_logistic else where(_is_at_most_one(result), result, NAN)
+    is_sure = is_logistic or softmax_total(result) is not None
+    checked = result if is_sure else where(_is_at_most_one(result), result, NAN)
     return where(possible, checked, -math.inf)
+
+
+def softmax_total(log_p: Node) -> Node | None:
+    """The denominator, if this is the log of a softmax; else None."""
+    is_quotient = log_p.op == "subtract" and log_p.args[1].op == "log"
+    return log_p.args[1].args[0] if is_quotient and _is_shifted_sum(log_p.args[1].args[0]) else None
 
 
 def _is_at_most_one(log_p: Node) -> Node:
@@ -275,6 +290,8 @@ def _log_positive(p: Node) -> Node:
         return blend(p.args[0], _log_positive(p.args[1]), _log_positive(p.args[2]))
     if p.op == "expit":
         return -softplus(-p.args[0])
+    if p.op == "divide" and p.args[0].op == "exp" and _is_shifted_sum(p.args[1]):
+        return p.args[0].args[0] - log(p.args[1])
     return p.args[0] if p.op == "exp" else log(p)
 
 

@@ -1,7 +1,7 @@
-"""Graphs of scalar arithmetic, the form in which every model is held and compiled.
+"""Graphs of arithmetic, the form in which every model is held and compiled.
 
-`operations.py` lists the operations. Equal expressions are one object, so `is` compares graphs and
-common terms are computed once.
+`operations.py` and `array_operations.py` list the operations. Equal expressions are one object, so
+`is` compares graphs and common terms are computed once.
 """
 
 from __future__ import annotations
@@ -13,16 +13,26 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from dmpy_core.graph.array_operations import (
+    ARRAY_OPERATIONS,
+    LOOPS,
+    MOST_AXES,
+    array_value,
+    shape_of,
+    with_axes,
+)
 from dmpy_core.graph.operations import COMPARISONS, LOGIC, numeric
 
 
 class Node:
     """An operation on other nodes, or a leaf: a constant, or an input that `key` names."""
 
-    __slots__ = ("__weakref__", "args", "key", "op")
+    __slots__ = ("__weakref__", "args", "free", "key", "op", "shape")
     op: str
     args: tuple[Node, ...]
     key: Any
+    shape: tuple[int, ...]  # () for one number
+    free: frozenset[Node]  # the indices of the loops that it lies inside, and depends on
 
     @property
     def is_constant(self) -> bool:
@@ -100,6 +110,8 @@ class Node:
 type Operand = Node | float
 
 _NODES: WeakValueDictionary[tuple, Node] = WeakValueDictionary()
+_NO_INPUTS = ("constant", "numbers", "index")
+_OUTSIDE: frozenset[Node] = frozenset()
 _INTERNING = threading.RLock()
 
 
@@ -110,6 +122,11 @@ def intern(op: str, args: tuple[Node, ...] = (), key: Any = None) -> Node:
     if found is None:
         found = Node()
         found.op, found.args, found.key = op, args, key
+        found.shape, found.free = shape_of(op, args, key), _OUTSIDE
+        if op == "index":
+            found.free = frozenset([found])
+        elif inside := [arg.free for arg in args if arg.free]:
+            found.free = _OUTSIDE.union(*inside).difference(args[LOOPS.get(op, len(args)) :])
         with _INTERNING:
             found = _NODES.setdefault(identity, found)
     return found
@@ -131,6 +148,8 @@ ZERO, ONE, NAN = node(0), node(1), node(np.nan)
 def apply(op: str, *operands: Operand) -> Node:
     """The node for an operation, with constants folded and identities removed."""
     args = tuple([node(operand) for operand in operands])
+    if op in ARRAY_OPERATIONS:
+        return intern(op, args)
     if op in LOGIC:
         args = tuple([truth(arg) for arg in args])
     if all(arg.op == "constant" for arg in args):
@@ -219,7 +238,7 @@ def ordered(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
 
 def leaves(roots: Iterable[Node], kind: str | None = None) -> list[Node]:
     """The inputs on which `roots` depend, of one kind or of all."""
-    inputs = [each for each in ordered(roots) if not each.args and not each.is_constant]
+    inputs = [each for each in ordered(roots) if not each.args and each.op not in _NO_INPUTS]
     return [each for each in inputs if kind in (None, each.op)]
 
 
@@ -242,9 +261,14 @@ def compute(roots: Sequence[Node], values: dict[Node, Any]) -> list[Any]:
         for each in ordered(roots, values):
             if each.is_constant:
                 values[each] = each.key
+            elif each.op in ARRAY_OPERATIONS:
+                values[each] = array_value(each, [number(arg) for arg in each.args])
             else:
                 # Truth values stay boolean, which is far quicker, until arithmetic needs them.
                 tests = len(each.args) if each.op in LOGIC else int(each.op == "where")
                 args = [values[a] if i < tests else number(a) for i, a in enumerate(each.args)]
+                if each.free:
+                    pairs = zip(each.args, args, strict=True)
+                    args = [x if arg.free else with_axes(x, MOST_AXES) for arg, x in pairs]
                 values[each] = numeric(each.op)(*args)
     return [number(root) for root in roots]

@@ -73,6 +73,8 @@ OPERATIONS = {
         intrinsic="fabs",
         pytensor="abs",
     ),
+    # An index if it is a whole number below the length, and else 0: always safe to read at.
+    "position": Operation(numpy=lambda i, n: np.where((i >= 0) & (i < n) & (i % 1 == 0), i, 0.0)),
     "floor": Operation(intrinsic="floor"),
     "ceil": Operation(intrinsic="ceil"),
     "trunc": Operation(intrinsic="trunc"),

@@ -50,6 +50,9 @@ def reached(
         limits: tuple[Rows, ...] = (np.True_,) * len(each.args)
         if each.op == "where":
             limits = (np.True_, *truths(each.args[0]))
+        elif each.op == "put":
+            applies = truths(each.args[2])[0]
+            limits = (np.True_, applies, np.True_, *[applies] * (len(each.args) - 3))
         elif each.op in ("logical_and", "logical_or"):
             # One side matters only where the other leaves the answer open.
             side = int(each.op == "logical_or")

@@ -26,6 +26,7 @@ from dmpy_core.inference.results.record import (
 from dmpy_core.inference.results.sensitivity import with_prior_sensitivity
 from dmpy_core.inference.settings import POINT_METHODS, FitOptions, Sampler, Settings
 from dmpy_core.language.model import Model
+from dmpy_core.language.parameters import by_element
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.support.parallel import Work
 from dmpy_core.support.status import Status, Verdict
@@ -109,9 +110,8 @@ def fit(
         raise ConfigError(f"effects is {effects!r}. Name the parameter: {{'alpha': 'group'}}.")
     if not (cores is None or (isinstance(cores, Integral) and cores >= 1)):
         raise ConfigError(f"cores is {cores!r}. Give a whole number from 1, or None for all.")
-    settings = Settings(
-        method, hierarchical or method == "em", seed, effects=dict(effects or {}), **given
-    )
+    formulas = by_element(effects or {}, getattr(model, "vectors", {}))
+    settings = Settings(method, hierarchical or method == "em", seed, effects=formulas, **given)
     space = prepare(model, data, settings, subjects)
     finished_chains = _checked_chains(space, settings, chain, finished_chains)
     with Work(f"Fitting {space.traced.name}", cores, progress) as work:

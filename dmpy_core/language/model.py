@@ -17,8 +17,7 @@ from dmpy_core.language.tracer.calls import result_names
 from dmpy_core.language.tracer.inspection import function_name, return_statements
 from dmpy_core.language.tracer.whole_loops import explaining_loops
 
-MAX_STATE_SIZE = 1000
-MAX_PARAMETERS = 50
+MAX_STATE_SIZE = 100_000
 _MAX_LAG = 200
 
 
@@ -139,6 +138,15 @@ class Model:
                 _check_first_arguments(self)
                 _check_returned_states(self, self.learning)
 
+    @property
+    def vectors(self) -> dict[str, Sequence[int]]:
+        """The shape of each parameter that is a vector or a matrix."""
+        declared = {**self.parameters, **{f"{name}_start": x for name, x in self.states.items()}}
+        shaped = (
+            (name, np.ravel(x.shape)) for name, x in declared.items() if isinstance(x, Parameter)
+        )
+        return {name: shape.tolist() for name, shape in shaped if len(shape)}
+
     def replace(self, **changes: Any) -> "Model":
         """A copy with these arguments changed.
 
@@ -242,7 +250,8 @@ class Model:
 
 def start_elements(start: Any) -> np.ndarray:
     """A state's start as an array; `PerOption` gives its one element."""
-    return np.array(start.start if isinstance(start, PerOption) else start, dtype=object)
+    start = start.start if isinstance(start, PerOption) else start
+    return start.elements() if isinstance(start, Parameter) else np.array(start, dtype=object)
 
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:

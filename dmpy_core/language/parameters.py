@@ -1,6 +1,7 @@
 """Free parameters: their bounds, their unbounded scale and their priors."""
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cache, cached_property
 from numbers import Real
@@ -8,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dmpy_core.errors import ModelError
+from dmpy_core.errors import ConfigError, ModelError
 from dmpy_core.graph.functions import exp, expit, log, softplus
 from dmpy_core.graph.nodes import ZERO, Node, compute, leaf
 from dmpy_core.language.priors import INF, Prior, parse_prior
 
 _X = leaf("parameter", "x")
+MAX_PARAMETERS = 200
 PRIOR_KINDS = ("prior", "group_mean", "group_sd", "effect")
 
 
@@ -164,6 +166,9 @@ class Parameter:
         one SD of a covariate.
     shared
         One value for all subjects in a hierarchical fit, with `group_mean` as its prior.
+    shape
+        Makes it a vector or a matrix. Each element is a parameter like this one, and tables name
+        them as in `w_0` and `w_1_2`.
     """
 
     lower: float | None = None
@@ -174,8 +179,19 @@ class Parameter:
     _: KW_ONLY
     effect: str | None = None
     shared: bool = False
+    shape: int | Sequence[int] = ()
 
     def __post_init__(self) -> None:
+        lengths = np.ravel(self.shape).tolist()
+        if (
+            not all(type(n) is int and n > 0 for n in lengths)
+            or math.prod(lengths) > MAX_PARAMETERS
+        ):
+            raise ModelError(
+                f"A parameter's shape is {self.shape!r}. Give whole numbers from 1, such as 8 or "
+                f"(2, 4), for at most {MAX_PARAMETERS} elements."
+            )
+        object.__setattr__(self, "shape", tuple(lengths))
         for end in (self.lower, self.upper):
             if end is not None and not isinstance(end, Real):
                 raise ModelError(
@@ -204,6 +220,12 @@ class Parameter:
             -INF if self.lower is None else float(self.lower),
             INF if self.upper is None else float(self.upper),
         )
+
+    def elements(self) -> np.ndarray:
+        """An array of its shape, with a separate `Parameter` of one number in each place."""
+        if not self.shape:
+            return np.array(self, dtype=object)
+        return np.frompyfunc(lambda _: replace(self, shape=()), 1, 1)(np.empty(self.shape))
 
     def with_defaults(self, size: float = 1, centre: float = 0) -> "Parameter":
         """A copy with a default for each prior that is not given.
@@ -262,3 +284,27 @@ def with_priors(lower: float | None = None, upper: float | None = None, **priors
     """A parameter for a built-in model, whose `priors` count as defaults: no user chose them."""
     marked: dict[str, Any] = {kind: DefaultPrior(text) for kind, text in priors.items()}
     return Parameter(lower, upper, **marked)
+
+
+def element_name(name: str, position: tuple[int, ...]) -> str:
+    """The name of an array's element, such as "q_0_1"; for a scalar, the name itself."""
+    return "_".join([name, *map(str, position)])
+
+
+def by_element(given: Mapping[str, Any], vectors: Mapping[str, Sequence[int]]) -> dict[str, Any]:
+    """What is given for a whole vector parameter, under its elements' names instead.
+
+    That is an array of its shape, or one thing for all. An element's own entry comes first.
+    """
+    spread: dict[str, Any] = {}
+    for name in vectors.keys() & given.keys():
+        value, shape = np.array(given[name], dtype=object), tuple(vectors[name])
+        if value.shape not in ((), shape):
+            raise ConfigError(
+                f"{name!r} has shape {shape}, but is given shape {value.shape}. For values that "
+                f"differ between subjects or trials, name each element: {name}_0, and so on."
+            )
+        spread |= {
+            element_name(name, at): x for at, x in np.ndenumerate(np.broadcast_to(value, shape))
+        }
+    return dict(sorted(spread.items())) | {k: x for k, x in given.items() if k not in vectors}

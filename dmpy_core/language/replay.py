@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from dmpy_core.graph.arrays import tabulated
 from dmpy_core.graph.nodes import Node, compute
 from dmpy_core.language.traced_model import Carry
 
@@ -14,7 +15,8 @@ def replay(
 
     What the caller adds to the dictionary is used in computing the next trial's carries.
     """
-    carried = compute([carry.start for carry in carries], dict(inputs))
+    starts = [c.start if c.start.shape else tabulated(c.start, c.leaf.shape) for c in carries]
+    carried = compute(starts, dict(inputs))
     for row in rows:
         values = {**inputs, **row} | {c.leaf: x for c, x in zip(carries, carried, strict=True)}
         yield values

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from dmpy_core.errors import listing
+from dmpy_core.graph import arrays
 from dmpy_core.graph.functions import add_up, any_of, exp
 from dmpy_core.graph.nodes import (
     ONE,
@@ -23,7 +24,6 @@ from dmpy_core.graph.nodes import (
     leaves,
     ordered,
     substitute,
-    where,
 )
 from dmpy_core.language.inputs import Trials, names_read
 from dmpy_core.language.likelihoods import family_named
@@ -36,7 +36,10 @@ from dmpy_core.language.tracer.calls import Call
 
 
 class Carry(NamedTuple):
-    """A number passed from trial to trial: its leaf, its first value and its next."""
+    """A number or array passed from trial to trial: its leaf, its first value and its next.
+
+    An array's first value may be one number, which fills it.
+    """
 
     leaf: Node
     start: Node
@@ -70,7 +73,7 @@ def with_parameters(
     for position, (carry, start) in enumerate(zip(carries, starts, strict=True)):
         # Starts are computed before the first row is read, so one that needs a row moves into it.
         if leaves([start], "column"):
-            meaning[carry.leaf], starts[position] = where(is_first, start, carry.leaf), ZERO
+            meaning[carry.leaf], starts[position] = arrays.reset(is_first, start, carry.leaf), ZERO
     parts = substitute([*roots, *(carry.next for carry in carries)], meaning)
     names = [carry.leaf for carry in carries]
     return parts[: len(roots)], list(map(Carry, names, starts, parts[len(roots) :]))
@@ -100,6 +103,8 @@ class TracedModel:
     # By parameter: which of its priors are defaults, and the powers in its unit.
     default_priors: Mapping[str, Sequence[str]] = field(default_factory=dict)
     powers: Mapping[str, Sequence[Power]] = field(default_factory=dict)
+    # The shape of each vector parameter. `parameters` has its elements.
+    vectors: Mapping[str, Sequence[int]] = field(default_factory=dict)
     # The user's functions, with the condition under which each runs. Not stored.
     calls: Mapping[str, tuple[Call, Node]] = field(default_factory=dict)
 

@@ -8,21 +8,31 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import ModelError, did_you_mean, listing
+from dmpy_core.graph import arrays
 from dmpy_core.graph.functions import add_up, all_of, is_present
 from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, leaf, leaves, where
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.likelihoods.base import Likelihood
-from dmpy_core.language.model import MAX_PARAMETERS, Model
+from dmpy_core.language.model import Model
 from dmpy_core.language.options import MAX_OPTIONS
-from dmpy_core.language.parameters import Parameter
+from dmpy_core.language.parameters import MAX_PARAMETERS, Parameter, element_name
 from dmpy_core.language.resets import require_reset_rule
 from dmpy_core.language.responses import Response
-from dmpy_core.language.states import StateBuilder, element_name, map_nodes, parameter_node
+from dmpy_core.language.states import (
+    StateBuilder,
+    element_names,
+    map_nodes,
+    parameter_node,
+    updated,
+)
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.tracer.calls import (
     Argument,
+    ArrayGraph,
     Call,
+    Graphs,
     argument_nodes,
+    elements_of,
     result_names,
     trace_call,
 )
@@ -33,9 +43,25 @@ from dmpy_core.language.validation.arguments import check_arguments, refuse_over
 from dmpy_core.language.validation.probes import Probes
 from dmpy_core.language.validation.returns import check_returns
 
+# A larger state or output has no columns in the trial table.
+_MOST_IN_TABLE = 1000
+
 
 def _scalar(value: Node) -> np.ndarray:
     return np.array(value, dtype=object)
+
+
+def _single_numbers(declared: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters, with each element of a vector as one of its own."""
+    single: dict[str, Any] = {}
+    for name, each in declared.items():
+        for position, one in np.ndenumerate(
+            each.elements() if isinstance(each, Parameter) else each
+        ):
+            if (own := element_name(name, position)) in single:
+                raise ModelError(f"{own!r} is both a parameter and an element of one. Rename it.")
+            single[own] = one if position else each
+    return single
 
 
 class TrialTracer:
@@ -43,17 +69,20 @@ class TrialTracer:
 
     def __init__(self, model: Model, trials: Trials) -> None:
         self.model, self.trials = model, trials
-        self.parameters: dict[str, Any] = {**model.parameters, **model.likelihood_defaults}
+        self.parameters = _single_numbers({**model.parameters, **model.likelihood_defaults})
         self.builder = StateBuilder(model, trials, self.parameters)
         self.trial = _scalar(leaf("column", ("trial", *self.builder.any_reset)))
-        self.declared: dict[str, np.ndarray] = {"t": self.trial, **self.builder.lags}
+        self.declared: dict[str, Graphs] = {"t": self.trial, **self.builder.lags}
         self.declared |= {n: _scalar(parameter_node(n, p)) for n, p in self.parameters.items()}
+        for name in model.vectors.keys() & model.parameters.keys():
+            names = element_names(name, model.vectors[name])
+            self.declared[name] = map_nodes(lambda each: leaf("parameter", each), names)
         self.declared |= self.builder.states
         self.labels: dict[str, list[str]] = {}
         self.calls: dict[str, tuple[Call, Node]] = {}
-        self.returned: dict[str, np.ndarray] = {}
+        self.returned: dict[str, Graphs] = {}
         self.predictions: list[np.ndarray] = []
-        self.following: list[np.ndarray] = []  # each state's value on the next trial
+        self.following: list[Graphs] = []  # each state's value on the next trial
         self.outcome = model.outcome
         # For each name under which the learning function returns a state, that state.
         self.learned_names: dict[str, str] = {}
@@ -100,7 +129,7 @@ class TrialTracer:
                 source = self._find(lag.source, f"The lag {name!r}")
             if isinstance(source, Label):
                 raise ModelError(f"The lag {name!r} is of a column of text. Recode it to numbers.")
-            self.builder.close_lag(name, source)
+            self.builder.close_lag(name, elements_of(source))
         log_lik = add_up(where(x.is_scored, x.log_density(x.values), 0) for x in likelihoods)
         if self.builder.carries or self.trial.item() in leaves([log_lik]):
             require_reset_rule(model, self.trials)
@@ -130,6 +159,7 @@ class TrialTracer:
             source=_source(call.function for call, _ in self.calls.values()),
             description=model.description,
             outcome=self.outcome,
+            vectors=model.vectors,
             calls=self.calls,
         )
 
@@ -195,7 +225,7 @@ class TrialTracer:
     def _trace_observation(self) -> None:
         model, states = self.model, self.builder.states
         if model.observation is None:
-            self.predictions = [next(iter(states.values()))]
+            self.predictions = [elements_of(next(iter(states.values())))]
         else:
             given = {}
             for position, name in enumerate(model.arguments(model.observation).values()):
@@ -210,7 +240,7 @@ class TrialTracer:
             arguments = self._arguments(model.observation, given)
             call = trace_call(model.observation, arguments, count, is_vector=count == 1)
             self.calls["observation"] = call, ONE
-            self.predictions = call.results[:count]
+            self.predictions = list(map(elements_of, call.results[:count]))
             self._note_results(call, 0)
         self.returned |= dict(zip(self.model.prediction_names, self.predictions, strict=True))
 
@@ -236,7 +266,7 @@ class TrialTracer:
                     f"returns shape {new.shape} in its place. Return the states first, whole, in "
                     f"this order: {listing(states)}."
                 )
-            self.following.append(map_nodes(where, learns, new, old))
+            self.following.append(updated(learns, new, old))
             self.builder.close(state, self.following[-1])
         self._note_results(call, len(states))
 
@@ -247,7 +277,7 @@ class TrialTracer:
         quantities = {}
         for key, (name, _) in declared.quantities(columns).items():
             found = self._find(name, f"The response {columns[0]!r}")
-            if isinstance(found, Label) or found.size != 1:
+            if not isinstance(found, np.ndarray) or found.size != 1:
                 raise ModelError(f"{name!r} must be one number, to score {columns[0]!r} with.")
             quantities[key] = found.item()
         reads = [*prediction.flat, *quantities.values()]
@@ -255,7 +285,7 @@ class TrialTracer:
             value = data_leaf(columns[0])
             arguments = self._arguments(declared.likelihood, {0: _scalar(value), 1: prediction})
             density = trace_call(declared.likelihood, arguments, 1, is_vector=False)
-            quantities["log_density"] = density.results[0].item()
+            quantities["log_density"] = elements_of(density.results[0]).item()
             reads += [each for each in leaves(density.results[0].flat) if each is not value]
         elif prediction.ndim != int(family.predicts_vector) or prediction.size > MAX_OPTIONS:
             wanted = f"a vector of at most {MAX_OPTIONS}" if family.predicts_vector else "a number"
@@ -291,12 +321,19 @@ class TrialTracer:
         table: dict[str, Node] = {}
         unmasked: dict[str, Node] = {"log_lik": NAN}
 
-        def add(name: str, role: str, values: np.ndarray, is_known: Node | None = None) -> None:
+        def add(name: str, role: str, values: Graphs, is_known: Node | None = None) -> None:
+            if values.size > _MOST_IN_TABLE:
+                return
+            known = self._inputs_present(values.flat) if is_known is None else is_known
+            if isinstance(values, ArrayGraph):
+                own = arrays.indices(values.shape)
+                masked = where(known, arrays.element(values.node, own), NAN)
+                whole = values.node if known is ONE else arrays.tabulated(masked, values.shape)
+                values, known = arrays.elements(whole), ONE
             for position, value in np.ndenumerate(values):
                 column = element_name(name, position)
                 if unmasked.setdefault(column, value) is not value:
                     column = element_name(f"{name}_{role}", position)
-                known = self._inputs_present(values.flat) if is_known is None else is_known
                 table.setdefault(column, where(known, value, NAN))
 
         for name, prediction in zip(self.model.prediction_names, self.predictions, strict=True):

@@ -14,7 +14,7 @@ from dmpy_core.errors import ConfigError, DataError, listing, whole_number
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.outcomes import given_outcomes
-from dmpy_core.language.parameters import Bounds
+from dmpy_core.language.parameters import Bounds, by_element
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.language.validation.coding import check_coding
 from dmpy_core.simulation.scenario import AnyTask, Scenario, make_scenario
@@ -77,7 +77,7 @@ def simulate(
     given = given_values(parameters, design, draw)
     trials = Trials.of(with_subjects(design, given))
     if isinstance(given, dict):
-        trials, given = expand_lists(trials, given, grid)
+        trials, given = expand_lists(trials, by_element(given, getattr(model, "vectors", {})), grid)
     scenario = _settled(model, trials, task, seed, keep)
     values = checked_values(scenario.traced, scenario.trials, given)
     simulator = Simulator(scenario, values.by_row, trajectories)

@@ -14,7 +14,7 @@ from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.parameters import FromOutcomes, Parameter
+from dmpy_core.language.parameters import FromOutcomes, Parameter, by_element
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.study.config import Coding, Config, ModelEntry, ParameterChange, Span
 from dmpy_core.study.stored_fits import at_level
@@ -85,7 +85,9 @@ def check_candidates(
     for name, model in models.items():
         with blaming(f"models.{name}"):
             traced[name], trials[name] = meet_data(model)
-    free = dict.fromkeys(parameter for each in traced.values() for parameter in each.parameters)
+    free = dict.fromkeys(
+        parameter for each in traced.values() for parameter in [*each.parameters, *each.vectors]
+    )
     named = {"effects": set(config.effects)}
     if config.recovery:
         named["recovery"] = {*config.recovery.values, *config.recovery.group_values}
@@ -123,7 +125,8 @@ def _candidate(config: Config, traced: TracedModel, trials: Trials) -> Candidate
     for entry in _lineage(config, traced.name):  # to fix a parameter drops its inherited formula
         own = {n: f for n, f in own.items() if not isinstance(entry.parameters.get(n), float)}
         own |= entry.effects
-    formulas = {name: text for name, text in config.effects.items() if name in traced.parameters}
+    own, common = (by_element(each, traced.vectors) for each in (own, config.effects))
+    formulas = {name: text for name, text in common.items() if name in traced.parameters}
     effects = {name: text for name, text in (formulas | own).items() if text is not None}
     # Without a hierarchy, this refuses shared parameters and effects between subjects.
     highest = config.fit.levels[-1]

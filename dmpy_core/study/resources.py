@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from dmpy_core.graph.nodes import ordered
+from dmpy_core.graph.arrays import operation_count
 from dmpy_core.study.checking import CheckedStudy
 from dmpy_core.study.outline import Resources
 
@@ -27,7 +27,7 @@ class Workload:
         models = [study.candidates[model]] if model else list(study.candidates.values())
         coordinates = max(space.size for each in models for space in each.spaces.values())
         graphs = ([m.traced.log_lik, *(each.next for each in m.traced.carries)] for m in models)
-        operations = int(counts.sum()) * samples * max(len(ordered(roots)) for roots in graphs)
+        operations = int(counts.sum()) * samples * max(map(operation_count, graphs))
         self._rows, columns = trials.frame.shape
         self._subjects, self._longest = len(counts), int(counts.max())
         self._cells = self._rows * (columns + max(len(each.traced.outputs) for each in models))

@@ -1,4 +1,4 @@
-"""The kernel, the scan and plain Python agree, and gradients are those of finite differences."""
+"""The kernel and plain Python agree, and gradients are those of finite differences."""
 
 import itertools
 import linecache
@@ -10,7 +10,12 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from language.plain_python import assert_as_python, bandit, model_of, run_plainly, softmax
+from language.plain_python import (
+    assert_as_python,
+    assert_gradient,
+    bandit,
+    softmax,
+)
 from scipy import special
 
 import dmpy_core as dm
@@ -104,20 +109,6 @@ def define(body):
     return names["learn"]
 
 
-def assert_gradient(learning, start, data, observation=softmax):
-    point, step = np.array([0.31, 1.7]), 1e-6
-
-    def plain(values):
-        parameters = {"alpha": values[0], "beta": values[1]}
-        return run_plainly(learning, start, data, parameters, observation)[2].sum()
-
-    kernel = Kernel(dm.trace(model_of(learning, start, observation), data), Trials.of(data))
-    values, slopes = kernel.log_lik_and_gradient(kernel.blocks(np.arange(2)), np.c_[point, point])
-    expected = [(plain(point + d) - plain(point - d)) / (2 * step) for d in step * np.eye(2)]
-    assert values.sum() == pytest.approx(plain(point), abs=1e-9)
-    np.testing.assert_allclose(slopes.sum(axis=1), expected, rtol=1e-5, atol=1e-6)
-
-
 DATA, START = bandit(3, trials=12).iloc[:-3], [0.1, 0.52, -0.3]
 
 
@@ -131,6 +122,20 @@ any_branches = mock.patch("dmpy_core.language.checked_graph.check_meaning", lamb
 def test_generated_models_on_the_kernel(body):
     assert_as_python(define(body), START, DATA)
     assert_gradient(define(body), START, DATA)
+
+
+@any_branches
+@mock.patch("dmpy_core.language.tracer.large_arrays.MOST_UNROLLED", 1)
+@mock.patch("dmpy_core.language.tracer.calls.MOST_ELEMENTS", 0)
+@settings(max_examples=25)
+@given(bodies)
+def test_generated_models_with_their_state_as_a_whole_array(body):
+    def observe(q, beta):
+        return dm.observation.softmax_over(beta * q)
+
+    traced = assert_as_python(define(body), START, DATA, observe)
+    assert [carry.leaf.shape for carry in traced.carries] == [(3,)]
+    assert_gradient(define(body), START, DATA, observe)
 
 
 def test_gradient_ignores_nan_on_the_side_not_taken():

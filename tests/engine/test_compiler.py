@@ -49,7 +49,14 @@ def test_functions_of_two_numbers(name):
     np.testing.assert_allclose(run(traced(name, X, Y), x, y), theirs(name, x, y), rtol=1e-13)
 
 
-@pytest.mark.parametrize("name", OPERATIONS)
+def test_a_position_is_never_out_of_range():
+    index, root = np.array([0, 2, 3, -1, 1.5, np.nan, np.inf]), apply("position", X, 3)
+    np.testing.assert_array_equal(run(root, index), [0, 2, 0, 0, 0, 0, 0])
+    np.testing.assert_array_equal(compute([root], {X: index})[0], [0, 2, 0, 0, 0, 0, 0])
+
+
+# PyTensor gets only priors and links, which index nothing.
+@pytest.mark.parametrize("name", [name for name in OPERATIONS if name != "position"])
 def test_every_operation_is_the_same_in_numpy_machine_code_and_pytensor(name):
     import pytensor.tensor as pt
     from pytensor.compile.mode import Mode

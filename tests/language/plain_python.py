@@ -4,8 +4,11 @@ import inspect
 
 import numpy as np
 import pandas as pd
+import pytest
 
 import dmpy_core as dm
+from dmpy_core.engine.kernel import Kernel
+from dmpy_core.language.inputs import Trials
 
 
 def bandit(options=4, trials=40, subjects=2, seed=0):
@@ -54,13 +57,30 @@ def model_of(learning, start, observation=softmax, **options):
     return dm.Model(learning, observation, {"q": start}, parameters, **options)
 
 
-def assert_as_python(learning, start, data, observation=softmax, engine="kernel", **options):
+def assert_as_python(learning, start, data, observation=softmax, **options):
     parameters = {"alpha": 0.31, "beta": 1.7}
     traced = dm.trace(model_of(learning, start, observation, **options), data)
-    table = dm.evaluate(traced, data, parameters, engine=engine)
+    table = dm.evaluate(traced, data, parameters)
     states, outputs, log_lik = run_plainly(learning, start, data, parameters, observation)
     close = {"rtol": 1e-9, "atol": 1e-9}
     np.testing.assert_allclose(table.filter(regex=r"^q(_\d+)+$"), states, **close)
     np.testing.assert_allclose(table["out"], outputs, **close)
     np.testing.assert_allclose(table["log_lik"], log_lik, **close)
     return traced
+
+
+def assert_gradient(learning, start, data, observation=softmax, together=1):
+    point, step = np.array([0.31, 1.7]), 1e-6
+
+    def plain(values):
+        parameters = {"alpha": values[0], "beta": values[1]}
+        return run_plainly(learning, start, data, parameters, observation)[2].sum()
+
+    kernel = Kernel(dm.trace(model_of(learning, start, observation), data), Trials.of(data))
+    # With this many lanes for each subject, of which the last holds the point.
+    points = np.tile(np.c_[np.full((2, together - 1), 0.6), point], 2)
+    found = kernel.log_lik_and_gradient(kernel.blocks(np.arange(2).repeat(together)), points)
+    values, slopes = (each[..., together - 1 :: together] for each in found)
+    expected = [(plain(point + d) - plain(point - d)) / (2 * step) for d in step * np.eye(2)]
+    assert values.sum() == pytest.approx(plain(point), abs=1e-9)
+    np.testing.assert_allclose(slopes.sum(axis=1), expected, rtol=1e-5, atol=1e-6)

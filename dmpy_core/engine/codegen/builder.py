@@ -5,7 +5,7 @@ products are Python's to the last bit, and a lane's result is the same in any po
 """
 
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Self
 
 from dmpy_core.engine.codegen.control import WRITING, Index
 from dmpy_core.engine.codegen.vector_math import MASK, REAL, WIDTH, VectorMath, real
@@ -13,16 +13,23 @@ from dmpy_core.graph.nodes import Node, Operand, leaf, node, ordered
 from dmpy_core.graph.operations import LOGIC, OPERATIONS
 
 SCIPY_PREFIX = "scipy_"  # of the symbols that the compiler looks up in SciPy
+# These take dozens of instructions. Past so many of them, calls compile far more quickly.
+_LONG = ("exp", "expm1", "log", "log1p", "expit", "softplus", "tanh", "power")
+_MOST_WRITTEN_OUT = 40
 
 
 class Builder(VectorMath):
-    """The function being written, as a context. `leaves` gives a register for each kind of leaf."""
+    """The function being written, as a context. `special` writes leaves and the like."""
 
     def __init__(self, may_fuse: Callable[[Node], bool]) -> None:
         super().__init__()
-        self.leaves: dict[str, Callable[[Any], str]] = {"constant": real, "register": str}
+        self.special: dict[str, Callable[[Node], str]] = {
+            "constant": lambda each: real(each.key),
+            "register": lambda each: each.key,
+        }
         self.scratch: list[tuple[str, tuple]] = []  # the pointer and shape of each temporary array
         self._may_fuse = may_fuse
+        self._written_out = 0
 
     def __enter__(self) -> Self:
         self._token = WRITING.set(self)
@@ -49,8 +56,8 @@ class Builder(VectorMath):
 
     def _instruction(self, each: Node) -> str:
         name = each.op
-        if not each.args:
-            return self.leaves[name](each.key)
+        if name in self.special:
+            return self.special[name](each)
         if name == "less" and each.args[1].op == "flag":
             return self.register(each.args[1])
         if name in LOGIC:
@@ -67,9 +74,24 @@ class Builder(VectorMath):
             return self.lane_by_lane(operation.c_function, *args)
         if operation.in_scipy:
             return self.lane_by_lane(SCIPY_PREFIX + name, *args, is_cython=True)
+        if name in _LONG:
+            self._written_out += 1
+            if self._written_out > _MOST_WRITTEN_OUT:
+                return self._called(name, args)
         if name == "exp" and each.args[0].op == "negative":
             return self.exp(args[0], is_negative=each.args[0].args[0].op == "absolute")
         return getattr(self, name)(*args)
+
+    def _called(self, name: str, args: list[str]) -> str:
+        """The same instructions as ever, in a function of their own."""
+        inner, names = VectorMath(), [f"%x{i}" for i in range(len(args))]
+        result = getattr(inner, name)(*names)
+        self.declarations |= inner.declarations
+        given, taken = (", ".join(f"{REAL} {x}" for x in each) for each in (args, names))
+        head = f"define internal {REAL} @own_{name}({taken}) noinline nounwind {{"
+        body = [head, *inner.scopes[0].lines, f"ret {REAL} {result}", "}"]
+        self.declarations["\n".join(body)] = None
+        return self.emit(f"call {REAL} @own_{name}({given})")
 
 
 def from_register(register: str) -> Node:

@@ -40,6 +40,8 @@ def real(value: float) -> str:
 class VectorMath(Code):
     """Each method takes registers or plain numbers, and gives the register of its result."""
 
+    has_mask_registers = False  # as AVX-512 does
+
     def op(self, instruction: str, *args: str | float) -> str:
         """An LLVM instruction on numbers."""
         texts = [arg if isinstance(arg, str) else real(arg) for arg in args]
@@ -76,18 +78,24 @@ class VectorMath(Code):
         zeros = f"<{WIDTH} x i32> zeroinitializer"
         return self.emit(f"shufflevector {REAL} {first}, {REAL} poison, {zeros}")
 
-    def mask_at(self, pointer: str, byte: int, has_mask_registers: bool) -> str:
+    def mask_at(self, pointer: str, byte: int) -> str:
         """The mask whose bits are this byte of memory that never changes."""
-        if has_mask_registers:
+        if self.has_mask_registers:
             place = self.emit(f"getelementptr i8, ptr {pointer}, i64 {byte}")
             return self.emit(f"load {MASK}, ptr {place}, align 1")
         # Other processors select by each lane's sign bit, which one shift gives.
-        word = self.emit(
-            f"load i64, ptr {self.emit(f'getelementptr i64, ptr {pointer}, i64 {byte // 8}')}"
-        )
+        place = self.emit(f"getelementptr i64, ptr {pointer}, i64 {byte // 8}")
+        word = self.emit(f"load i64, ptr {place}")
         words = self.to_bits(self.broadcast(self.emit(f"bitcast i64 {word} to double")))
         shifts = ", ".join(f"i64 {63 - 8 * (byte % 8) - lane}" for lane in range(WIDTH))
         return self.bits("icmp slt", self.bits("shl", words, f"<{shifts}>"), 0)
+
+    def shuffle(self, length: int, first: str, second: str, picks: Sequence[int]) -> str:
+        """The numbers at these places in two vectors of one length, laid end to end."""
+        kind, places = f"<{length} x double>", ", ".join(f"i32 {pick}" for pick in picks)
+        return self.emit(
+            f"shufflevector {kind} {first}, {kind} {second}, <{len(picks)} x i32> <{places}>"
+        )
 
     def logical_and(self, left: str, right: str) -> str:
         """Of two masks."""
@@ -100,6 +108,14 @@ class VectorMath(Code):
     def logical_not(self, mask: str) -> str:
         """Of a mask."""
         return self.emit(f"xor {MASK} {mask}, {splat('i1', 'true')}")
+
+    def position(self, index: str, length: str) -> str:
+        """See `graph/operations.py`."""
+        is_inside = self.logical_and(
+            self.op("fcmp oge", index, 0.0), self.op("fcmp olt", index, length)
+        )
+        is_whole = self.op("fcmp oeq", index, self.call("floor", index))
+        return self.select(self.logical_and(is_inside, is_whole), index, 0.0)
 
     def detach(self, x: str) -> str:
         """The value itself; only its derivative differs."""

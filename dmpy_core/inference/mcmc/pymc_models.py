@@ -19,7 +19,7 @@ from dmpy_core.inference.parameter_space import ParameterSpace
 from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.model import Model
-from dmpy_core.language.parameters import Distribution
+from dmpy_core.language.parameters import Distribution, by_element
 from dmpy_core.language.traced_model import TracedModel
 
 _X = leaf("parameter", "x")
@@ -47,7 +47,7 @@ def pymc_model(
     effects: Mapping[str, str] | None = None,
 ) -> Any:
     """The model as a `pymc.Model`, to sample or extend in this process."""
-    settings = Settings(hierarchical=hierarchical, effects=dict(effects or {}))
+    settings = Settings(hierarchical=hierarchical, effects=by_element(effects or {}, model.vectors))
     space = prepare(model, data, settings)
     if hierarchical:
         built = hierarchical_model(space, Hierarchy.of(space), np.zeros(space.size, dtype=bool))

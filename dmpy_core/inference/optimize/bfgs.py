@@ -40,7 +40,7 @@ class Objective:
     def at(self, blocks: Blocks, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The value and its gradient, for points of shape (coordinates, lanes)."""
         with np.errstate(invalid="ignore"):
-            outputs = self.kernel.gradient(points, blocks) + self.compiled(points)
+            outputs = self.kernel.compiled(blocks, True)(points, blocks) + self.compiled(points)
         return outputs[0], outputs[1:]
 
     def curvature(

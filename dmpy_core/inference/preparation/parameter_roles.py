@@ -39,7 +39,7 @@ def fitted_powers(traced: TracedModel) -> dict[Node, list[Node]]:
     """The powers of data or states, by their exponent, where that is made of parameters alone."""
     found: dict[Node, list[Node]] = {}
     for each in traced.likelihood_nodes:
-        if each.op != "power":
+        if each.op != "power" or each.free:
             continue
         base, exponent = (leaves([arg]) for arg in each.args)
         has_unit = any(x.op == "carry" or (x.op == "column" and x.key[0] == "data") for x in base)

@@ -279,7 +279,10 @@ def _rivals(traced: TracedModel, trials: Trials, written: ChoiceData) -> Iterato
     # suggest it too, by doing arithmetic with the choice and only indexing with the outcome.
     updates = ordered(traced.updates([traced.log_lik]))
     operands = {
-        arg for each in updates if not (each.is_truth or each.op == "trunc") for arg in each.args
+        arg
+        for each in updates
+        if not (each.is_truth or each.op in ("trunc", "position"))
+        for arg in each.args
     }
     if data_leaf(name) in operands and data_leaf(traced.outcome) not in operands and not is_ours:
         yield _Rival(

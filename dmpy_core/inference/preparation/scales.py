@@ -7,12 +7,14 @@ change by much, so one odd cell has little weight, and a row that is not read ha
 """
 
 from collections.abc import Collection, Mapping
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from dmpy_core.engine.evaluation import by_subject
 from dmpy_core.engine.kernel import Kernel
+from dmpy_core.graph.arrays import element
 from dmpy_core.graph.nodes import Node, leaf
 from dmpy_core.inference.preparation.parameter_roles import roles_of
 from dmpy_core.inference.preparation.subsample import sample_of_subjects
@@ -155,7 +157,8 @@ class ScaleEstimator:
         carries = [each for each in self.traced.carries if each.start is leaf("parameter", name)]
         if not carries:
             return None
-        roots = [node for each in carries[:_MOST_STATES] for node in (each.leaf, each.next)]
+        places = ((each, at) for each in carries for at in np.ndindex(each.leaf.shape))
+        roots = [element(x, at) for c, at in islice(places, _MOST_STATES) for x in (c.leaf, c.next)]
         states = self._over_trials(roots, values, name, np.array([values[name]]))
         before, after = states[::2], states[1::2]
         later = after[(after != before) & np.isfinite(after)]

@@ -16,6 +16,7 @@ from dmpy_core.language.tracer import joining, objects
 from dmpy_core.language.tracer.branching import UntraceableError
 from dmpy_core.language.tracer.constants import FixedDict, FixedList, FixedSet, with_sets
 from dmpy_core.language.tracer.distributions import distribution_stand_in, refuse_randomness
+from dmpy_core.language.tracer.large_arrays import LargeArray
 from dmpy_core.language.tracer.rewriting import codes_in, rewritten
 from dmpy_core.language.tracer.stand_ins import (
     BUILTINS,
@@ -147,6 +148,8 @@ def _read_only(constants: np.ndarray) -> Any:
     array = wrap(constants)
     if isinstance(array, np.ndarray):
         array.flags.writeable = False
+    elif isinstance(array, LargeArray):
+        array.is_writeable = False
     return array
 
 

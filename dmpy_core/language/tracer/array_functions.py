@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from dmpy_core.language.tracer import large_arrays
+from dmpy_core.language.tracer.large_arrays import LargeArray
 from dmpy_core.language.tracer.values import (
     ARRAY_FUNCTIONS,
     Value,
+    WholeArray,
     elementwise,
     is_boolean,
     reduction,
@@ -46,8 +49,8 @@ def _delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 
 
 def _mean(a: Any, axis: int | None = None, keepdims: bool = False) -> Any:
-    elements = np.array(a, dtype=object)
-    count = elements.size if axis is None else elements.shape[axis]
+    a = wrap(a)
+    count = np.size(a) if axis is None else a.shape[axis]
     return reduction("add", a, axis, keepdims) / count
 
 
@@ -89,6 +92,8 @@ def _position_of_best(beats: str, a: Any, axis: int | None = None) -> Any:
 def softmax(x: Any, axis: int | None = None) -> Any:
     """exp(x) as shares of their sum."""
     x = wrap(x)
+    if isinstance(x, LargeArray) and x.size > large_arrays.MOST_OPTIONS:
+        return (x - logsumexp(x, axis, keepdims=True)).exp()
     # The tracer finds the stable form by itself; plain numbers need the shift.
     is_plain = not any(isinstance(each, Value) for each in np.array(x, dtype=object).flat)
     weights = (x - reduction("maximum", x, axis, keepdims=True) if is_plain else x).exp()
@@ -106,17 +111,20 @@ def _isclose(a: Any, b: Any, rtol: float = 1e-5, atol: float = 1e-8) -> Any:
 
 def _filled_like(value: float) -> Callable[..., Any]:
     def filled(a: Any, dtype: Any = None) -> Any:
-        elements = np.array(a, dtype=object)
-        if dtype is None and all(map(is_boolean, elements.flat)):
-            dtype = bool
-        return wrap(np.full(elements.shape, value, dtype))
+        a = wrap(a)
+        is_mask = a.is_mask if isinstance(a, LargeArray) else all(map(is_boolean, np.ravel(a)))
+        return wrap(np.full(a.shape, value, bool if dtype is None and is_mask else dtype))
 
     return filled
 
 
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     """`np.full`, where the value may be traced."""
-    filled = wrap(np.broadcast_to(np.array(fill_value, dtype=object), shape))
+    filled = wrap(np.zeros(shape))
+    if isinstance(filled, LargeArray) and not is_boolean(fill_value):
+        filled[...] = fill_value
+    else:
+        filled = wrap(np.broadcast_to(np.array(fill_value, dtype=object), shape))
     return filled if dtype is None else filled.astype(dtype)
 
 
@@ -192,3 +200,19 @@ ARRAY_FUNCTIONS.update(
         np.linalg.norm: lambda x: reduction("add", wrap(x) ** 2).sqrt(),
     }
 )
+
+
+def _for_any_array(function: Callable[..., Any]) -> Callable[..., Any]:
+    whole, by_element = large_arrays.FUNCTIONS[function], ARRAY_FUNCTIONS.get(function)
+
+    def either(*args: Any, **options: Any) -> Any:
+        given = [x for arg in args for x in (arg if isinstance(arg, list | tuple) else [arg])]
+        if any(isinstance(each, WholeArray) for each in given):
+            return whole(*args, **options)
+        result = (by_element or function._implementation)(*args, **options)  # type: ignore[attr-defined]
+        return wrap(result) if isinstance(result, np.ndarray) else result
+
+    return either
+
+
+ARRAY_FUNCTIONS.update({function: _for_any_array(function) for function in large_arrays.FUNCTIONS})

@@ -44,6 +44,10 @@ class TooManyPathsError(UntraceableError):
     """The conditions of a function can go more ways than we are willing to run."""
 
 
+class NeedsElementsError(UntraceableError):
+    """Something was done to a large array that can only be done to its elements one by one."""
+
+
 @dataclass
 class _Path:
     """One run of a function, with one answer to each of its conditions."""
@@ -146,7 +150,15 @@ def add_faults(faults: Faults) -> None:
     """Record, on the path now being run, conditions under which plain Python would raise."""
     path = _PATH.get()
     for message, condition in faults.items():
+        if condition.free:
+            raise NeedsElementsError("an operation that can fail on some elements")
         path.faults[message] = path.faults.get(message, ZERO) | condition
+
+
+def add_index_fault(is_outside: Node, length: int) -> None:
+    """Record where an index on the line now running is no position along an axis."""
+    message = f"an index is not a whole number from 0 to {length - 1}"
+    add_faults({f"IndexError: {message}\n  at {current_place()}": is_outside})
 
 
 def explore(

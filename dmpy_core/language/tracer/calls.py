@@ -2,26 +2,32 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dmpy_core.errors import DmpyError, ModelError, listing
+from dmpy_core.graph import arrays
 from dmpy_core.graph.functions import blend
 from dmpy_core.graph.nodes import Node
-from dmpy_core.language.tracer import branching
+from dmpy_core.language.tracer import branching, large_arrays
 from dmpy_core.language.tracer.adapting import Adapter
 from dmpy_core.language.tracer.branching import (
     MAX_PATHS,
     Faults,
+    NeedsElementsError,
     TooManyPathsError,
     UntraceableError,
 )
 from dmpy_core.language.tracer.inspection import function_name, return_statements
 from dmpy_core.language.tracer.labels import Label
+from dmpy_core.language.tracer.large_arrays import LargeArray
 from dmpy_core.language.tracer.values import (
+    AS_WHOLE,
     NUMBER_AS_TEXT,
     PLACEHOLDER,
     TracedTruth,
@@ -29,15 +35,44 @@ from dmpy_core.language.tracer.values import (
     wrap,
 )
 
-# An array of nodes, of shape () for a number, or a column of text.
-type Argument = np.ndarray | Label
+
+@dataclass(frozen=True, eq=False)
+class ArrayGraph:
+    """A large array as one node. It has the attributes of an array of nodes that are used here."""
+
+    node: Node
+    shape = property(lambda self: self.node.shape)
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+    flat = property(lambda self: [self.node])
+
+
+# An array of nodes, of shape () for a number; or a large array.
+type Graphs = np.ndarray | ArrayGraph
+type Argument = Graphs | Label  # a label is a column of text
+# The most numbers in an array that is taken one by one, as some operations need.
+MOST_ELEMENTS = 1000
 # Past this many paths, a function is traced again with each `if` joined where it ends.
 _FEW_PATHS = 48
+type _Explored = tuple[list[Graphs], Faults]
 
 
 def argument_nodes(argument: Argument) -> list[Node]:
     """The graph of each element of an argument, in flat order."""
     return [argument.node] if isinstance(argument, Label) else list(argument.flat)
+
+
+def elements_of(graphs: Graphs) -> np.ndarray:
+    """With a node for each element."""
+    if not isinstance(graphs, ArrayGraph):
+        return graphs
+    nodes = [arrays.element(graphs.node, position) for position in np.ndindex(graphs.shape)]
+    return np.array(nodes, dtype=object).reshape(graphs.shape)
+
+
+def whole_of(graphs: Graphs) -> Node:
+    """As one node."""
+    return graphs.node if isinstance(graphs, ArrayGraph) else arrays.stacked(graphs.tolist())
 
 
 @dataclass(frozen=True)
@@ -47,7 +82,7 @@ class Call:
     function: Callable[..., Any]
     arguments: Mapping[str, Argument]
     leading: int
-    results: list[np.ndarray]
+    results: list[Graphs]
     faults: Faults
     prints: bool = False
 
@@ -107,7 +142,9 @@ def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -
 
     def separate(returned: Any) -> list[Any]:
         is_list = isinstance(returned, list)
-        is_flat = is_list and not any(isinstance(item, list | np.ndarray) for item in returned)
+        is_flat = is_list and not any(
+            isinstance(item, list | np.ndarray | LargeArray) for item in returned
+        )
         if not (isinstance(returned, tuple) or (is_list and not (is_vector and is_flat))):
             return [returned]
         if has_list_of_others and len(returned) == leading + 1 and isinstance(returned[-1], list):
@@ -129,8 +166,26 @@ def split_results(function: Callable[..., Any], leading: int, is_vector: bool) -
 
 
 def _traced(argument: Argument) -> Any:
+    if isinstance(argument, ArrayGraph):
+        return LargeArray.of(argument.node)
     is_truth = not isinstance(argument, Label) and argument.ndim == 0 and argument.item().is_truth
     return TracedTruth(argument.item()) if is_truth else wrap(argument)
+
+
+def _graphs(result: Any) -> Graphs:
+    if isinstance(result, list | tuple):
+        result = wrap(result)
+    is_large = isinstance(result, LargeArray) and result.size > large_arrays.MOST_UNROLLED
+    return ArrayGraph(result.graph) if is_large else nodes_of(result)
+
+
+@contextlib.contextmanager
+def _keeping_arrays_whole() -> Iterator[None]:
+    token = AS_WHOLE.set(large_arrays.as_large)
+    try:
+        yield
+    finally:
+        AS_WHOLE.reset(token)
 
 
 def trace_call(
@@ -145,41 +200,62 @@ def trace_call(
     signature = inspect.signature(function)
     adapters: list[Adapter] = []
 
-    def explore(join_early: bool, limit: int) -> tuple[list[np.ndarray], Faults]:
+    def explore(given: Mapping[str, Argument], join_early: bool, limit: int) -> _Explored:
         adapters.append(Adapter(join_early))
         adapted = adapters[-1].adapt(function)
 
-        def one_path() -> list[np.ndarray]:
-            fresh = inspect.BoundArguments(signature, {k: _traced(v) for k, v in arguments.items()})  # type: ignore[arg-type]
+        def one_path() -> list[Graphs]:
+            fresh = inspect.BoundArguments(signature, {k: _traced(v) for k, v in given.items()})  # type: ignore[arg-type]
             returned = branching.enter(adapted, *fresh.args, **fresh.kwargs)
             adapters[-1].copies.refuse_changes(name)
-            return [nodes_of(item) for item in split(returned)]
+            return [_graphs(item) for item in split(returned)]
 
         return branching.explore(one_path, join, limit)
 
-    def explore_quickly() -> tuple[list[np.ndarray], Faults]:
+    def explore_quickly(given: Mapping[str, Argument]) -> _Explored:
         with contextlib.suppress(TooManyPathsError):
-            return explore(False, _FEW_PATHS)
+            return explore(given, False, _FEW_PATHS)
         try:
-            return explore(True, MAX_PATHS)
-        except TooManyPathsError:
+            return explore(given, True, MAX_PATHS)
+        except (TooManyPathsError, NeedsElementsError):
             raise
         except (Exception, UntraceableError):
             # Joining turns constants into traced values, which cannot be a loop's length.
-            return explore(False, MAX_PATHS)
+            return explore(given, False, MAX_PATHS)
 
-    def join(condition: Node, yes: list[np.ndarray], no: list[np.ndarray]) -> list[np.ndarray]:
+    def explore_arrays() -> _Explored:
+        """With large arrays whole if that can be done, and else one element at a time."""
+        try:
+            with _keeping_arrays_whole():
+                return explore_quickly(arguments)
+        except (TooManyPathsError, DmpyError):
+            raise
+        except (Exception, UntraceableError):
+            if any(
+                isinstance(x, ArrayGraph) and x.size > MOST_ELEMENTS for x in arguments.values()
+            ):
+                raise
+        return explore_quickly(
+            {k: x if isinstance(x, Label) else elements_of(x) for k, x in arguments.items()}
+        )
+
+    def join(condition: Node, yes: list[Graphs], no: list[Graphs]) -> list[Graphs]:
         shapes = [[item.shape for item in side] for side in (yes, no)]
         if len(yes) != len(no) or any(a and b and a != b for a, b in zip(*shapes, strict=True)):
             raise ModelError(
                 f"{name} returns values of shapes {shapes[0]} on one branch and {shapes[1]} on "
                 "another. Return the same values from every branch."
             )
-        either = np.frompyfunc(lambda a, b: blend(condition, a, b), 2, 1)
-        return [np.array(either(a, b), dtype=object) for a, b in zip(yes, no, strict=True)]
+        return [_either(condition, a, b) for a, b in zip(yes, no, strict=True)]
 
     try:
-        results, faults = explore_quickly()
+        results, faults = explore_arrays()
+    except NeedsElementsError as error:
+        raise ModelError(
+            f"{name} cannot be compiled: an array of over {MOST_ELEMENTS:,} numbers does not take "
+            f"{error}. Use indexing, arithmetic, sum, max, mean and matrix products.\n"
+            f"  at {branching.place_of(error)}"
+        ) from None
     except DmpyError:
         raise
     except UntraceableError as error:
@@ -197,3 +273,13 @@ def trace_call(
             "each state (a learning function) or each response (an observation function)."
         )
     return Call(function, arguments, leading, results, faults, adapters[-1].prints)
+
+
+def _either(condition: Node, yes: Graphs, no: Graphs) -> Graphs:
+    if isinstance(yes, ArrayGraph) or isinstance(no, ArrayGraph):
+        shape = yes.shape or no.shape
+        sides = (
+            whole_of(x) if x.shape else arrays.tabulated(whole_of(x), shape) for x in (yes, no)
+        )
+        return ArrayGraph(arrays.merged(condition, *sides))
+    return np.array(np.frompyfunc(partial(blend, condition), 2, 1)(yes, no), dtype=object)

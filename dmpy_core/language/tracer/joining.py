@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from dmpy_core.graph.arrays import merged
 from dmpy_core.graph.functions import blend
 from dmpy_core.graph.nodes import Node
 from dmpy_core.language.tracer import branching
 from dmpy_core.language.tracer.labels import Label
+from dmpy_core.language.tracer.large_arrays import LargeArray
 from dmpy_core.language.tracer.values import Scalar, choose
 
 HOOK = "__joined__"
@@ -39,6 +41,8 @@ def _join(condition: Node, yes: Any, no: Any) -> Any:
         return yes
     if is_number(yes) and is_number(no):
         return choose(condition, yes, no, blend)
+    if isinstance(yes, Node):  # the contents of a large array
+        return merged(condition, yes, no)
     if type(yes) is tuple and type(no) is tuple and len(yes) == len(no):
         return tuple(_join(condition, a, b) for a, b in zip(yes, no, strict=True))
     raise _CannotJoinError
@@ -90,12 +94,14 @@ def _places(thing: Any, seen: set[int]) -> Iterator[Any]:
     elif isinstance(thing, np.ndarray) and thing.dtype == object:
         if thing.flags.writeable:
             yield thing
+    elif isinstance(thing, LargeArray):
+        inside = [thing.store]
     elif isinstance(thing, tuple):
         inside = thing
     elif isinstance(thing, FunctionType):
         if HOOK in thing.__globals__:
             inside = (*(thing.__closure__ or ()), *(thing.__defaults__ or ()))
-    elif not isinstance(thing, Scalar | int | float | str | range | Constant):
+    elif not isinstance(thing, Scalar | int | float | str | range | Node | Constant):
         raise _CannotJoinError
     for each in inside:
         yield from _places(each, seen)

@@ -12,12 +12,12 @@ from dmpy_core.language.tracer.values import Real, Truth, Whole, wrap
 
 def with_tensor_methods(argument: Argument, values: Iterable[Any]) -> Any:
     """An argument with these values, as numbers that also have Theano's methods."""
-    numbers = [float(number) for number in values]
+    numbers = [float(number) for value in values for number in np.ravel(value)]
     if isinstance(argument, Label):
         return argument.labels[int(numbers[0])] if numbers[0] >= 0 else Real(np.nan)
-    if argument.ndim == 0 and argument.item().is_truth:
+    if argument.ndim == 0 and argument.flat[0].is_truth:
         return Truth(numbers[0])
-    if argument.ndim == 0 and argument.item().op == "column" and numbers[0].is_integer():
+    if argument.ndim == 0 and argument.flat[0].op == "column" and numbers[0].is_integer():
         return Whole(numbers[0])
     return wrap(np.reshape(numbers, argument.shape))
 
@@ -28,7 +28,7 @@ def as_python(argument: Argument, numbers: np.ndarray) -> Any:
         return argument.labels[int(numbers[0])] if numbers[0] >= 0 else np.nan
     if argument.ndim:
         return numbers.reshape(argument.shape).copy()
-    node, number = argument.item(), float(numbers[0])
+    node, number = argument.flat[0], float(numbers[0])
     if node.is_truth:
         return bool(number)
     return int(number) if node.op in ("column", "constant") and number.is_integer() else number
@@ -43,7 +43,7 @@ def as_numpy(whole: set[str]) -> Callable[[Argument, np.ndarray], Any]:
             return value
         if isinstance(value, bool):
             return np.bool_(value)
-        key = argument.item().key if argument.item().op == "column" else ("", "")
+        key = argument.flat[0].key if argument.flat[0].op == "column" else ("", "")
         is_whole = key[0] == "trial" or (key[0] == "data" and key[1] in whole)
         return np.array(value if is_whole else float(value))[()]
 

@@ -13,6 +13,7 @@ from dmpy_core.language.tracer.labels import Label
 from dmpy_core.language.tracer.values import (
     NeedsNumberError,
     Value,
+    WholeArray,
     as_node,
     elementwise,
     refuse_function,
@@ -34,7 +35,7 @@ def is_traced(value: Any) -> bool:
         return any(map(is_traced, value))
     if isinstance(value, np.ndarray):
         return value.dtype == object
-    return isinstance(value, Value)
+    return isinstance(value, Value | WholeArray)
 
 
 def when_traced(original: Any, replacement: Callable[..., Any]) -> Callable[..., Any]:
@@ -78,7 +79,7 @@ def _isinstance(value: Any, kinds: Any) -> bool:
         if isinstance(0, kinds) != isinstance(0.0, kinds):
             _refuse_type()
         value = "" if isinstance(value, Label) else 0.0
-    return isinstance(value, kinds)
+    return isinstance(np.empty(0) if isinstance(value, WholeArray) else value, kinds)
 
 
 def _log(x: Any, base: Any = math.e) -> Any:

@@ -7,7 +7,8 @@ for a number not yet known, and records what is done to it. `Array` holds either
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial, reduce
 from typing import Any, NoReturn
 
@@ -20,7 +21,7 @@ from dmpy_core.graph.operations import OPERATIONS
 from dmpy_core.language.tracer import branching
 from dmpy_core.language.tracer.branching import UntraceableError
 
-_OPERATORS = {
+OPERATORS = {
     "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "pow": "power",
     "floordiv": "floor_divide", "mod": "remainder", "and": "bitwise_and", "or": "bitwise_or",
     "xor": "bitwise_xor",
@@ -39,7 +40,7 @@ _BITWISE: dict[str, tuple[str, Callable[..., int]]] = {
     "bitwise_and": ("logical_and", operator.and_), "bitwise_or": ("logical_or", operator.or_),
     "bitwise_xor": ("logical_xor", operator.xor), "invert": ("logical_not", operator.invert),
 }  # fmt: skip
-_ON_MASKS = {
+ON_MASKS = {
     "add": "logical_or", "maximum": "logical_or",
     "multiply": "logical_and", "minimum": "logical_and",
 }  # fmt: skip
@@ -48,6 +49,8 @@ _TESTS |= {"greater", "greater_equal", "logical_xor", "isnan", "isinf", "isfinit
 
 # Our version of each NumPy function that is not a ufunc. `array_functions` fills this in.
 ARRAY_FUNCTIONS: dict[Callable[..., Any], Callable[..., Any]] = {}
+# While arrays are kept whole, this is `large_arrays.as_large`.
+AS_WHOLE: ContextVar[Callable[[Any], WholeArray | None] | None] = ContextVar("whole", default=None)
 
 
 class NeedsNumberError(UntraceableError):
@@ -89,6 +92,8 @@ def wrap(value: Any) -> Any:
     if isinstance(value, float | np.floating):
         return Real(value)
     if isinstance(value, np.ndarray | list | tuple | range):
+        if (as_whole := AS_WHOLE.get()) and (whole := as_whole(value)) is not None:
+            return whole
         elements = np.array(value, dtype=object)
         if elements.ndim == 0:
             return wrap(elements.item())
@@ -106,7 +111,7 @@ def is_boolean(value: Any) -> bool:
     return isinstance(value, TracedTruth | Truth | bool | np.bool_)
 
 
-def _as_boolean(built: Node) -> Any:
+def as_boolean(built: Node) -> Any:
     """A graph that is 0 or 1, as a truth value."""
     return Truth(built.key) if built.is_constant else TracedTruth(built)
 
@@ -114,7 +119,7 @@ def _as_boolean(built: Node) -> Any:
 def choose(condition: Node, yes: Any, no: Any, build: Callable[..., Node] = graph.where) -> Any:
     """`yes` where the condition holds and else `no`; a truth value if both of them are."""
     chosen = build(condition, as_node(yes), as_node(no))
-    return _as_boolean(chosen) if is_boolean(yes) and is_boolean(no) else wrap(chosen)
+    return as_boolean(chosen) if is_boolean(yes) and is_boolean(no) else wrap(chosen)
 
 
 def _bitwise(op: str, operands: tuple) -> Any:
@@ -134,10 +139,13 @@ def _bitwise(op: str, operands: tuple) -> Any:
 
 def elementwise(op: str, *operands: Any) -> Any:
     """A ufunc, by name, of numbers, traced values or arrays of them."""
+    for operand in operands:
+        if isinstance(operand, WholeArray):
+            return operand.elementwise(op, operands)
     if any(isinstance(operand, np.ndarray | list | tuple | range) for operand in operands):
         arrays = [np.array(operand, dtype=object) for operand in operands]
-        if op in _ON_MASKS and all(is_boolean(each) for array in arrays for each in array.flat):
-            op = _ON_MASKS[op]
+        if op in ON_MASKS and all(is_boolean(each) for array in arrays for each in array.flat):
+            op = ON_MASKS[op]
         return wrap(np.frompyfunc(partial(elementwise, op), len(arrays), 1)(*arrays))
     if op in _BITWISE:
         return _bitwise(op, operands)
@@ -151,7 +159,7 @@ def elementwise(op: str, *operands: Any) -> Any:
             refuse_function("digamma" if op == "psi" else op)
         build = functions.COMPOSITES.get(op) or partial(graph.apply, op)
         built = build(*map(as_node, operands))
-        return _as_boolean(built) if op in _TESTS else wrap(built)
+        return as_boolean(built) if op in _TESTS else wrap(built)
     with np.errstate(all="ignore"):
         result = graph.numeric(op)(*map(float, operands))
     if result.dtype == bool:
@@ -162,6 +170,8 @@ def elementwise(op: str, *operands: Any) -> Any:
 
 def reduction(op: str, array: Any, axis: int | None = None, keepdims: bool = False) -> Any:
     """The ufunc `op` applied along an axis, as `np.add.reduce` does, or over all elements."""
+    if isinstance(array, WholeArray):
+        return array.reduction(op, axis, keepdims)
     combine = partial(elementwise, op)
     elements = np.atleast_1d(np.array(array, dtype=object))
     if op == "add" and elements.size == 0:
@@ -174,7 +184,7 @@ def reduction(op: str, array: Any, axis: int | None = None, keepdims: bool = Fal
 
 class _TensorMethods:
     # The array and the key from which indexing took this, for Theano's `set_subtensor`.
-    origin: tuple[Array, Any] | None = None
+    origin: tuple[Any, Any] | None = None
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         (target,) = options.pop("out", None) or (None,)
@@ -182,6 +192,8 @@ class _TensorMethods:
             raise UntraceableError("use np.where(...) in place of a ufunc's where=")
         if method == "__call__" and ufunc is not np.matmul:
             result = elementwise(ufunc.__name__, *inputs)
+        elif ufunc is np.matmul and any(isinstance(each, WholeArray) for each in inputs):
+            result = ARRAY_FUNCTIONS[np.dot](*inputs)
         elif method == "reduce":
             axis, keepdims = options.get("axis", 0), options.get("keepdims", False)
             result = reduction(ufunc.__name__, inputs[0], axis, keepdims)
@@ -246,9 +258,21 @@ def _method(op: str, reflected: bool = False) -> Callable[..., Any]:
 
 for _name, _op in _METHODS.items():
     setattr(_TensorMethods, _name, _method(_op))
-for _name, _op in _OPERATORS.items():
+for _name, _op in OPERATORS.items():
     setattr(_TensorMethods, f"__{_name}__", _method(_op))
     setattr(_TensorMethods, f"__r{_name}__", _method(_op, reflected=True))
+
+
+class WholeArray(_TensorMethods):
+    """An array that does its own arithmetic, without taking its elements one by one."""
+
+    def elementwise(self, op: str, operands: Sequence[Any]) -> Any:
+        """As the function `elementwise`, of operands among which it is."""
+        raise NotImplementedError
+
+    def reduction(self, op: str, axis: Any, keepdims: bool) -> Any:
+        """As the function `reduction`, of itself."""
+        raise NotImplementedError
 
 
 class Scalar(_TensorMethods):
@@ -382,7 +406,7 @@ class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
     __hash__ = None  # type: ignore[assignment]
 
     def __getitem__(self, key: Any) -> Any:
-        parts = key if isinstance(key, tuple) else (key,)
+        parts = _parts_of(key)
         if (picks := _traced_indices(self, parts)) is None:
             part = wrap(np.ndarray.__getitem__(self, _plain_indices(self, parts)))
         else:
@@ -393,11 +417,10 @@ class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
         return part
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        parts = key if isinstance(key, tuple) else (key,)
-        elements, value = self.view(np.ndarray), wrap(value)
-        if isinstance(value, Real | Whole) and float(value) in (0, 1) and _is_mask(elements):
+        parts, elements, value = _parts_of(key), self.view(np.ndarray), wrap(value)
+        if isinstance(value, Real | Whole) and float(value) in (0, 1) and is_mask(elements):
             value = Truth(value)  # or the mask would become a list of indices
-        is_whole_mask = isinstance(key, Array) and key.shape == self.shape and _is_mask(key)
+        is_whole_mask = isinstance(key, Array) and key.shape == self.shape and is_mask(key)
         if is_whole_mask and isinstance(value, Scalar):
             elements[...] = elementwise("where", key, value, self)
         elif (picks := _traced_indices(self, parts)) is None:
@@ -418,17 +441,23 @@ class Array(_TensorMethods, np.ndarray):  # type: ignore[misc]
     __str__ = __repr__
 
 
-def _as_function(function: Callable[..., Any]) -> Callable[..., Any]:
+def as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A NumPy function as a method of its first argument."""
     return lambda self, *args, **options: function(self, *args, **options)
 
 
 # NumPy's own methods would branch on every element, or need plain numbers.
 for _name in ("argmax", "argmin", "mean", "var", "std", "any", "all", "dot"):
-    setattr(Array, _name, _as_function(getattr(np, _name)))
+    setattr(Array, _name, as_method(getattr(np, _name)))
 
 
 # Indexing. One element is picked without branching. A row or a slice branches on its index, so
 # that it stays a view of the array, as in NumPy.
+
+
+def _parts_of(key: Any) -> tuple:
+    parts = key if isinstance(key, tuple) else (key,)
+    return tuple(np.array(x, dtype=object) if isinstance(x, WholeArray) else x for x in parts)
 
 
 def _traced_indices(array: Array, parts: tuple) -> list[np.ndarray] | None:
@@ -439,7 +468,7 @@ def _traced_indices(array: Array, parts: tuple) -> list[np.ndarray] | None:
         return None
     picks = [np.array(part, dtype=object) for part in parts]
     is_traced = any(isinstance(index, Value) for pick in picks for index in pick.flat)
-    return picks if is_traced and not any(map(_is_mask, picks)) else None
+    return picks if is_traced and not any(map(is_mask, picks)) else None
 
 
 def _plain_indices(array: Array, parts: tuple) -> tuple:
@@ -457,7 +486,7 @@ def _plain_indices(array: Array, parts: tuple) -> tuple:
             part = part.__index__()
         elif isinstance(part, list | np.ndarray):
             indices = np.array(part, dtype=object)
-            kind = bool if _is_mask(indices) else int
+            kind = bool if is_mask(indices) else int
             plain = [bool(i) if kind is bool else wrap(i).__index__() for i in indices.flat]
             part = np.array(plain, dtype=kind).reshape(indices.shape)
         settled.append(part)
@@ -470,10 +499,7 @@ def _position_tests(array: Array, index: Any, axis: int) -> list[Node]:
     if not isinstance(index, Value):
         index = range(length)[wrap(index).__index__()]
     matches = [graph.equal(as_node(index), position) for position in range(length)]
-    message = f"an index is not a whole number from 0 to {length - 1}"
-    branching.add_faults(
-        {f"IndexError: {message}\n  at {branching.current_place()}": ~functions.any_of(matches)}
-    )
+    branching.add_index_fault(~functions.any_of(matches), length)
     return matches
 
 
@@ -487,12 +513,13 @@ def _element(array: Array, *indices: Any) -> Any:
             elements = np.array(taken, dtype=object).reshape(array.shape[:axis])
         else:
             elements = elements[..., wrap(index).__index__()]
-    return _as_boolean(elements.item()) if _is_mask(array) else elements.item()
+    return as_boolean(elements.item()) if is_mask(array) else elements.item()
 
 
 def _plain_slice_end(end: Any, length: int) -> Any:
     return branching.decide_index(as_node(end), length + 1) if isinstance(end, Value) else end
 
 
-def _is_mask(indices: np.ndarray) -> bool:
+def is_mask(indices: np.ndarray) -> bool:
+    """Whether an array holds truth values, and so selects elements instead of naming them."""
     return indices.ndim > 0 and indices.size > 0 and all(map(is_boolean, indices.flat))

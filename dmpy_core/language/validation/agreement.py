@@ -9,17 +9,23 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import ModelError, listing
+from dmpy_core.graph.arrays import as_rows
 from dmpy_core.graph.nodes import Node, compute, ordered
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.traced_model import TracedModel
-from dmpy_core.language.tracer.calls import Call, argument_nodes, run, split_results
+from dmpy_core.language.tracer.calls import Call, Graphs, argument_nodes, run, split_results
 from dmpy_core.language.tracer.inspection import function_name, is_built_in
 from dmpy_core.language.tracer.plain_numbers import (
     as_numpy,
     as_python,
     with_tensor_methods,
 )
-from dmpy_core.language.validation.sample_inputs import SampleInputs, one_of_each, sample_inputs
+from dmpy_core.language.validation.sample_inputs import (
+    SampleInputs,
+    cost,
+    one_of_each,
+    sample_inputs,
+)
 
 # The most graph operations, summed over calls, that are spent on each kind of sample input.
 _BUDGET = 20_000
@@ -27,7 +33,7 @@ _FEWEST_CALLS, _MOST_CALLS = 40, 600
 # Threads share the standard output, which is silenced for a function that prints.
 _ONE_AT_A_TIME = threading.RLock()
 _TOLERANCE = 1e-7
-_EXACT = ("where", "negative", "absolute", "floor", "ceil", "rint", "trunc", "detach")
+_EXACT = ("where", "negative", "absolute", "floor", "ceil", "rint", "trunc", "detach", "position")
 
 
 def check_against_python(traced: TracedModel, trials: Trials) -> None:
@@ -55,17 +61,16 @@ def _check_call(
     known: dict[Node, Any] = dict(found.values)
 
     def table(nodes: Sequence[Node]) -> np.ndarray:
-        rows = [np.broadcast_to(x, found.positions.shape) for x in compute(nodes, known)]
-        return np.reshape(rows, (len(nodes), len(found.positions))).T
+        return as_rows(nodes, known, len(found.positions)).T
 
     # Rows with a fault are skipped here: the compiled model reports those, with their place.
     is_run = (table([runs])[:, 0] > 0) & ~table(list(call.faults.values())).any(axis=1)
     given = {name: table(argument_nodes(each)) for name, each in call.arguments.items()}
     compiled = [table(list(result.flat)) for result in call.results]
     nodes = ordered([n for result in call.results for n in result.flat])
-    count = int(np.clip(_BUDGET // len(nodes or [0]), _FEWEST_CALLS, _MOST_CALLS))
+    count = int(np.clip(_BUDGET // cost(nodes), _FEWEST_CALLS, _MOST_CALLS))
     usable = np.flatnonzero(is_run)
-    branches = one_of_each(list(table([n for n in nodes if n.is_truth])[usable].T))
+    branches = one_of_each(list(table([n for n in nodes if n.is_truth and not n.free])[usable].T))
     chosen = [
         usable[usable < found.first_subject][:count],
         usable[branches[:count]],
@@ -114,10 +119,15 @@ def _attempt(call: Call, split: Callable, arguments: dict[str, Any]) -> list[np.
             call=lambda kind, _: flags.append(kind),
         ):  # fmt: skip
             returned = split(run(call.function, arguments))
-            results = [np.array(np.array(x, dtype=object), dtype=float).ravel() for x in returned]
+            results = [_as_floats(x) for x in returned]
     except Exception:
         return None
     return [each * np.nan for each in results] if flags else results
+
+
+def _as_floats(result: Any) -> np.ndarray:
+    elements = result if type(result) is np.ndarray else np.array(result, dtype=object)
+    return np.array(elements, dtype=float).ravel()
 
 
 def _differ(plain: np.ndarray, ours: np.ndarray) -> bool:
@@ -128,17 +138,22 @@ def _differ(plain: np.ndarray, ours: np.ndarray) -> bool:
     return bool(((gap > _TOLERANCE) & (gap < np.inf)).any())
 
 
-def _is_rounding(result: np.ndarray, found: SampleInputs, at: int, plain: np.ndarray) -> bool:
+def _is_rounding(result: Graphs, found: SampleInputs, at: int, plain: np.ndarray) -> bool:
     """Whether errors in the last bit explain a difference, as they can at a tie or in 1 - p."""
     inputs = {each: values[at] for each, values in found.values.items()}
     rng, values = np.random.default_rng(0), dict(inputs)
     for each in ordered(result.flat, inputs):
         (value,) = compute([each], values)
-        if each.args and not each.is_truth and each.op not in _EXACT:
+        if (
+            each.args
+            and not each.is_truth
+            and each.op not in _EXACT
+            and not (each.shape or each.free)
+        ):
             is_whole = (value == np.floor(value)) & (each.op in ("add", "subtract", "multiply"))
             with np.errstate(all="ignore"):
                 values[each] = np.where(is_whole, value, value * (1 + rng.normal(0, 4e-16, 32)))
-    tries = np.array([np.broadcast_to(x, 32) for x in compute(list(result.flat), values)])
+    tries = as_rows(list(result.flat), values, 32)
     if plain.size not in (1, len(tries)):
         return False
     with np.errstate(all="ignore"):

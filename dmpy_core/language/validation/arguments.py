@@ -12,7 +12,7 @@ from dmpy_core.errors import ModelError, listing
 from dmpy_core.graph.nodes import leaves
 from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.model import Model
-from dmpy_core.language.tracer.calls import Call, argument_nodes
+from dmpy_core.language.tracer.calls import Call, Graphs, argument_nodes
 from dmpy_core.language.tracer.inspection import function_name, is_built_in, reads_argument
 from dmpy_core.language.validation.probes import Probes
 
@@ -185,7 +185,7 @@ def _check_unnamed_state(call: Call, learning: Call, probes: Probes, argument: s
         raise _which_state(call, argument, first, rivals[0], "the first state")
 
 
-def _is_wasted(following: np.ndarray, probes: Probes) -> bool:
+def _is_wasted(following: Graphs, probes: Probes) -> bool:
     """Whether a state holds a parameter's only effect, or the outcome's, and is never used."""
     holds_outcome = probes.outcome in probes.reaches(following.flat) - probes.fitted
     return holds_outcome or bool(probes.idle_parameters(following))

@@ -83,7 +83,7 @@ class _ColumnUsage:
         return (n for n in self.nodes if column in n.args and not is_test_of_presence(n))
 
     def is_computed_with(self, name: str) -> bool:
-        return any(each.op not in COMPARISONS for each in self.uses(name))
+        return any(each.op not in (*COMPARISONS, "position") for each in self.uses(name))
 
     def is_only_matched(self, name: str) -> bool:
         return all(each.op in ("equal", "not_equal") for each in self.uses(name))

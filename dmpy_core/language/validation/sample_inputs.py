@@ -1,11 +1,13 @@
 """The inputs on which a model's graph is compared with its functions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from dmpy_core.graph.arrays import operation_count
 from dmpy_core.graph.nodes import Node, compute, leaves, ordered
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.replay import replay
@@ -16,6 +18,7 @@ _LANES = 8
 _FOLLOWING_BUDGET = 40_000
 _FEWEST_TRIALS = 12
 _MOST_UNUSUAL_ROWS = 256
+_ELEMENTS_PER_CALL = 100  # of a loop, which NumPy does in the time of one call
 _MOST_TESTS = 100
 # A column with no more values than this is a kind of trial.
 _FEW_VALUES = 24
@@ -31,26 +34,35 @@ class SampleInputs:
     in_order: int  # this many, those included, are subjects' trials in order
 
 
+def cost(roots: Sequence[Node]) -> int:
+    """Of computing graphs with NumPy, in operations on single numbers."""
+    nodes = ordered(roots)
+    elements = operation_count(roots) + sum(math.prod(each.shape) for each in nodes)
+    return 1 + len(nodes) + elements // _ELEMENTS_PER_CALL
+
+
 def sample_inputs(traced: TracedModel, trials: Trials, roots: Sequence[Node]) -> SampleInputs:
     """Samples of all that `roots` read: some subjects' trials, then every kind of row."""
     carries, needed = traced.needs(roots)
     columns = {each: trials.values(each.key, traced.labels) for each in needed}
     subjects = np.linspace(0, len(trials.counts) - 1, _LANES).round().astype(int)
     nexts = [carry.next for carry in carries]
-    length = max(_FOLLOWING_BUDGET // (len(ordered(nexts)) + 10), _FEWEST_TRIALS)
+    length = max(_FOLLOWING_BUDGET // (cost(nexts) + 10), _FEWEST_TRIALS)
     counts = np.minimum(trials.counts[subjects], length)
     steps = np.arange(counts.max())
     rows = trials.starts[subjects] + np.minimum(steps[:, None], counts - 1)
 
     parameters = _parameter_values(traced)
-    history = np.empty((len(carries), len(steps), _LANES))
+    history = [np.empty((len(steps), _LANES, *carry.leaf.shape)) for carry in carries]
     by_trial = ({each: column[at] for each, column in columns.items()} for at in rows)
     for step, values in enumerate(replay(carries, parameters, by_trial) if carries else ()):
         for past, carry in zip(history, carries, strict=True):
             past[step] = values[carry.leaf]
 
     lanes, followed = np.nonzero(steps < counts[:, None])
-    unusual = _unusual_rows(roots, columns)
+    unusual = _unusual_rows(roots, columns)[
+        : max(_FEWEST_TRIALS, 10 * _FOLLOWING_BUDGET // cost(roots))
+    ]
     # An unusual row needs some plausible states, and borrows those of a trial that was run.
     lenders = np.random.default_rng(0).integers(len(lanes), size=len(unusual))
     positions = np.append(rows[followed, lanes], unusual)
