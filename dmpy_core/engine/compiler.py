@@ -19,6 +19,7 @@ from platformdirs import user_cache_path
 
 from dmpy_core.engine.array_code import symbol_of
 from dmpy_core.engine.codegen.builder import SCIPY_PREFIX
+from dmpy_core.engine.codegen.vector_math import WIDTH
 from dmpy_core.engine.lowering import lower
 from dmpy_core.engine.program import ENTRY, Blocks, Program, aligned, pad, point_leaves, row_size
 from dmpy_core.errors import ConfigError
@@ -66,8 +67,8 @@ class Compiled:
         shape = (program.inputs, padded.shape[-1] if blocks is None else blocks.lanes)
         if padded.shape != shape:
             raise TypeError(f"The program takes inputs of shape {shape}, not {inputs.shape}.")
-        table = np.zeros((1, 2), np.int64) if blocks is None else blocks.table
-        room = int(table[:, 1].max())
+        table = np.zeros((1, 1 + WIDTH), np.int64) if blocks is None else blocks.table
+        room = int(table[:, 1:].max())
         trials = [room] if program.is_per_trial else []
         outputs = aligned((len(program.outputs), *trials, shape[1]))
         addresses = (array.ctypes.data for array in (padded, outputs, table))
@@ -77,7 +78,13 @@ class Compiled:
 
 def compile_program(program: Program) -> Compiled:
     """Machine code for this processor, from the cache if it is there."""
-    constants = {symbol_of(x): decoded(x.key) for x in program.nodes if x.op == "numbers"}
+    # A vector that begins in an array's last row may reach past its end.
+    tables = [each for each in program.nodes if each.op == "numbers"]
+    constants = {}
+    for each in tables:
+        with np.errstate(over="ignore"):
+            values = np.append(decoded(each.key), np.zeros(WIDTH)).astype(program.precision.dtype)
+        constants[symbol_of(each, program.precision)] = values
     address, owner = load_code(lower(program, "+avx512f" in _processor()[2]), constants)
     return Compiled(program, address, (owner, constants))
 

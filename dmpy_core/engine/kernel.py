@@ -8,15 +8,20 @@ from typing import Annotated, Any
 import numpy as np
 
 from dmpy_core.engine.codegen.arrays import Buffer
-from dmpy_core.engine.codegen.control import Index
+from dmpy_core.engine.codegen.control import Index, Whole
+from dmpy_core.engine.codegen.vector_math import SINGLE, WIDTH
 from dmpy_core.engine.compiler import Compiled, built_once, compile_program
+from dmpy_core.engine.data_states import from_data_states
 from dmpy_core.engine.likelihood_gradient import gradient_carries
 from dmpy_core.engine.program import Blocks, Program, point_leaves
 from dmpy_core.engine.routine import Function, Integers, Struct, call
+from dmpy_core.engine.shortening import shortened
+from dmpy_core.engine.streams.rewriting import in_streams
 from dmpy_core.engine.summation import summing_carries
-from dmpy_core.graph.functions import any_of
+from dmpy_core.graph.functions import any_of, is_finite, is_present
 from dmpy_core.graph.nodes import (
     NAN,
+    ZERO,
     Node,
     compute,
     leaf,
@@ -26,10 +31,9 @@ from dmpy_core.graph.nodes import (
     where,
 )
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.traced_model import Carry, TracedModel, with_parameters
+from dmpy_core.language.traced_model import Carry, TracedModel, needed_by, with_parameters
 
-# The roots, their carries, and what each parameter leaf stands for.
-type _Request = tuple[tuple[Node, ...], tuple[Carry, ...], tuple[tuple[Node, Node], ...]]
+type _Table = tuple[np.ndarray, np.ndarray]  # a step's columns and flags, each by trial
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,24 +55,27 @@ class _Step:
         """The `Blocks.together` to compile for. It matters only if the data index an array."""
         return blocks.together if self._is_indexed else 1
 
-    def program(
-        self, size: int, outputs: Sequence[Node], extra: Sequence[Carry] = (), **options: Any
-    ) -> Program:
-        carries, columns, flags = [*self.carries, *extra], len(self.columns), len(self.flags)
-        return Program(size, outputs, carries=carries, columns=columns, flags=flags, **options)
+    def program(self, size: int, outputs: Sequence[Node], **options: Any) -> Program:
+        sizes = {"columns": len(self.columns), "flags": len(self.flags)}
+        return Program(size, outputs, **{"carries": self.carries, **sizes, **options})
 
 
 @dataclass(frozen=True)
 class Likelihood(Struct):
-    """The log-likelihood of given lanes' trials, for a `Routine` to call."""
+    """The log-likelihood of given lanes' trials, for a `Routine` to call.
+
+    `rough` gives only an approximate gradient, and may be quicker.
+    """
 
     function: Annotated[Function, "size"]
-    table: Annotated[Integers, "blocks", 2]
+    rough: Annotated[Function, "size"]
+    table: Annotated[Integers, "blocks", 1 + WIDTH]
     blocks: Blocks
 
-    def at(self, block: Index, position: Buffer) -> tuple[Node, Buffer]:
-        """In a routine: its value and gradient for one block."""
-        return call(self.function, position, self.table[block])
+    def at(self, block: Index, position: Buffer, is_rough: Whole = 0) -> tuple[Node, Buffer]:
+        """In a routine: its value and gradient for one block; if it `is_rough`, no true value."""
+        function = self.function + (self.rough - self.function) * is_rough
+        return call(function, position, self.table[block])
 
 
 class Kernel:
@@ -90,8 +97,8 @@ class Kernel:
         self.size = len(traced.parameters) if size is None else size
         self.parameters = tuple(point_leaves(self.size) if parameters is None else parameters)
         self._values = dict(extra or {})
-        self._steps: dict[tuple[Node, ...], _Step] = {}
-        self._tables: dict[_Step, tuple[np.ndarray, np.ndarray]] = {}
+        self._derived: dict[Node, np.ndarray] = {}  # columns of our own making, as `_padded`
+        self._steps: dict[tuple[Node, ...], tuple[_Step, _Table]] = {}
 
     def column(self, each: Node) -> np.ndarray:
         """A column leaf's value on every trial, with subjects' trials together."""
@@ -99,43 +106,78 @@ class Kernel:
             self._values[each] = self.trials.values(each.key, self.traced.labels)
         return self._values[each]
 
-    def _step(self, *roots: Node) -> _Step:
-        if roots not in self._steps:
-            carries, _ = self.traced.needs(roots)
-            meaning = tuple(zip(self.traced.parameter_leaves, self.parameters, strict=True))
-            self._steps[roots] = _in_lanes((roots, tuple(carries), meaning))
-        return self._steps[roots]
+    def _padded(self, each: Node) -> np.ndarray:
+        """As `column`, and then the row that follows a subject's end."""
+        if each in self._derived:
+            return self._derived[each]
+        return np.append(self.column(each), np.nan)
 
-    def _pack(self, step: _Step, subjects: np.ndarray) -> Blocks:
-        if step not in self._tables:
-            wanted, rows = [*step.columns, *step.flags], len(self.trials.rows) + 1
-            padded = {each: np.append(self.column(each), np.nan) for each in leaves(wanted)}
-            table = np.reshape(
-                [np.broadcast_to(x, rows) for x in compute(wanted, padded)], (len(wanted), rows)
-            )
-            self._tables[step] = table[: len(step.columns)].copy(), table[len(step.columns) :] > 0
-        return Blocks.pack(*self._tables[step], self.trials.starts, self.trials.counts, subjects)
+    def _graphs(self, roots: Sequence[Node]) -> tuple[list[Node], list[Carry]]:
+        """The roots and their carries, in the point leaves."""
+        meaning = dict(zip(self.traced.parameter_leaves, self.parameters, strict=True))
+        return with_parameters(roots, self.traced.needs(roots)[0], meaning)
+
+    def _table(self, step: _Step) -> _Table:
+        wanted, rows = [*step.columns, *step.flags], len(self.trials.rows) + 1
+        values = compute(wanted, {each: self._padded(each) for each in leaves(wanted)})
+        table = np.reshape([np.broadcast_to(x, rows) for x in values], (len(wanted), rows))
+        return table[: len(step.columns)].copy(), table[len(step.columns) :] > 0
+
+    def _pack(self, table: _Table, subjects: np.ndarray) -> Blocks:
+        return Blocks.pack(*table, self.trials.starts, self.trials.counts, subjects)
 
     @cached_property
-    def _likelihood(self) -> _Step:
+    def _likelihood(self) -> tuple[_Step, _Table]:
+        """The trial whose sum is the log-likelihood, and its columns and flags."""
         # Faults that the data alone decide are refused before fitting, and cost nothing here.
         faults = [f for f in self.traced.faults.values() if leaves([f]) != leaves([f], "column")]
-        log_lik = where(any_of(faults), NAN, self.traced.log_lik)
-        return self._step(log_lik)
+        is_trial = is_present(leaf("column", ("scored",)))
+        checked = where(any_of(faults) & is_trial, NAN, self.traced.log_lik)
+        (log_lik,), carries = self._graphs([checked])
+        log_lik, carries = self._without_data_states(*_shortened(log_lik, tuple(carries)))
+        order = np.arange(len(self.trials.rows) + 1)
+        if split := in_streams(log_lik, carries, self._padded, self.trials.starts, len(order)):
+            log_lik, carries, order, further = split
+            self._derived |= further
+        step = _step_of([log_lik], carries)
+        columns, flags = self._table(step)
+        return step, (columns.take(order, axis=1), flags.take(order, axis=1))
+
+    def _without_data_states(self, log_lik: Node, carries: list[Carry]) -> tuple[Node, list[Carry]]:
+        """With a column in place of whatever is remembered without the parameters."""
+        if not (fixed := from_data_states(log_lik, carries)):
+            return log_lik, carries
+        step, counts = _step_of(fixed, carries), self.trials.counts
+        table, parts = self._table(step), []
+        for first in range(0, len(counts), WIDTH):
+            subjects = np.arange(len(counts))[first : first + WIDTH]
+            values = self._run(step, table, subjects, np.empty((0, len(subjects))))
+            parts += [values[:, : counts[each], i] for i, each in enumerate(subjects)]
+        columns = [leaf("column", ("remembered", i)) for i in range(len(fixed))]
+        padding = np.full((len(fixed), 1), np.nan)
+        self._derived |= zip(columns, np.hstack([*parts, padding]), strict=True)
+        meaning = {x: new > 0 if x.is_truth else new for x, new in zip(fixed, columns, strict=True)}
+        log_lik, *following = substitute([log_lik, *(carry.next for carry in carries)], meaning)
+        return log_lik, needed_by([log_lik], _with_next(carries, following))[0]
 
     def blocks(self, subjects: np.ndarray) -> Blocks:
         """The trials for `value` and `gradient`, with these subjects (positions) in the lanes."""
-        return self._pack(self._likelihood, subjects)
+        return self._pack(self._likelihood[1], subjects)
 
     def compiled(self, blocks: Blocks, has_gradient: bool) -> Compiled:
         """From a point to its log-likelihood, summed over the trials, and perhaps its gradient."""
-        step = self._likelihood
+        step, _ = self._likelihood
         return _likelihood_program(step, self.size, has_gradient, step.together(blocks))
 
     def likelihood(self, subjects: np.ndarray) -> Likelihood:
         """With these subjects (positions) in the lanes."""
         blocks = self.blocks(subjects)
-        return Likelihood(self.compiled(blocks, True), blocks.table, blocks)
+        exact = self.compiled(blocks, True)
+        return Likelihood(exact, exact, blocks.table, blocks)
+
+    def rough_gradient(self, blocks: Blocks) -> Compiled:
+        """As `compiled`, in single precision and with 0 for the value. It takes half the time."""
+        return _rough_program(self.compiled(blocks, True).program)
 
     def log_lik(self, blocks: Blocks, points: np.ndarray) -> np.ndarray:
         """Each lane's summed log-likelihood, for points of shape (size, lanes)."""
@@ -152,14 +194,34 @@ class Kernel:
         self, roots: Sequence[Node], subjects: np.ndarray, points: np.ndarray
     ) -> np.ndarray:
         """`roots` on every trial, as (roots, trials, lanes); past a subject's end is undefined."""
-        step = self._step(*roots)
-        blocks = self._pack(step, subjects)
+        if (key := tuple(roots)) not in self._steps:
+            step = _step_of(*self._graphs(roots))
+            self._steps[key] = step, self._table(step)
+        return self._run(*self._steps[key], subjects, points)
+
+    def _run(
+        self, step: _Step, table: _Table, subjects: np.ndarray, points: np.ndarray
+    ) -> np.ndarray:
+        blocks = self._pack(table, subjects)
         return _trace_program(step, len(points), step.together(blocks))(points, blocks)
 
 
+def _with_next(carries: Sequence[Carry], following: Sequence[Node]) -> list[Carry]:
+    return [carry._replace(next=each) for carry, each in zip(carries, following, strict=True)]
+
+
 @built_once
-def _in_lanes(request: _Request) -> _Step:
-    roots, carries = with_parameters(*request[:2], dict(request[2]))
+def _shortened(log_lik: Node, carries: tuple[Carry, ...]) -> tuple[Node, list[Carry]]:
+    log_lik, *following = shortened([log_lik, *(carry.next for carry in carries)])
+    return log_lik, _with_next(carries, following)
+
+
+def _step_of(roots: Sequence[Node], carries: Sequence[Carry]) -> _Step:
+    return _in_lanes(tuple(roots), tuple(needed_by(roots, carries)[0]))
+
+
+@built_once
+def _in_lanes(roots: tuple[Node, ...], carries: tuple[Carry, ...]) -> _Step:
     parts = [*(part for carry in carries for part in carry), *roots]
     nodes, from_data = ordered(parts), set()
     for each in nodes:
@@ -189,10 +251,23 @@ def _trace_program(step: _Step, size: int, together: int) -> Compiled:
 @built_once
 def _likelihood_program(step: _Step, size: int, has_gradient: bool, together: int) -> Compiled:
     (log_lik,) = step.roots
-    extra, total = summing_carries(log_lik)
-    exact, outputs = set(step.program(size, [total], extra).nodes), [total]
-    if has_gradient:
-        further, slopes = gradient_carries(step.carries, log_lik, point_leaves(size))
-        extra, outputs = [*extra, *further], [*outputs, *slopes]
-    program = step.program(size, outputs, extra, together=together)
-    return compile_program(replace(program, inexact=frozenset(program.nodes) - exact))
+    totals, total = summing_carries(log_lik)
+    program = step.program(size, [total], totals=totals, together=together)
+    if not has_gradient:
+        return compile_program(program)
+    tangents, sums = gradient_carries(step.carries, log_lik, point_leaves(size))
+    outputs = [total, *(each.leaf for each in sums)]
+    both = replace(
+        program, outputs=outputs, carries=[*step.carries, *tangents], totals=[*totals, *sums]
+    )
+    return compile_program(replace(both, inexact=frozenset(both.nodes) - set(program.nodes)))
+
+
+@built_once
+def _rough_program(exact: Program) -> Compiled:
+    slopes = exact.outputs[1:]
+    # Where single precision overflows, a trajectory goes straight on.
+    outputs = [ZERO, *(where(is_finite(slope), slope, 0) for slope in slopes)]
+    totals = [total for total in exact.totals if total.leaf in slopes]
+    rough = replace(exact, outputs=outputs, totals=totals, precision=SINGLE)
+    return compile_program(replace(rough, inexact=frozenset(rough.nodes)))

@@ -11,22 +11,24 @@ from collections.abc import Sequence
 from dmpy_core.graph import arrays
 from dmpy_core.graph.derivatives import adjoints, tangents
 from dmpy_core.graph.functions import add_up
-from dmpy_core.graph.nodes import ONE, ZERO, Node, leaf, ordered, where
+from dmpy_core.graph.nodes import ONE, ZERO, Node, leaf, ordered, reached_from, where
 from dmpy_core.graph.operations import OPERATIONS
-from dmpy_core.language.traced_model import Carry
+from dmpy_core.language.traced_model import Carry, moved_by
 
 type _Seeds = dict[Node, Node]  # the derivative of each input, in one coordinate
 
 
 def gradient_carries(
     carries: Sequence[Carry], log_lik: Node, coordinates: Sequence[Node]
-) -> tuple[list[Carry], list[Node]]:
-    """Further carries, and those among them that hold the gradient after the last trial."""
+) -> tuple[list[Carry], list[Carry]]:
+    """The carries of the states' derivatives, and those that add up the gradient."""
     further: list[Carry] = []
     seeds: list[_Seeds] = []
-    updates = ordered([part for carry in carries for part in carry[1:]])
+    parts = ordered([part for carry in carries for part in carry[1:]])
+    updates = [each for each in parts if not each.is_truth]  # a condition has no slope
     for coordinate in coordinates:
-        moving = _moved_by(coordinate, carries, updates)
+        moved = moved_by([coordinate], carries, updates)
+        moving = [carry for carry in carries if carry.leaf in moved]
         own = {carry.leaf: _derivative_leaf(carry.leaf, coordinate.key) for carry in moving}
         seeds.append(own | {coordinate: ONE})
         starts = tangents([carry.start for carry in moving], {coordinate: ONE})
@@ -38,24 +40,13 @@ def gradient_carries(
     slopes = min(ways, key=lambda way: arrays.operation_count([*anyway, *way]))
     totals = [leaf("carry", (coordinate.key, None)) for coordinate in coordinates]
     sums = [Carry(total, ZERO, total + slope) for total, slope in zip(totals, slopes, strict=True)]
-    return [*further, *sums], totals
+    return further, sums
 
 
 def _derivative_leaf(carried: Node, row: int) -> Node:
     if carried.shape:
         return arrays.carried(f"{carried.key[1]} by {row}", carried.shape)
     return leaf("carry", (row, carried.key))
-
-
-def _moved_by(coordinate: Node, carries: Sequence[Carry], updates: list[Node]) -> list[Carry]:
-    moved, count = {coordinate}, 0
-    while len(moved) > count:
-        count = len(moved)
-        for each in updates:
-            if not each.is_truth and not moved.isdisjoint(each.args):
-                moved.add(each)
-        moved |= {carry.leaf for carry in carries if not moved.isdisjoint(carry[1:])}
-    return [carry for carry in carries if carry.leaf in moved]
 
 
 def _is_safe_backward(log_lik: Node) -> bool:
@@ -69,13 +60,8 @@ def _is_safe_backward(log_lik: Node) -> bool:
 def _backward(log_lik: Node, seeds: Sequence[_Seeds]) -> list[Node]:
     """Backward through the part where parameters meet states or data, and forward up to there."""
     nodes = ordered([log_lik])
-    from_parameters: set[Node] = set()
-    from_trial: set[Node] = set()
-    for each in nodes:
-        if each.op == "lane" or not from_parameters.isdisjoint(each.args):
-            from_parameters.add(each)
-        if each.op in ("carry", "column", "flag") or not from_trial.isdisjoint(each.args):
-            from_trial.add(each)
+    from_parameters = reached_from(nodes, ["lane"])
+    from_trial = reached_from(nodes, ["carry", "column", "flag"])
     mixed = {each for each in from_parameters & from_trial if each.op in OPERATIONS}
     found = adjoints(log_lik, [each for each in nodes if each not in mixed])
     slopes = []

@@ -1,28 +1,35 @@
-"""Writes a program as LLVM code: a loop over blocks of lanes, and in it one over trials."""
+"""Writes a program as LLVM code: a loop over lanes, and in it one over trials."""
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 from dmpy_core.engine.array_code import ArrayWriter
-from dmpy_core.engine.codegen.arrays import Buffer, Variable
+from dmpy_core.engine.codegen.arrays import Buffer, Variable, empty
 from dmpy_core.engine.codegen.builder import Builder
 from dmpy_core.engine.codegen.control import Index, loop
-from dmpy_core.engine.codegen.vector_math import REAL, WIDTH
+from dmpy_core.engine.codegen.vector_math import SINGLE, WIDTH
 from dmpy_core.engine.program import Program, row_size
+from dmpy_core.engine.row_code import RowWriter, has_long_rows, is_quicker_by_rows
+from dmpy_core.engine.stages import Stage, changing_nodes, stages_of, waits_long
 from dmpy_core.graph.arrays import elements
-from dmpy_core.graph.nodes import ZERO, Node
+from dmpy_core.graph.nodes import ZERO, Node, Operand
+
+# The trials that one stage runs before the next: few enough to stay in the fastest cache.
+_TRIALS_AT_ONCE = 16
 
 
-def lower(program: Program, has_mask_registers: bool) -> str:
+def lower(program: Program, has_avx512: bool) -> str:
     """An LLVM module whose function `run` is the program, with the signature `program.ENTRY`."""
-    with Builder(may_fuse=program.inexact.__contains__) as code:
-        code.has_mask_registers = has_mask_registers
-        blocks, rows = Index("%lanes") // WIDTH, len(program.outputs)
-        inputs = Buffer("%inputs", (program.inputs, blocks))
-        shape = (rows, Index("%room"), blocks) if program.is_per_trial else (rows, blocks)
-        outputs = Buffer("%outputs", shape)
-        for block in loop(blocks):
-            _write_block(code, program, block, inputs, outputs)
+    # Vectors wider than the processor's leave too few registers. They pay only where each step
+    # waits long for the last.
+    is_by_rows = is_quicker_by_rows(program)
+    waits = has_long_rows(program) if is_by_rows else waits_long(program)
+    width = WIDTH if has_avx512 or waits or program.precision is SINGLE else WIDTH // 2
+    with Builder(program.inexact.__contains__, width, program.precision) as code:
+        step = 1 if is_by_rows else width
+        for turn in loop(Index("%lanes") // step):
+            _Lanes(code, program, turn * step, step, has_avx512).write()
         if code.scratch:
             _allocate(code)
     return code.module("ptr %inputs, ptr %outputs, ptr %table, i64 %lanes, i64 %room")
@@ -30,80 +37,143 @@ def lower(program: Program, has_mask_registers: bool) -> str:
 
 def _allocate(code: Builder) -> None:
     """Give the arrays memory for the length of one call, with each vector in one cache line."""
-    sizes = [math.prod(shape) for _, shape in code.scratch]
+    sizes, line = [math.prod(shape) for _, shape in code.scratch], 8 * WIDTH
     code.declarations |= dict.fromkeys(["declare ptr @malloc(i64)", "declare void @free(ptr)"])
     code.declarations["declare ptr @llvm.ptrmask.p0.i64(ptr, i64)"] = None
     code.variables += [
-        f"%memory = call ptr @malloc(i64 {8 * WIDTH * (sum(sizes) + 1)})",
-        f"%beyond = getelementptr {REAL}, ptr %memory, i64 1",
-        f"%aligned = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 {-8 * WIDTH})",
+        f"%memory = call ptr @malloc(i64 {8 * code.width * sum(sizes) + line})",
+        f"%beyond = getelementptr i8, ptr %memory, i64 {line}",
+        f"%aligned = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 {-line})",
     ]
     for i, (pointer, _) in enumerate(code.scratch):
         code.variables.append(
-            f"{pointer} = getelementptr {REAL}, ptr %aligned, i64 {sum(sizes[:i])}"
+            f"{pointer} = getelementptr {code.reals}, ptr %aligned, i64 {sum(sizes[:i])}"
         )
     code.do("call void @free(ptr %memory)")
 
 
-def _load(code: Builder, array: Buffer, *key: object) -> str:
-    # Inputs and data never change, so the builder may place this where it likes.
-    return code.emit(f"load {REAL}, ptr {array.view(key).pointer}, align 1")
+class _Lanes:
+    """Writes the program for `count` lanes from the `first`. One lane alone fills every vector."""
 
+    def __init__(
+        self, code: Builder, program: Program, first: Index, count: int, has_avx512: bool
+    ) -> None:
+        self._code, self._program, self._first, self._count = code, program, first, count
+        self._has_avx512, self._offset = has_avx512, first % WIDTH
+        self._arrays = RowWriter(code) if count == 1 else ArrayWriter(code, program.together)
+        self._doubles = "double" if count == 1 else f"<{count} x double>"
+        rows, lanes = len(program.outputs), Index("%lanes")
+        shape = (rows, Index("%room"), lanes) if program.is_per_trial else (rows, lanes)
+        self._outputs = Buffer("%outputs", shape, "double")
+        inputs = Buffer("%inputs", (program.inputs, lanes), "double")
+        code.special["lane"] = lambda each: self._load(inputs.view((each.key, first)))
 
-def _write_block(
-    code: Builder, program: Program, block: Index, inputs: Buffer, outputs: Buffer
-) -> None:
-    code.special["lane"] = lambda each: _load(code, inputs, each.key, block)
-    writer = ArrayWriter(code, program.together)
-    if program.carries or program.is_per_trial:
-        _write_trials(code, writer, program, block, outputs)
-    if not program.is_per_trial:
-        writer.prepare(each for each in program.outputs if program.has_arrays)
-        for row, each in enumerate(program.outputs):
-            outputs[row, block] = each
+    def _load(self, first: Buffer) -> str:
+        # Inputs and data never change, so the builder may place this where it likes.
+        code, vector = self._code, self._count if self._count > 1 else 0
+        loaded = code.emit(f"load {self._doubles}, ptr {first.pointer}, align 8")
+        numbers = code.converted(loaded, "double", code.scalar, vector)
+        return numbers if vector else code.broadcast(numbers)
 
+    def _store(self, value: Operand, *key: object) -> None:
+        code, first = self._code, self._outputs.view((*key, self._first))
+        doubles = code.converted(code.number(value), code.scalar, "double", code.width)
+        if self._count == 1:
+            doubles = code.emit(f"extractelement <{code.width} x double> {doubles}, i64 0")
+        code.do(f"store {self._doubles} {doubles}, ptr {first.pointer}, align 8")
 
-def _write_trials(
-    code: Builder, writer: ArrayWriter, program: Program, block: Index, outputs: Buffer
-) -> None:
-    address, count = (Buffer("%table", (outputs.shape[-1], 2), "i64")[block, i] for i in (0, 1))
-    width = row_size(program.columns, program.flags)
-    data = Buffer(code.emit(f"inttoptr i64 {address} to ptr"), (count, width))
-    numbers = [carry for carry in program.carries if not carry.leaf.shape]
-    tables = [carry for carry in program.carries if carry.leaf.shape]
-    by_trial = _by_first_row(program.outputs) if program.is_per_trial else {}
-    if program.has_arrays:
-        writer.prepare(_same_on_every_trial(program))
-    for carry in tables:
-        writer.start(carry.leaf, carry.start)
-    carried = {carry.leaf: Variable(carry.start) for carry in numbers}
+    def _flag(self, flags: str, byte: int) -> str:
+        code = self._code
+        if self._has_avx512 and self._count == WIDTH:
+            place = code.emit(f"getelementptr i8, ptr {flags}, i64 {byte}")
+            return code.emit(f"load {code.mask}, ptr {place}, align 1")
+        which, byte = divmod(byte, code.precision.size // 8)
+        place = code.emit(f"getelementptr {code.word}, ptr {flags}, i64 {which}")
+        word = code.emit(f"load {code.word}, ptr {place}")
+        if self._count < WIDTH:
+            offset = code.emit(f"trunc i64 {self._offset} to i8")
+            word = code.emit(
+                f"lshr {code.word} {word}, {code.emit(f'zext i8 {offset} to {code.word}')}"
+            )
+        bits = [8 * byte + lane % self._count for lane in range(code.width)]
+        return code.bits_as_mask(word, bits)
 
-    def read_carries() -> None:
-        for each, variable in carried.items():
-            code.remember(each, code.number(variable.value))
+    def write(self) -> None:
+        program = self._program
+        if program.carries or program.totals or program.is_per_trial:
+            self._write_trials()
+        if not program.is_per_trial:
+            self._prepare(program.outputs)
+            for row, each in enumerate(program.outputs):
+                self._store(each, row)
 
-    def read_row(trial: Index) -> None:
-        flags = data.view((trial, program.columns)).pointer
-        code.special["column"] = lambda each: _load(code, data, trial, each.key)
-        code.special["flag"] = lambda each: code.mask_at(flags, each.key)
+    def _prepare(self, roots: Sequence[Node]) -> None:
+        if self._program.has_arrays:
+            self._arrays.prepare(roots)
 
-    for trial in loop(count):
-        read_row(trial)
-        read_carries()
-        if program.has_arrays:
-            writer.prepare([*(each for each in program.nodes if each.op == "reset")])
-            writer.prepare([*by_trial.values(), *(carry.next for carry in numbers)])
-        for row, each in by_trial.items():
-            if each.shape:
-                flat = writer.flattened(each)
-                for i in loop(flat.size):
-                    outputs[i + row, trial, block] = flat[i]
+    def _write_trials(self) -> None:
+        code, program = self._code, self._program
+        table = Buffer("%table", (Index("%lanes"), 1 + WIDTH), "i64")[self._first // WIDTH]
+        counts = [table[self._offset + 1 + lane] for lane in range(self._count)]
+        count = reduce(lambda a, b: a.clip(b, a + b), counts)
+        shape = (count, row_size(program.columns, program.flags), WIDTH)
+        self._data = Buffer(code.emit(f"inttoptr i64 {table[0]} to ptr"), shape, "double")
+        self._prepare(_same_on_every_trial(program))
+        self._carried: dict[Node, Variable] = {}
+        for carry in (*program.carries, *program.totals):
+            if carry.leaf.shape:
+                self._arrays.start(carry.leaf, carry.start)
             else:
-                outputs[row, trial, block] = each
+                self._carried[carry.leaf] = Variable(carry.start)
+        stages = stages_of(program)
+        if len(stages) == 1:
+            for trial in loop(count):
+                self._write_trial(trial, {}, is_first=True, is_last=True)
+        else:
+            self._write_stages(stages, count)
+        self._read_carries()
+
+    def _write_stages(self, stages: Sequence[Stage], count: Index) -> None:
+        passed = [each for stage in stages for each in stage.gives]
+        memory, code = empty(_TRIALS_AT_ONCE, len(passed)), self._code
+        for turn in loop((count + (_TRIALS_AT_ONCE - 1)) // _TRIALS_AT_ONCE):
+            first = turn * _TRIALS_AT_ONCE
+            for stage in stages:
+                for i in loop((count - first).clip(0, _TRIALS_AT_ONCE)):
+                    for each in stage.takes:
+                        code.remember(each, code.number(memory[i, passed.index(each)]))
+                    gives = {each: memory.view((i, passed.index(each))) for each in stage.gives}
+                    self._write_trial(first + i, gives, stage is stages[0], stage is stages[-1])
+
+    def _read_carries(self, carries: Sequence[Node] | None = None) -> None:
+        for each in self._carried if carries is None else carries:
+            self._code.remember(each, self._code.number(self._carried[each].value))
+
+    def _write_trial(
+        self, trial: Index, gives: dict[Node, Buffer], is_first: bool, is_last: bool
+    ) -> None:
+        """One stage of it. The first updates the carries, and the last the totals."""
+        code, program, row = self._code, self._program, self._data[trial]
+        code.special["column"] = lambda each: self._load(row.view((each.key, self._offset)))
+        code.special["flag"] = lambda each: self._flag(row.view(program.columns).pointer, each.key)
+        carries = [*(program.carries if is_first else ()), *(program.totals if is_last else ())]
+        numbers = [carry for carry in carries if not carry.leaf.shape]
+        self._read_carries([carry.leaf for carry in numbers])
+        by_trial = _by_first_row(program.outputs) if program.is_per_trial else {}
+        if is_first:
+            self._prepare([each for each in program.nodes if each.op == "reset"])
+            self._prepare([*by_trial.values(), *gives, *(carry.next for carry in numbers)])
+        for first, each in by_trial.items():
+            if not each.shape:
+                self._store(each, first, trial)
+                continue
+            for i, element in self._arrays.elements(each):
+                self._store(element, i + first, trial)
+        for each, place in gives.items():
+            place[()] = each
         for carry in numbers:
-            carried[carry.leaf].value = carry.next
-        writer.advance({carry.leaf: carry.next for carry in tables})
-    read_carries()
+            self._carried[carry.leaf].value = carry.next
+        self._arrays.advance({carry.leaf: carry.next for carry in carries if carry.leaf.shape})
 
 
 def _by_first_row(outputs: Sequence[Node]) -> dict[int, Node]:
@@ -121,10 +191,7 @@ def _by_first_row(outputs: Sequence[Node]) -> dict[int, Node]:
 
 def _same_on_every_trial(program: Program) -> list[Node]:
     """The parts of the trials that need only the parameters, and lie outside every loop."""
-    changing: set[Node] = set()
-    for each in program.nodes:
-        if each.op in ("column", "flag", "carry") or changing.intersection(each.args):
-            changing.add(each)
+    changing = changing_nodes(program)
     used = (arg for each in program.nodes if each in changing for arg in each.args)
     starts = (carry.start for carry in program.carries if not carry.leaf.shape)
     return [each for each in (*starts, *used) if each not in changing]

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from dmpy_core.engine.codegen.vector_math import WIDTH
+from dmpy_core.engine.codegen.vector_math import DOUBLE, WIDTH, Precision
 from dmpy_core.graph.nodes import Node, leaf, ordered
 from dmpy_core.language.traced_model import Carry
 
@@ -39,9 +39,11 @@ class Program:
     outputs: Sequence[Node]
     is_per_trial: bool = False
     carries: Sequence[Carry] = ()
+    totals: Sequence[Carry] = ()  # further carries, which only gather what the trials give
     columns: int = 0
     flags: int = 0
     together: int = 1  # see `Blocks`
+    precision: Precision = DOUBLE  # of its arithmetic; inputs, data and outputs are always doubles
     # Nodes whose products and sums may be fused, which changes their last bit.
     inexact: frozenset[Node] = frozenset()
 
@@ -53,16 +55,17 @@ class Program:
     @cached_property
     def nodes(self) -> list[Node]:
         """All that it computes, each after its arguments."""
-        return ordered([*self.outputs, *(part for carry in self.carries for part in carry[1:])])
+        carries = [*self.carries, *self.totals]
+        return ordered([*self.outputs, *(part for carry in carries for part in carry[1:])])
 
 
 @dataclass(frozen=True)
 class Blocks:
     """Trials laid out for `WIDTH` lanes at a time, as (trial, column, lane).
 
-    After a trial's columns come its flags, a byte each. Each row of `table` is the address and
-    the number of trials of one block of lanes. Lanes come in runs of `together` that hold one
-    subject, and so read an array at the same place.
+    After a trial's columns come its flags, a byte each. Each row of `table` is the address of a
+    block, then each lane's number of trials: 0 if it only fills up the block. Lanes come in runs
+    of `together` that hold one subject, and so read an array at the same place.
     """
 
     values: np.ndarray
@@ -100,7 +103,8 @@ class Blocks:
         for position, flag in enumerate(flags):
             masks[:, position] = np.packbits(flag.take(rows), bitorder="little")
         addresses = values.ctypes.data + offsets * values.strides[0]
-        return cls(values, np.column_stack([addresses, lengths]).astype(np.int64)[which], together)
+        own = np.pad(counts[subjects], (0, -len(subjects) % WIDTH)).reshape(-1, WIDTH)
+        return cls(values, np.column_stack([addresses[which], own]).astype(np.int64), together)
 
     @property
     def lanes(self) -> int:

@@ -20,7 +20,7 @@ import numpy as np
 from dmpy_core.engine.codegen.arrays import Buffer, empty
 from dmpy_core.engine.codegen.builder import Builder
 from dmpy_core.engine.codegen.control import WRITING, Index
-from dmpy_core.engine.codegen.vector_math import REAL, WIDTH
+from dmpy_core.engine.codegen.vector_math import WIDTH
 from dmpy_core.engine.compiler import built_once, load_code
 from dmpy_core.engine.program import Blocks, aligned
 from dmpy_core.graph.nodes import Node
@@ -52,7 +52,7 @@ def call(function: Index, inputs: Buffer, trials: Buffer | None = None) -> tuple
     """
     code, outputs = WRITING.get(), empty(2, *inputs.shape)
     # The first output goes just before the rest, so it needs the end of a spare array.
-    first = code.emit(f"getelementptr {REAL}, ptr {outputs[1].pointer}, i64 -1")
+    first = code.emit(f"getelementptr {code.reals}, ptr {outputs[1].pointer}, i64 -1")
     table = "null" if trials is None else trials.pointer
     entry = code.emit(f"inttoptr i64 {function} to ptr")
     code.do(
@@ -112,7 +112,7 @@ def _compile(function: Callable[..., None]) -> _Compiled:
             arguments.append(argument)
             if argument.kind is Function:
                 return Index(code.emit(f"load i64, {slot(len(arguments) - 1)}"))
-            kind = REAL if "lanes" in argument.shape else "double"
+            kind = code.reals if "lanes" in argument.shape else "double"
             array = Buffer(
                 code.emit(f"load ptr, {slot(len(arguments) - 1)}"),
                 tuple(sizes.get(name, name) for name in argument.shape),

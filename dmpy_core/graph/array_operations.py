@@ -13,6 +13,9 @@ Arithmetic is always on single numbers. An array is made of them by a loop, and 
 | `reset(condition, start, array)` | A carried array, or else `start`, which may be one number |
 | `dot(a, b, *indices)` | The sum of a * b over the indices |
 | `largest(body, *indices)` | The maximum over the indices |
+| `repeat(body, *starts, *inputs)` | Some variables, after their last turn. See `loops.py` |
+| `body`, a leaf | One turn, as a graph of its own. Its key is (that as text, the variables) |
+| `argument`, a leaf | In a body, a variable or an input. Its key is (its number, *shape) |
 
 In NumPy, a value's first axes are those of the graph's inputs, such as rows of data. An array then
 has its own axes, and a number that depends on an index has `MOST_AXES` axes, one for each index.
@@ -30,14 +33,18 @@ import numpy as np
 MOST_AXES = 6
 # For each loop, how many of its arguments come before its indices.
 LOOPS = {"array": 1, "dot": 2, "largest": 1}
-ARRAY_OPERATIONS = frozenset({*LOOPS, "index", "numbers", "stack", "element", "put", "reset"})
+ARRAY_OPERATIONS = frozenset(
+    {*LOOPS, "index", "numbers", "stack", "element", "put", "reset", "repeat", "body"}
+)
 
 
 def shape_of(op: str, args: Sequence[Any], key: Any) -> tuple[int, ...]:
     """Of a node that is made of these; () for one number."""
     match op:
-        case "numbers":
+        case "numbers" | "argument" | "change":
             return tuple(key[1:])
+        case "repeat":
+            return (args[0].key[1],)
         case "carry" if isinstance(key, tuple) and key[0] == "array":
             return tuple(key[2:])
         case "array":

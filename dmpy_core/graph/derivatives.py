@@ -8,7 +8,21 @@ from types import SimpleNamespace
 from dmpy_core.graph import arrays
 from dmpy_core.graph.array_operations import ARRAY_OPERATIONS
 from dmpy_core.graph.functions import add_up, any_of
-from dmpy_core.graph.nodes import ONE, ZERO, Node, Operand, apply, equal, node, ordered, where
+from dmpy_core.graph.loops import repeated
+from dmpy_core.graph.nodes import (
+    ONE,
+    ZERO,
+    Node,
+    Operand,
+    apply,
+    equal,
+    leaf,
+    node,
+    ordered,
+    substitute,
+    turn_of,
+    where,
+)
 from dmpy_core.graph.operations import OPERATIONS
 
 _BY_NAME = SimpleNamespace(**{name: partial(apply, name) for name in OPERATIONS})
@@ -43,6 +57,8 @@ def tangents(roots: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
         moved = [change[arg] for arg in each.args]
         if all(one is ZERO for one in moved):
             change[each] = ZERO
+        elif each.op == "repeat":
+            change[each] = _loop_tangent(each, moved[1:])
         elif each.op in ARRAY_OPERATIONS:
             change[each] = _array_tangent(each, moved)
         elif not (slopes := _slopes(each)):
@@ -67,6 +83,8 @@ def _array_tangent(each: Node, moved: list[Node]) -> Node:
         return arrays.tabulated(ZERO, args[i].shape) if moved[i] is ZERO else moved[i]
 
     match each.op:
+        case "element" if args[0].op == "repeat":
+            return arrays.element(moved[0], args[1:])
         case "array" | "element":
             return ZERO if moved[0] is ZERO else apply(each.op, moved[0], *args[1:])
         case "stack":
@@ -82,6 +100,28 @@ def _array_tangent(each: Node, moved: list[Node]) -> Node:
     is_largest = equal(args[0], each)
     total = arrays.loop("dot", [where(is_largest, moved[0], 0), ONE], args[1:])
     return total / arrays.loop("dot", [is_largest, ONE], args[1:])
+
+
+def _loop_tangent(repeat: Node, moved: list[Node]) -> Node:
+    """From a loop that also has the change of each variable which can move."""
+    arguments, following = turn_of(repeat)
+    count, partners = len(following), [leaf("change", each.key) for each in arguments]
+    seeds = {
+        x: new for x, new, by in zip(arguments, partners, moved, strict=True) if by is not ZERO
+    }
+    while True:
+        changes = tangents(following, seeds)
+        reached = {arguments[i]: partners[i] for i, x in enumerate(changes) if x is not ZERO}
+        if reached.keys() <= seeds.keys():
+            break
+        seeds |= reached
+    moving = [i for i in range(count) if arguments[i] in seeds]
+    variables = [*arguments[:count], *(partners[i] for i in moving)]
+    last = repeated(variables, variables, [*following, *(changes[i] for i in moving)])
+    by_variable = dict(zip(moving, last[count:], strict=True))
+    slopes = apply("stack", *(by_variable.get(i, ZERO) for i in range(count)))
+    given = dict(zip([*arguments, *partners], [*repeat.args[1:], *moved], strict=True))
+    return substitute([slopes], given)[0]
 
 
 def adjoints(objective: Node, inputs: Iterable[Node]) -> dict[Node, tuple[Node, Node]]:

@@ -6,8 +6,10 @@
 
 from __future__ import annotations
 
+import json
 import threading
 from collections.abc import Container, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -110,7 +112,7 @@ class Node:
 type Operand = Node | float
 
 _NODES: WeakValueDictionary[tuple, Node] = WeakValueDictionary()
-_NO_INPUTS = ("constant", "numbers", "index")
+_NO_INPUTS = ("constant", "numbers", "index", "body")
 _OUTSIDE: frozenset[Node] = frozenset()
 _INTERNING = threading.RLock()
 
@@ -242,6 +244,15 @@ def leaves(roots: Iterable[Node], kind: str | None = None) -> list[Node]:
     return [each for each in inputs if kind in (None, each.op)]
 
 
+def reached_from(nodes: Iterable[Node], kinds: Container[str]) -> set[Node]:
+    """Those of the `ordered` nodes that are leaves of these kinds, or depend on one."""
+    reached: set[Node] = set()
+    for each in nodes:
+        if each.op in kinds or not reached.isdisjoint(each.args):
+            reached.add(each)
+    return reached
+
+
 def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
     """The graphs with some nodes replaced, and simplified again."""
     new = dict(replacements)
@@ -249,6 +260,41 @@ def substitute(roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list
         args = tuple([new[arg] for arg in each.args])
         new[each] = each if args == each.args else apply(each.op, *args)
     return [new[root] for root in roots]
+
+
+def as_records(nodes: Sequence[Node]) -> list[list]:
+    """`ordered` nodes in a form for JSON: each one's operation, arguments by place, and key."""
+    places = {each: place for place, each in enumerate(nodes)}
+    # JSON has no NaN or infinity.
+    keys = [repr(each.key) if each.is_constant else each.key for each in nodes]
+    return [[x.op, [places[a] for a in x.args], key] for x, key in zip(nodes, keys, strict=True)]
+
+
+def from_records(records: Iterable[Sequence]) -> list[Node]:
+    """The reverse of `as_records`."""
+    nodes: list[Node] = []
+    for op, args, stored in records:
+        key = float(stored) if op == "constant" else stored
+        parts = tuple(nodes[arg] for arg in args)
+        nodes.append(intern(op, parts, tuple(key) if isinstance(key, list) else key))
+    return nodes
+
+
+@lru_cache(maxsize=256)
+def turn_of(repeat: Node) -> tuple[list[Node], list[Node]]:
+    """A "repeat" node's `argument` leaves, and as graphs of those its variables' next values."""
+    records, roots = json.loads(repeat.args[0].key[0])
+    nodes = from_records(records)
+    arguments = [leaf("argument", (i, *arg.shape)) for i, arg in enumerate(repeat.args[1:])]
+    return arguments, [nodes[root] for root in roots]
+
+
+def _repeated(repeat: Node, values: list[Any]) -> np.ndarray:
+    arguments, following = turn_of(repeat)
+    while np.any(goes_on := values[0] > 0):
+        new = compute(following, dict(zip(arguments, values, strict=True)))
+        values[: len(new)] = [np.where(goes_on, *pair) for pair in zip(new, values, strict=False)]
+    return np.stack(np.broadcast_arrays(*values[: len(following)]), axis=-1)
 
 
 def compute(roots: Sequence[Node], values: dict[Node, Any]) -> list[Any]:
@@ -259,8 +305,10 @@ def compute(roots: Sequence[Node], values: dict[Node, Any]) -> list[Any]:
 
     with np.errstate(all="ignore"):
         for each in ordered(roots, values):
-            if each.is_constant:
+            if each.op in ("constant", "body"):
                 values[each] = each.key
+            elif each.op == "repeat":
+                values[each] = _repeated(each, [number(arg) for arg in each.args[1:]])
             elif each.op in ARRAY_OPERATIONS:
                 values[each] = array_value(each, [number(arg) for arg in each.args])
             else:

@@ -1,6 +1,7 @@
 """Which parts of a trial's graph each row of data can reach, whatever the parameters are."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,58 +10,85 @@ from dmpy_core.graph.nodes import LOGIC, Node, compute, ordered
 type Rows = np.ndarray | np.bool_
 
 
-def reached(
-    roots: Mapping[Node, Rows], known: Callable[[Node], np.ndarray | None]
-) -> dict[Node, Rows]:
-    """For each node, the rows on which its value can matter, given those on which `roots` do.
+class Known:
+    """What the data decide in a graph.
 
-    `known` gives a column leaf's values, or None if it could be anything. A test of whether a
-    value is there does not count as reading it.
+    `column` gives a column leaf's values, or None if it could be anything.
     """
-    order = ordered(roots)
-    values: dict[Node, np.ndarray] = {}
-    decided: set[Node] = set()
-    can_be: dict[Node, tuple[Rows, Rows]] = {}  # where a condition can be true, and false
-    for each in order:
-        if each.op == "column" and (column := known(each)) is not None:
-            values[each] = column
-        if each in values or each.is_constant or (each.args and decided.issuperset(each.args)):
-            decided.add(each)
 
-    def truths(condition: Node) -> tuple[Rows, Rows]:
-        return can_be.get(condition, (np.True_, np.True_))
+    def __init__(self, column: Callable[[Node], np.ndarray | None]) -> None:
+        self._column = column
+        self._values: dict[Node, Any] = {}
+        self._is_decided: dict[Node, bool] = {}
+        self._truths: dict[Node, tuple[Rows, Rows]] = {}
 
-    for each in order:
-        if each.is_truth and each in decided:
-            holds = np.asarray(compute([each], values)[0]) > 0
-            can_be[each] = holds, ~holds
-        elif each.op in LOGIC:
-            (yes, no), (also_yes, also_no) = truths(each.args[0]), truths(each.args[-1])
-            can_be[each] = {
-                "logical_and": (yes & also_yes, no | also_no),
-                "logical_or": (yes | also_yes, no & also_no),
-                "logical_not": (no, yes),
-            }[each.op]
+    def decides(self, root: Node) -> bool:
+        """Whether the data alone give a node's value."""
+        for each in ordered([root], self._is_decided):
+            if each.op == "column" and (values := self._column(each)) is not None:
+                self._values[each] = values
+            is_given = each in self._values or each.op in ("constant", "numbers")
+            is_derived = bool(each.args) and all(self._is_decided[arg] for arg in each.args)
+            self._is_decided[each] = is_given or is_derived
+        return self._is_decided[root]
 
-    needed: dict[Node, Rows] = dict(roots)
-    for each in reversed(order):
-        rows = needed.setdefault(each, np.False_)
-        if is_test_of_presence(each):
-            continue
-        limits: tuple[Rows, ...] = (np.True_,) * len(each.args)
+    def value(self, each: Node) -> Any:
+        """On every row, for a node that the data decide."""
+        self.decides(each)
+        return compute([each], self._values)[0]
+
+    def truths(self, condition: Node) -> tuple[Rows, Rows]:
+        """Where a condition can be true, and where it can be false."""
+        for each in ordered([condition], self._truths):
+            found: tuple[Rows, Rows] = (np.True_, np.True_)
+            if (each.is_truth or each.is_constant) and self.decides(each):
+                holds = np.asarray(self.value(each)) != 0
+                found = holds, ~holds
+            elif each.op in LOGIC:
+                (yes, no), (also_yes, also_no) = (self._truths[each.args[i]] for i in (0, -1))
+                found = {
+                    "logical_and": (yes & also_yes, no | also_no),
+                    "logical_or": (yes | also_yes, no & also_no),
+                    "logical_not": (no, yes),
+                }[each.op]
+            self._truths[each] = found
+        return self._truths[condition]
+
+    def reached(
+        self, roots: Mapping[Node, Rows], counts_presence: bool = False
+    ) -> dict[Node, Rows]:
+        """For each node, the rows on which its value can matter, given those on which `roots` do.
+
+        A test of whether a value is there reads it only if it `counts_presence`.
+        """
+        needed: dict[Node, Rows] = dict(roots)
+        for each in reversed(ordered(roots)):
+            rows = needed.setdefault(each, np.False_)
+            if counts_presence or not is_test_of_presence(each):
+                for arg, limit in zip(each.args, self._limits(each), strict=True):
+                    needed[arg] = needed.get(arg, np.False_) | (rows & limit)
+        return needed
+
+    def _limits(self, each: Node) -> Sequence[Rows]:
+        """Where each argument can matter to a node."""
         if each.op == "where":
-            limits = (np.True_, *truths(each.args[0]))
-        elif each.op == "put":
-            applies = truths(each.args[2])[0]
-            limits = (np.True_, applies, np.True_, *[applies] * (len(each.args) - 3))
-        elif each.op in ("logical_and", "logical_or"):
-            # One side matters only where the other leaves the answer open.
-            side = int(each.op == "logical_or")
-            left, right = (truths(arg)[side] for arg in each.args)
-            limits = (right, left)
-        for arg, limit in zip(each.args, limits, strict=True):
-            needed[arg] = needed.get(arg, np.False_) | (rows & limit)
-    return needed
+            return (np.True_, *self.truths(each.args[0]))
+        if each.op == "put":
+            applies = self.truths(each.args[2])[0]
+            return (np.True_, applies, np.True_, *[applies] * (len(each.args) - 3))
+        if each.op in ("logical_and", "logical_or"):
+            # One side matters only where the other leaves the answer open. Where both settle it,
+            # the left one is read, unless the data give the right one.
+            left, right = (self.truths(arg)[each.op == "logical_or"] for arg in each.args)
+            return (right if self.decides(each.args[1]) else right | ~left, left)
+        return (np.True_,) * len(each.args)
+
+
+def reached(
+    roots: Mapping[Node, Rows], column: Callable[[Node], np.ndarray | None]
+) -> dict[Node, Rows]:
+    """`Known.reached`, for data that are read once."""
+    return Known(column).reached(roots)
 
 
 def is_test_of_presence(node: Node) -> bool:

@@ -18,8 +18,9 @@ from dmpy_core.graph.nodes import (
     ONE,
     ZERO,
     Node,
+    as_records,
     compute,
-    intern,
+    from_records,
     leaf,
     leaves,
     ordered,
@@ -62,6 +63,31 @@ class Power(NamedTuple):
         exponent = f"exponent({names})" if self.exponent.args else names
         power = f"{self.base:g}^(1 - {exponent})"
         return f"- log({power})" if self.is_log else f"/ {power}"
+
+
+def needed_by(roots: Iterable[Node], carries: Sequence[Carry]) -> tuple[list[Carry], list[Node]]:
+    """Those of the carries, and the column leaves, on which `roots` depend now or later."""
+    by_leaf = {carry.leaf: carry for carry in carries}
+    found: dict[Node, None] = {}
+    pending = list(roots)
+    while pending:
+        new = ordered(pending, found)
+        found |= dict.fromkeys(new)
+        pending = [part for each in new if each in by_leaf for part in by_leaf[each][1:]]
+    needed = [carry for carry in carries if carry.leaf in found]
+    return needed, [each for each in found if each.op == "column"]
+
+
+def moved_by(inputs: Iterable[Node], carries: Sequence[Carry], nodes: Sequence[Node]) -> set[Node]:
+    """The inputs, and the `ordered` nodes and the carries that they reach, now or later."""
+    moved, count = set(inputs), -1
+    while len(moved) > count:
+        count = len(moved)
+        for each in nodes:
+            if not moved.isdisjoint(each.args):
+                moved.add(each)
+        moved |= {carry.leaf for carry in carries if not moved.isdisjoint(carry[1:])}
+    return moved
 
 
 def with_parameters(
@@ -183,15 +209,7 @@ class TracedModel:
 
     def needs(self, roots: Iterable[Node]) -> tuple[list[Carry], list[Node]]:
         """The carries and the column leaves on which `roots` depend, now or through past trials."""
-        by_leaf = {carry.leaf: carry for carry in self.carries}
-        found: dict[Node, None] = {}
-        pending = list(roots)
-        while pending:
-            new = ordered(pending, found)
-            found |= dict.fromkeys(new)
-            pending = [part for each in new if each in by_leaf for part in by_leaf[each][1:]]
-        carries = [carry for carry in self.carries if carry.leaf in found]
-        return carries, [each for each in found if each.op == "column"]
+        return needed_by(roots, self.carries)
 
     def updates(self, roots: Iterable[Node]) -> list[Node]:
         """The first and the next value of every carry on which `roots` depend."""
@@ -249,13 +267,7 @@ class TracedModel:
     @classmethod
     def from_json(cls, text: str) -> "TracedModel":
         """The model that `to_json` stored, in this or any earlier format."""
-        nodes: list[Node] = []
-        for op, args, key in json.loads(text)["nodes"]:
-            if op == "constant":
-                key = float(key)
-            elif isinstance(key, list):
-                key = tuple(key)
-            nodes.append(intern(op, tuple(nodes[arg] for arg in args), key))
+        nodes = from_records(json.loads(text)["nodes"])
         parts = json.loads(text, object_hook=lambda x: nodes[x["#"]] if "#" in x else x)["parts"]
         parts["parameters"] = {name: Parameter(**p) for name, p in parts["parameters"].items()}
         powers = parts.get("powers", {})
@@ -293,11 +305,7 @@ def _dumps(parts: Any) -> str:
         return asdict(part)
 
     encoded = json.loads(json.dumps(parts, default=encode))
-    nodes = []
-    for each in numbers:
-        key = repr(each.key) if each.is_constant else each.key  # JSON has no NaN or infinity
-        nodes.append([each.op, [numbers[arg] for arg in each.args], key])
-    return json.dumps({"parts": encoded, "nodes": nodes})
+    return json.dumps({"parts": encoded, "nodes": as_records(list(numbers))})
 
 
 def _from_one_column(stored: dict[str, Any]) -> dict[str, Any]:

@@ -39,8 +39,12 @@ SMALLEST_P = 1e-3
 
 
 def likelihood_of(log_lik, size, lanes):
-    table = np.zeros((-(-lanes // 8), 2), dtype=np.int64)
-    return Likelihood(with_gradient(log_lik, size), table, Blocks(np.empty((0, 0, 8)), table))
+    """Its rough gradient is very rough, which may cost acceptance and nothing else."""
+    table = np.zeros((-(-lanes // 8), 9), dtype=np.int64)
+    rough = with_gradient(0.8 * log_lik + 0.2 * point_leaves(size)[0], size)
+    return Likelihood(
+        with_gradient(log_lik, size), rough, table, Blocks(np.empty((0, 0, 8)), table)
+    )
 
 
 def state_at(likelihood, positions):

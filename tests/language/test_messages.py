@@ -86,7 +86,8 @@ def test_mistake(changes, message):
 def loops_on_a_value(v):
     while v > 0.1:
         v = v / 2
-    return v
+    else:
+        return v
 
 
 def appends(v):

@@ -9,8 +9,7 @@ from typing import Any, ClassVar
 
 from dmpy_core.engine.codegen.builder import from_register
 from dmpy_core.engine.codegen.control import WRITING, Index, Whole, loop
-from dmpy_core.engine.codegen.vector_math import REAL
-from dmpy_core.graph.nodes import Node, Operand
+from dmpy_core.graph.nodes import Node, Operand, node
 
 
 def _elementwise(function: Callable[..., Node]) -> Callable[..., Vector]:
@@ -47,13 +46,13 @@ class Vector:
 class Buffer(Vector):
     """An array in memory, indexed as in NumPy; a slice must start at 0.
 
-    `kind` is the LLVM type of an element: a vector of lanes, or one "double" or "i64" for all.
+    `kind` is the LLVM type of an element: one number or "i64" for all lanes, or else a vector.
     """
 
     def __init__(
-        self, pointer: str, shape: tuple[Whole, ...], kind: str = REAL, strides: Any = None
+        self, pointer: str, shape: tuple[Whole, ...], kind: str = "", strides: Any = None
     ) -> None:
-        self.pointer, self.shape, self.kind = pointer, shape, kind
+        self.pointer, self.shape, self.kind = pointer, shape, kind or WRITING.get().reals
         self.size = shape[0] if shape else 1
         self.strides = strides or [math.prod(shape[i + 1 :]) for i in range(len(shape))]  # type: ignore[arg-type]
 
@@ -61,6 +60,10 @@ class Buffer(Vector):
     def T(self) -> Buffer:
         """The transpose, in the same memory."""
         return Buffer(self.pointer, self.shape[::-1], self.kind, self.strides[::-1])
+
+    def along_lanes(self) -> Buffer:
+        """For single numbers in memory: the vector of those from this one on."""
+        return Buffer(self.pointer, ())
 
     def view(self, key: Any) -> Buffer:
         """What `key` selects, even if that is one element."""
@@ -80,10 +83,10 @@ class Buffer(Vector):
         view, code = self.view(key), WRITING.get()
         if view.shape:
             return view
-        loaded = code.read(f"load {self.kind}, ptr {view.pointer}, align 8")
+        loaded = code.read(f"load {self.kind}, ptr {view.pointer}, align 4")
         if self.kind == "i64":
             return Index(loaded)
-        return from_register(loaded if self.kind == REAL else code.broadcast(loaded))
+        return from_register(loaded if self.kind == code.reals else code.broadcast(loaded))
 
     def __setitem__(self, key: Any, value: Any) -> None:
         view, code = self.view(key), WRITING.get()
@@ -94,26 +97,28 @@ class Buffer(Vector):
                 view[i] = value[i] if isinstance(value, Vector) else value
             return
         register = code.number(value)
-        if self.kind != REAL:
-            register = code.emit(f"extractelement {REAL} {register}, i64 0")
-        code.do(f"store {self.kind} {register}, ptr {view.pointer}, align 8")
+        if self.kind != code.reals:
+            register = code.emit(f"extractelement {code.reals} {register}, i64 0")
+        # LLVM would make a choice of the old value a masked store: slow on AMD's processors.
+        plain = "volatile " if node(value).op == "where" else ""
+        code.do(f"store {plain}{self.kind} {register}, ptr {view.pointer}, align 4")
 
 
 class Variable:
     """A number in each lane, which a loop or a branch can change."""
 
     def __init__(self, value: Operand) -> None:
-        self._cell = Buffer(WRITING.get().variable(REAL), ())
-        self._cell[()] = value
+        self._code = WRITING.get()
+        self._pointer, self.value = self._code.variable(self._code.reals), node(value)
 
     @property
     def value(self) -> Node:
         """As it is at this point of the code."""
-        return self._cell[()]
+        return Buffer(self._pointer, ())[()]
 
     @value.setter
     def value(self, value: Operand) -> None:
-        self._cell[()] = value
+        self._code.do(f"store {self._code.reals} {self._code.number(value)}, ptr {self._pointer}")
 
 
 def empty(*shape: Whole) -> Buffer:

@@ -8,23 +8,25 @@ from collections.abc import Callable
 from typing import Self
 
 from dmpy_core.engine.codegen.control import WRITING, Index
-from dmpy_core.engine.codegen.vector_math import MASK, REAL, WIDTH, VectorMath, real
-from dmpy_core.graph.nodes import Node, Operand, leaf, node, ordered
+from dmpy_core.engine.codegen.vector_math import DOUBLE, WIDTH, Precision, VectorMath
+from dmpy_core.graph.nodes import Node, Operand, leaf, node, ordered, truth
 from dmpy_core.graph.operations import LOGIC, OPERATIONS
 
 SCIPY_PREFIX = "scipy_"  # of the symbols that the compiler looks up in SciPy
 # These take dozens of instructions. Past so many of them, calls compile far more quickly.
-_LONG = ("exp", "expm1", "log", "log1p", "expit", "softplus", "tanh", "power")
+LONG_OPERATIONS = ("exp", "expm1", "log", "log1p", "expit", "softplus", "tanh", "power")
 _MOST_WRITTEN_OUT = 40
 
 
 class Builder(VectorMath):
     """The function being written, as a context. `special` writes leaves and the like."""
 
-    def __init__(self, may_fuse: Callable[[Node], bool]) -> None:
-        super().__init__()
+    def __init__(
+        self, may_fuse: Callable[[Node], bool], width: int = WIDTH, precision: Precision = DOUBLE
+    ) -> None:
+        super().__init__(width, precision)
         self.special: dict[str, Callable[[Node], str]] = {
-            "constant": lambda each: real(each.key),
+            "constant": lambda each: self.real(each.key),
             "register": lambda each: each.key,
         }
         self.scratch: list[tuple[str, tuple]] = []  # the pointer and shape of each temporary array
@@ -74,7 +76,7 @@ class Builder(VectorMath):
             return self.lane_by_lane(operation.c_function, *args)
         if operation.in_scipy:
             return self.lane_by_lane(SCIPY_PREFIX + name, *args, is_cython=True)
-        if name in _LONG:
+        if name in LONG_OPERATIONS:
             self._written_out += 1
             if self._written_out > _MOST_WRITTEN_OUT:
                 return self._called(name, args)
@@ -84,14 +86,14 @@ class Builder(VectorMath):
 
     def _called(self, name: str, args: list[str]) -> str:
         """The same instructions as ever, in a function of their own."""
-        inner, names = VectorMath(), [f"%x{i}" for i in range(len(args))]
+        inner, names = VectorMath(self.width, self.precision), [f"%x{i}" for i in range(len(args))]
         result = getattr(inner, name)(*names)
         self.declarations |= inner.declarations
-        given, taken = (", ".join(f"{REAL} {x}" for x in each) for each in (args, names))
-        head = f"define internal {REAL} @own_{name}({taken}) noinline nounwind {{"
-        body = [head, *inner.scopes[0].lines, f"ret {REAL} {result}", "}"]
+        given, taken = (", ".join(f"{self.reals} {x}" for x in each) for each in (args, names))
+        head = f"define internal {self.reals} @own_{name}({taken}) noinline nounwind {{"
+        body = [head, *inner.scopes[0].lines, f"ret {self.reals} {result}", "}"]
         self.declarations["\n".join(body)] = None
-        return self.emit(f"call {REAL} @own_{name}({given})")
+        return self.emit(f"call {self.reals} @own_{name}({given})")
 
 
 def from_register(register: str) -> Node:
@@ -102,25 +104,39 @@ def from_register(register: str) -> Node:
 def as_real(whole: Index) -> Node:
     """A whole number, in every lane."""
     code = WRITING.get()
-    return from_register(code.broadcast(code.emit(f"sitofp i64 {whole} to double")))
+    return from_register(code.broadcast(code.emit(f"sitofp i64 {whole} to {code.scalar}")))
 
 
 def lane_numbers(block: Index) -> Node:
     """The position of each of a block's lanes among all lanes."""
-    offsets = ", ".join(f"double {lane}.0" for lane in range(WIDTH))
-    return as_real(block * WIDTH) + from_register(f"<{offsets}>")
+    code = WRITING.get()
+    offsets = ", ".join(f"{code.scalar} {lane}.0" for lane in range(code.width))
+    return as_real(block * code.width) + from_register(f"<{offsets}>")
 
 
 def sum_of_lanes(value: Node) -> Node:
     """The sum over a block's lanes, in every lane."""
-    code, name = WRITING.get(), f"double @llvm.vector.reduce.fadd.v{WIDTH}f64"
-    code.declarations[f"declare {name}(double, {REAL})"] = None
-    total = code.emit(f"call reassoc {name}(double -0.0, {REAL} {code.number(value)})")
+    code = WRITING.get()
+    name = f"{code.scalar} @llvm.vector.reduce.fadd.{code.suffix}"
+    code.declarations[f"declare {name}({code.scalar}, {code.reals})"] = None
+    total = code.emit(f"call reassoc {name}({code.scalar} -0.0, {code.reals} {code.number(value)})")
     return from_register(code.broadcast(total))
+
+
+def largest_of_lanes(value: Node) -> Node:
+    """The maximum over a block's lanes, in every lane; NaN if any is."""
+    code = WRITING.get()
+    name = f"{code.scalar} @llvm.vector.reduce.fmaximum.{code.suffix}"
+    code.declarations[f"declare {name}({code.reals})"] = None
+    return from_register(
+        code.broadcast(code.emit(f"call {name}({code.reals} {code.number(value)})"))
+    )
 
 
 def in_any_lane(condition: Node) -> Index:
     """Not 0 if the condition holds in a lane, for `when`."""
-    code = WRITING.get()
-    bits = code.emit(f"bitcast {MASK} {code.register(condition)} to i{WIDTH}")
-    return Index(code.emit(f"zext i{WIDTH} {bits} to i64"))
+    code, condition = WRITING.get(), truth(condition)
+    if condition.is_constant:
+        return Index(str(int(condition.key)))
+    bits = code.emit(f"bitcast {code.mask} {code.register(condition)} to i{code.width}")
+    return Index(code.emit(f"zext i{code.width} {bits} to i64"))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -159,6 +159,14 @@ def loop(first: Whole, stop: Whole | None = None) -> Iterator[Index]:
         code.do(f"store i64 {index + 1}, ptr {counter}")
         has_more = code.emit(f"icmp slt i64 {index + 1}, {stop}")
         code.do(f"br i1 {has_more}, label %{top}, label %{end}")
+
+
+def loop_while(condition: Callable[[], Index]) -> Iterator[None]:
+    """As `loop`, for as long as the condition, which is written before each turn, is not 0."""
+    code = WRITING.get()
+    with code.guarded(code.emit(f"icmp ne i64 {condition()}, 0")) as (top, end):
+        yield
+        code.do(f"br i1 {code.emit(f'icmp ne i64 {condition()}, 0')}, label %{top}, label %{end}")
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from dmpy_core.errors import ModelError
-from dmpy_core.language.tracer import joining, objects
+from dmpy_core.language.tracer import joining, loops, objects
 from dmpy_core.language.tracer.branching import UntraceableError
 from dmpy_core.language.tracer.constants import FixedDict, FixedList, FixedSet, with_sets
 from dmpy_core.language.tracer.distributions import distribution_stand_in, refuse_randomness
@@ -49,7 +49,8 @@ class _Module(joining.Constant):
 class Adapter:
     """Adapts a function and whatever it refers to, each once.
 
-    With `join_early`, the two sides of each `if` are joined where it ends (see `joining`).
+    With `join_early`, the two sides of each `if` are joined where it ends (see `joining`), and
+    values may decide the length of a loop (see `loops`).
     Afterwards, `prints` says whether any adapted function calls `print`.
     """
 
@@ -128,8 +129,8 @@ class Adapter:
             cells = tuple(CellType() for _ in function.__closure__ or ())
             code = function.__code__
             if self._join_early:
-                names[joining.HOOK] = joining.run_statement
-                code = rewritten(function, joining.JoinEarly()) or code
+                names |= {joining.HOOK: joining.run_statement, loops.HOOK: loops.run_loop}
+                code = rewritten(function, loops.LoopsAsCalls()) or code
             copy = FunctionType(with_sets(code), names, function.__name__, None, cells)
             self._functions[function] = _joining_its_own_branches(copy, function.__code__)
             used = [name for each in codes_in(code) for name in each.co_names]

@@ -43,6 +43,22 @@ class UntraceableError(BaseException):
 class TooManyPathsError(UntraceableError):
     """The conditions of a function can go more ways than we are willing to run."""
 
+    def __init__(self) -> None:
+        super().__init__(
+            f"its conditions can go more than {MAX_PATHS} ways. Write those inside loops, and "
+            "masks, as np.where(condition, a, b)"
+        )
+
+
+class NeedsLoopError(UntraceableError):
+    """A loop's length is decided as it runs, and it has not been rewritten by `loops.py`."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "a loop must have a fixed length, unless it is a `while` or a `for ... in range(...)` "
+            "statement with no `return` or `else`, in a function whose source can be read"
+        )
+
 
 class NeedsElementsError(UntraceableError):
     """Something was done to a large array that can only be done to its elements one by one."""
@@ -120,7 +136,9 @@ def decide(value: Node) -> bool:
         return bool(settled.key)
     position = len(path.decisions)
     if position >= _MAX_DECISIONS:
-        raise UntraceableError("a loop must have a fixed length, not one that values decide")
+        raise NeedsLoopError
+    if position >= path.limit:  # each decision is one more path
+        raise TooManyPathsError
     answer = path.script[position] if position < len(path.script) else True
     path.decisions.append((condition, answer))
     path.known[condition] = ONE if answer else ZERO
@@ -187,10 +205,7 @@ def explore(
         finally:
             _PATH.reset(token)
         if count > limit:
-            raise TooManyPathsError(
-                f"its conditions can go more than {MAX_PATHS} ways. Write those inside loops, "
-                "and masks, as np.where(condition, a, b)"
-            )
+            raise TooManyPathsError
         return path
 
     def subtree(path: _Path, depth: int) -> _Path:

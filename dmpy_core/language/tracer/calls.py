@@ -20,6 +20,7 @@ from dmpy_core.language.tracer.branching import (
     MAX_PATHS,
     Faults,
     NeedsElementsError,
+    NeedsLoopError,
     TooManyPathsError,
     UntraceableError,
 )
@@ -213,15 +214,18 @@ def trace_call(
         return branching.explore(one_path, join, limit)
 
     def explore_quickly(given: Mapping[str, Argument]) -> _Explored:
-        with contextlib.suppress(TooManyPathsError):
+        with contextlib.suppress(TooManyPathsError, NeedsLoopError):
             return explore(given, False, _FEW_PATHS)
         try:
             return explore(given, True, MAX_PATHS)
         except (TooManyPathsError, NeedsElementsError):
             raise
-        except (Exception, UntraceableError):
-            # Joining turns constants into traced values, which cannot be a loop's length.
-            return explore(given, False, MAX_PATHS)
+        except (Exception, UntraceableError) as error:
+            # Joining turns constants into traced values, which cannot be an array's size.
+            try:
+                return explore(given, False, MAX_PATHS)
+            except NeedsLoopError:
+                raise error from None
 
     def explore_arrays() -> _Explored:
         """With large arrays whole if that can be done, and else one element at a time."""

@@ -255,7 +255,9 @@ class LargeArray(WholeArray):
         order = [i for i in range(self.ndim) if i not in over] + over
         turned, count = self.transpose(order), self.ndim - len(over)
         own = arrays.indices(turned.shape)
-        terms = [turned.node_at(own), ONE] if op == "add" else [turned.node_at(own)]
+        terms = [turned.node_at(own)]
+        if op == "add":
+            terms = list(terms[0].args) if terms[0].op == "multiply" else [*terms, ONE]
         body = arrays.loop("dot" if op == "add" else "largest", terms, own[count:])
         result = LargeArray.of(arrays.folded(arrays.tabulated(body, turned.shape[:count])))
         if not keepdims:

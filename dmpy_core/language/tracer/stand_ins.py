@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from dmpy_core.language.tracer import array_functions
-from dmpy_core.language.tracer.branching import UntraceableError
+from dmpy_core.language.tracer.branching import NeedsLoopError, UntraceableError
 from dmpy_core.language.tracer.labels import Label
 from dmpy_core.language.tracer.values import (
     NeedsNumberError,
@@ -64,8 +64,17 @@ def _extreme(original: Callable[..., Any], beats: str) -> Callable[..., Any]:
     return extreme
 
 
-def _refuse_range(*args: Any) -> None:
-    raise UntraceableError("a loop must have a fixed length, not one that values decide")
+class TracedRange:
+    """A `range` with traced ends, which only a `for` statement can run through."""
+
+    def __init__(self, *ends: Any) -> None:
+        self.start, self.stop, step = (*((0, *ends) if len(ends) == 1 else ends), 1)[:3]
+        self.step = wrap(step).__index__()
+
+    def _refuse(self, *args: Any) -> NoReturn:
+        raise NeedsLoopError
+
+    __iter__ = __len__ = __getitem__ = _refuse
 
 
 def _refuse_type(*args: Any) -> None:
@@ -151,7 +160,7 @@ BUILTINS: dict[str, Any] = {
     "float": when_traced(float, lambda x: wrap(as_node(x))),
     "int": when_traced(int, lambda x: wrap(as_node(x)).trunc()),
     "bool": when_traced(bool, lambda x: wrap(as_node(x)) != 0),
-    "range": when_traced(range, _refuse_range),
+    "range": when_traced(range, TracedRange),
     "type": when_traced(type, _refuse_type),
     "isinstance": _isinstance,
     "print": lambda *args, **options: None,
