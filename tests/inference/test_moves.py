@@ -149,7 +149,7 @@ def test_a_group_move_keeps_a_hierarchy(move):
         group = GroupState(hyper, seeds(rng, 1)[0], moves, counts)
         subjects = Subjects.start(state_at(likelihood, position), seeds(rng, 3), archive)
         kept = Draws(position[None], np.zeros((1, size)))
-        nothing = Lessons(np.zeros((0, 3, 4)), *np.zeros((2, 0, 1, size)))
+        nothing = Lessons(np.zeros((0, 3, 4)), np.zeros((0, 1, size)))
         run_sweeps(
             subjects, group, posterior, Plan.of([]), Schedule(0, 60, np.zeros(1)), kept, nothing
         )

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dmpy_core.graph.functions import maximum, minimum
+from dmpy_core.graph.functions import log, maximum, minimum
 from dmpy_core.graph.nodes import Node, Operand, where
 from dmpy_core.inference.mcmc.group_moves import GroupMove
 from dmpy_core.inference.mcmc.metropolis import Info
@@ -18,12 +18,15 @@ _SMALLEST_STEP = 0.05
 _WINDOWS = (0.06, 0.1, 0.2, 0.46, 0.18)
 # The angle of a subject's trajectory. Nearer a half turn, draws would only mirror each other.
 SUBJECT_ANGLE = 2.3
-# The length of a group's trajectory, in SDs given what the move holds still.
-_GROUP_LENGTH = 2.6
-# The logs of the group's step size: after a new metric at least, and ever at most.
-FIRST_GROUP_STEP, LARGEST_GROUP_STEP = -1.0, 0.5
+# The length of a group's trajectory, in SDs given what the move holds still; and of one step at
+# most, since a trajectory that always nears a half turn is slow to reach the tails.
+_GROUP_LENGTH, _LONGEST_GROUP_STEP = 2.6, 2.2
+# The log of the group's step size after a new metric, at least; and of a leapfrog step, at most.
+FIRST_GROUP_STEP, _LARGEST_LEAPFROG_STEP = -1.0, 0.5
 # More steps than these gain less than they cost. Only centred steps need no likelihood.
 _MOST_STEPS, _MOST_CENTRED_STEPS = 6, 8
+# As a share of an SD's mean. Lower, the tail below the knee would begin too abruptly.
+KNEE = 0.4
 # As a share of Scott's rule, since the posterior's overall spread overstates that of a mode.
 _BANDWIDTH = 0.8
 _DRAWS_WORTH_OF_OLD_COVARIANCE = 3
@@ -46,9 +49,14 @@ def adapted_step_size(log_step_size: Node, info: Info, rate: Node, largest: Oper
     return where(rate > 0, limited, log_step_size)
 
 
+def largest_group_step(substeps: Node) -> Node:
+    """Its log. One step may be a whole trajectory, if its substeps stay stable."""
+    return minimum(log(substeps) + _LARGEST_LEAPFROG_STEP, math.log(_LONGEST_GROUP_STEP))
+
+
 def subject_steps(log_step_sizes: np.ndarray) -> int:
-    """How many steps of split HMC take the median subject through `SUBJECT_ANGLE`."""
-    angle = 2 * math.atan(math.exp(np.median(log_step_sizes)) / 2)
+    """How many steps of split HMC take three subjects in four through `SUBJECT_ANGLE`."""
+    angle = 2 * math.atan(math.exp(np.quantile(log_step_sizes, 0.25)) / 2)
     return min(max(round(SUBJECT_ANGLE / angle), 2), _MOST_STEPS)
 
 
@@ -85,11 +93,13 @@ def adapt_metric(moves: GroupMove, k: int, gradients: np.ndarray) -> None:
     moves.log_step_size[k] = max(moves.log_step_size[k], FIRST_GROUP_STEP)
 
 
-def adapt_steps(moves: GroupMove, k: int, signs: np.ndarray) -> None:
-    """Choose move k's number of steps, given its `signs` (sweeps, hypers) in the last window."""
-    angle_per_step = np.pi * (signs[1:] != signs[:-1]).mean(axis=0) / moves.steps[k]
+def adapt_knees(moves: GroupMove, k: int, hypers: np.ndarray) -> None:
+    """Put move k's knees below the SDs whose logs are among the draws (sweeps, hypers)."""
+    has_knee = moves.knees[k] > 0
+    moves.knees[k, has_knee] = KNEE * np.exp(hypers[:, has_knee]).mean(axis=0)
+
+
+def adapt_steps(moves: GroupMove, k: int) -> None:
+    """Choose move k's number of steps, for the step size that it has reached."""
     wanted = round(_GROUP_LENGTH / math.exp(moves.log_step_size[k]))
     moves.steps[k] = np.clip(wanted, 1, _MOST_CENTRED_STEPS if moves.is_centred[k] else _MOST_STEPS)
-    # A signed SD that turns through more than a quarter comes back to the same size.
-    angle = (angle_per_step * moves.steps[k]).clip(np.pi / 2)
-    moves.metric_root[k] *= np.where(moves.is_signed[k], np.pi / 2 / angle, 1)[:, None]

@@ -1,12 +1,13 @@
 """One chain of a hierarchy. It adapts by itself, so it can run in a job of its own."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
 
 from dmpy_core.engine.codegen.arrays import empty
+from dmpy_core.engine.codegen.builder import as_real
 from dmpy_core.engine.codegen.control import loop, when
 from dmpy_core.engine.codegen.random import GENERATOR_WORDS, seeds
 from dmpy_core.engine.codegen.vector_math import WIDTH
@@ -37,6 +38,9 @@ _SLOW_SHARE, _SLOW, _VERY_SLOW = 0.06, 0.7, 0.3
 # The group moves too, so once HMC is tuned most subjects need few independence moves.
 _INDEPENDENCE_PERIOD = 4
 _DRAWS_WORTH_OF_OLD_SITES = 2
+# Of the non-centred move, between two evaluations of the likelihood. More cost more than they gain.
+_SUBSTEPS = 4
+_ROUGH_ERROR = 0.02  # in log density over one SD, which costs almost no acceptance
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,6 @@ class Lessons(Struct):
 
     gradients: Annotated[Reals, "lanes", "size"]
     group_gradients: Annotated[Reals, "moves", "hypers"]
-    signs: Annotated[Reals, "moves", "hypers"]
 
 
 @Routine
@@ -77,9 +80,9 @@ def run_sweeps(
     lessons: Annotated[Lessons, "learned"],
 ) -> None:
     """Each sweep moves every subject given the group, and then the group by each of its moves."""
-    moves, states, gradients = group.moves, subjects.state, empty(*group.moves.signs.shape)
+    moves, states, gradients = group.moves, subjects.state, empty(*group.moves.knees.shape)
     for draw in loop(kept.hypers.size):
-        rate = schedule.learning_rates[draw]
+        rate, is_learning = schedule.learning_rates[draw], draw < lessons.gradients.size
         for sweep in schedule.sweeps(draw):
             now = Group(posterior.model, group.hypers)
             prior_factor = now.factor()
@@ -92,15 +95,22 @@ def run_sweeps(
             for k in loop(moves.steps.size):
                 move = moves[k]
                 info = group_move(
-                    group.generator, group.hypers, states, posterior, move, gradients[k]
+                    group.generator,
+                    group.hypers,
+                    states,
+                    posterior,
+                    move,
+                    gradients[k],
+                    is_learning,
                 )
                 info.add_to(group.move_counts[k])
+                largest = adaptation.largest_group_step(as_real(move.substeps))
                 moves.log_step_size[k] = adaptation.adapted_step_size(
-                    move.log_step_size, info, rate, adaptation.LARGEST_GROUP_STEP
+                    move.log_step_size, info, rate, largest
                 )
         kept[draw] = Draws(states.position, group.hypers)
-        with when(draw < lessons.signs.size):
-            lessons[draw] = Lessons(states.gradient, gradients, moves.signs)
+        with when(is_learning):
+            lessons[draw] = Lessons(states.gradient, gradients)
 
 
 def first_group_moves(hierarchy: Hierarchy, hypers: np.ndarray, errors: np.ndarray) -> GroupMove:
@@ -108,15 +118,16 @@ def first_group_moves(hierarchy: Hierarchy, hypers: np.ndarray, errors: np.ndarr
     is_sd = np.array([h.role == "sd" and h.prior.bounds == Bounds(0) for h in hierarchy.hypers])
     # Holding the subjects still would hold what they share.
     is_varying = hierarchy.places[:, 0] < hierarchy.varying
-    scales = [np.where(is_sd, errors * np.exp(hypers.clip(max=50)), errors)]
+    sds = np.where(is_sd, np.exp(hypers.clip(max=50)), 0)
+    scales = [np.where(is_sd, errors * sds, errors)]
     scales.append(np.where(is_varying, errors, 0))
     both = GroupMove(
         is_centred=np.array([0, 1], dtype=np.int64),
         steps=np.full(2, 2, dtype=np.int64),
+        substeps=np.array([_SUBSTEPS, 1], dtype=np.int64),
         log_step_size=np.full(2, adaptation.FIRST_GROUP_STEP),
         metric_root=np.array([np.diag(scale) for scale in scales]),
-        is_signed=np.array([is_sd, np.zeros(len(hypers))], dtype=float),
-        signs=np.ones((2, len(hypers))),
+        knees=np.array([adaptation.KNEE * sds, np.zeros(len(hypers))]),
     )
     return both if hierarchy.varying else both[:1]
 
@@ -175,10 +186,12 @@ class Chain(Sampler):
         order, shape = self._order, self.subjects.state.position.shape
         kept = Draws(np.zeros((count, *shape)), np.zeros((count, len(self.group.hypers))))
         learned = count if adapts else 0
-        by_move = np.zeros((2, learned, *self.group.moves.signs.shape))
-        lessons = Lessons(np.zeros((learned, *shape)), *by_move)
+        by_move = np.zeros((learned, *self.group.moves.knees.shape))
+        lessons = Lessons(np.zeros((learned, *shape)), by_move)
         design = self.hierarchy.design(self.covariates)[order]
         model, subjects = GroupModel.of(self.hierarchy), self.subjects[order]
+        if adapts:
+            self._choose_precision(subjects.state)
         posterior = Posterior(model, self._likelihood, design, self.sites[order], len(order))
         self._work.expect(count * self.thinning)
         for part, schedule in self.calls(count, adapts):
@@ -189,6 +202,15 @@ class Chain(Sampler):
             self._work.advance((part.stop - part.start) * self.thinning)
         self.subjects[order], lessons.gradients[:, order] = subjects, lessons.gradients.copy()
         return kept, lessons
+
+    def _choose_precision(self, state: State) -> None:
+        """Use single precision inside trajectories, if it serves where the subjects now are."""
+        rough = self._kernel.rough_gradient(self._likelihood.blocks)
+        errors = rough(state.position.T, self._likelihood.blocks)[1:].T - state.gradient
+        spreads = (self.sites.precision.diagonal(0, 1, 2) + self._pilot.widths**-2.0) ** -0.5
+        is_close = (np.abs(errors) * spreads[self._order] < _ROUGH_ERROR).all()
+        chosen = rough if is_close else self._likelihood.function
+        self._likelihood = replace(self._likelihood, rough=chosen)
 
     def _learn(self, count: int, plans: bool) -> None:
         """Run a window of warm-up, and refit every proposal to it; if it `plans`, the steps too."""
@@ -206,8 +228,9 @@ class Chain(Sampler):
         self.sites = Sites.through(points.mean(axis=2), gradients.mean(axis=2), curvature, widths)
         for k in range(len(self.group.move_counts)):
             adaptation.adapt_metric(self.group.moves, k, lessons.group_gradients[:, k])
+            adaptation.adapt_knees(self.group.moves, k, kept.hypers)
             if plans:
-                adaptation.adapt_steps(self.group.moves, k, lessons.signs[:, k])
+                adaptation.adapt_steps(self.group.moves, k)
         varying = points[:, : self.hierarchy.varying]
         self._root = adaptation.covariance_root(varying, self._root)
         self.subjects.archive[:] = adaptation.fitted_archive(varying, self._modes, self._root)

@@ -54,6 +54,7 @@ def metropolis(generator: Buffer, log_ratio: Node) -> Info:
 
 
 def jittered(generator: Buffer, log_step_size: Node) -> Node:
-    """A step of 0.2 to 1.3 times the size. Short ones now and then leave narrow places."""
+    """A step near the size; or now and then as short as a fifth, to leave a narrow place."""
     draw = uniform(generator)
-    return exp(log_step_size) * (1.3 - 1.1 * draw * draw)
+    cube = draw * draw * draw
+    return exp(log_step_size) * (1.15 - 0.25 * draw - 0.7 * cube * cube * cube)

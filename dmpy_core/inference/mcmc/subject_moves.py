@@ -13,7 +13,7 @@ import numpy as np
 from dmpy_core.engine.codegen import linalg
 from dmpy_core.engine.codegen.arrays import Buffer, Variable, Vector, dot, stored, summed
 from dmpy_core.engine.codegen.builder import as_real
-from dmpy_core.engine.codegen.control import Index, loop
+from dmpy_core.engine.codegen.control import Index, Whole, loop
 from dmpy_core.engine.codegen.random import standard_normal, uniform
 from dmpy_core.engine.routine import Reals, Struct
 from dmpy_core.graph.functions import exp, floor, log, softplus
@@ -26,6 +26,7 @@ ARCHIVE_POINTS = 20
 PRIOR_SHARE = 0.25
 
 type Density = Callable[[Buffer], tuple[Node, Vector]]  # a log density and its gradient
+type LogLikelihood = Callable[[Buffer, Whole], tuple[Node, Vector]]  # as `Likelihood.at`
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Archive(Struct):
 def split_hmc(
     generator: Buffer,
     state: State,
-    log_lik: Density,
+    log_lik: LogLikelihood,
     log_prior: Density,
     approximation: Normal,
     log_step_size: Node,
@@ -75,7 +76,8 @@ def split_hmc(
     """Hamiltonian Monte Carlo that integrates a normal `approximation` of the posterior exactly.
 
     In the approximation's scores that is a rotation. The rest of the posterior acts on the
-    momentum before and after (Shahbaba, Lan, Johnson and Neal 2014).
+    momentum before and after (Shahbaba, Lan, Johnson and Neal 2014). Between the trajectory's
+    ends, a rough gradient serves.
     """
     varying = approximation.centre.size
     half_step = 0.5 * jittered(generator, log_step_size)
@@ -95,12 +97,12 @@ def split_hmc(
     first_potential, first_force = potential_and_force()
     first_energy = first_potential + 0.5 * dot(momentum, momentum)
     potential, force = Variable(first_potential), stored(first_force)
-    for _ in loop(steps):
+    for step in loop(steps):
         for i in loop(varying):
             score, pushed = scores[i], momentum[i] + half_step * force[i]
             scores[i], momentum[i] = score * cos + pushed * sin, pushed * cos - score * sin
         position[:varying] = approximation.position(scores)
-        likelihood.value, gradient[:] = log_lik(position)
+        likelihood.value, gradient[:] = log_lik(position, step + 1 < steps)
         potential.value, force[:] = potential_and_force()
         momentum[:] += half_step * force
     info = metropolis(generator, first_energy - potential.value - 0.5 * dot(momentum, momentum))
@@ -110,7 +112,7 @@ def split_hmc(
 def independence_move(
     generator: Buffer,
     state: State,
-    log_lik: Density,
+    log_lik: LogLikelihood,
     log_prior: Density,
     archive: Archive,
     broad: Normal,
@@ -130,7 +132,7 @@ def independence_move(
     position[:varying] = Vector.map(
         where, which < 0, broad.position(noise), archive.kernel.position(shifted)
     )
-    proposal = State(position, *log_lik(position))
+    proposal = State(position, *log_lik(position, 0))
     odds = linalg.log_determinant(archive.kernel.factor) - linalg.log_determinant(broad.factor)
     odds += math.log((1 - PRIOR_SHARE) / (PRIOR_SHARE * ARCHIVE_POINTS))
 
