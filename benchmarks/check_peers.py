@@ -20,7 +20,7 @@ def main() -> int:
         data = workload.data(SUBJECTS)
         parameters = workload.true_parameters(SUBJECTS).set_axis(data["subject"].unique())
         expected = dm.evaluate(getattr(models, name), data, parameters)["log_lik"].sum()
-        for side in (*SAMPLERS, "numba"):
+        for side in ["numpyro"] if workload.is_large else [*SAMPLERS, "numba"]:
             job = {"side": side, "task": "log_likelihood", "workload": name, "subjects": SUBJECTS}
             result = run_job(job)
             difference = result.get("log_lik", math.nan) - expected

@@ -4,7 +4,7 @@ A job is a dict with `side` ("ours", "stan", "numpyro", "pymc" or "numba"), `tas
 `subjects` and the task's settings. The process prints its result as a last line of JSON:
 
     task          ours                                   peers
-    gradient      gradient_us                            gradient_us
+    gradient      gradient_us, rough_us                  gradient_us
     hierarchical  runs: [seconds, ess, r_hat,            import_s, compile_s, runs: [warmup_s,
                   posterior]                             sampling_s, warmup_steps, sampling_steps,
                                                          ess, r_hat, posterior]
@@ -17,6 +17,8 @@ A job is a dict with `side` ("ours", "stan", "numpyro", "pymc" or "numba"), `tas
     simulate      seconds, reward_rate                   the same, and loop_s
     workflow      seconds, check_s, idle_s
     scaling       seconds, ess, peak_gb
+    compiling     seconds                                seconds
+    steps         the seconds of each
 
 `ess` is the worst bulk ESS and `r_hat` the worst R-hat. `posterior` maps "alpha/sub-0001" (natural
 scale), "alpha/mean" and "alpha/sd" (unbounded scale) to [mean, SD, bulk ESS, R-hat].
@@ -42,8 +44,8 @@ PEER_TUNING = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": s
 
 def starts_cold(job: dict) -> bool:
     if job["side"] == "ours":
-        return job["task"] in ("cold", "workflow")
-    return job["task"] == "hierarchical"
+        return job["task"] in ("cold", "workflow", "compiling")
+    return job["task"] in ("hierarchical", "compiling")
 
 
 def run_job(job: dict) -> dict:

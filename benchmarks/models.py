@@ -1,9 +1,19 @@
-"""The five workloads' models, as a user would write them."""
+"""The workloads' models, as a user would write them."""
 
 import numpy as np
 
 import dmpy_core as dm
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import (
+    ACTIONS,
+    EVERY_WORKLOAD,
+    GRID_HAZARDS,
+    GRID_RATES,
+    LARGEST_SET,
+    PLACES,
+    WM_BETA,
+)
+
+KINDS_OF_LAG = ("reward", "choice")
 
 
 def sigmoid(x):
@@ -83,12 +93,86 @@ def predict(mu2, beta):
     return sigmoid(beta * mu2)
 
 
+def softmax(values):
+    weights = np.exp(values)
+    return weights / weights.sum()
+
+
+def remember(o, t, stimulus, choice, q, w, alpha, forget, bias):
+    gain = 1 if o > 0 else bias
+    w += forget * (1 / ACTIONS - w)
+    q[stimulus, choice] += gain * alpha * (o - q[stimulus, choice])
+    w[stimulus, choice] += gain * (o - w[stimulus, choice])
+    return q, w
+
+
+def recall(q, w, stimulus, set_size, rho, epsilon, capacity):
+    share = rho * min(1, capacity / set_size)
+    p = share * softmax(WM_BETA * w[stimulus]) + (1 - share) * softmax(WM_BETA * q[stimulus])
+    return epsilon / ACTIONS + (1 - epsilon) * p
+
+
+def walk(o, t, place, left, right, choice, successors, rewards, alpha, discount, reward_rate):
+    reached = right if choice == 1 else left
+    target = np.eye(PLACES)[place] + discount * successors[reached]
+    successors[place] += alpha * (target - successors[place])
+    pe = o - rewards[reached]
+    rewards[reached] += reward_rate * pe
+    return successors, rewards, pe
+
+
+def turn(successors, rewards, left, right, beta):
+    return sigmoid(beta * (successors[right] @ rewards - successors[left] @ rewards))
+
+
+def update_grid(o, t, belief, weight):
+    belief = belief * (GRID_RATES**weight if o == 1 else (1 - GRID_RATES) ** weight)
+    by_hazard, hazards = belief.sum(axis=1, keepdims=True), GRID_HAZARDS[:, None]
+    belief = (1 - hazards) * belief + hazards * by_hazard / len(GRID_RATES)
+    return belief / by_hazard.sum()
+
+
+def bet(belief, beta):
+    expected = (belief * GRID_RATES).sum()
+    return sigmoid(beta * (expected - 0.5)), expected
+
+
+def note_down(o, t, choice, rewards, choices):
+    rewards, choices = np.roll(rewards, 1), np.roll(choices, 1)
+    rewards[0], choices[0] = (2 * choice - 1) * o, 2 * choice - 1
+    return rewards, choices
+
+
+def regress(rewards, choices, by_reward, by_choice):
+    return sigmoid(by_reward @ rewards + by_choice @ choices)
+
+
+def look_ahead(o, t, place, reached, choice, q, alpha):
+    pe = o + 0.5 * q[reached].max() - q[place, choice]
+    q[place, choice] += alpha * pe
+    return q, pe
+
+
+def act(q, place, beta):
+    return softmax(beta * q[place])
+
+
+def lag_regression(lags):
+    weights = {"prior": "Normal(0, 1)", "group_mean": "Normal(0, 1)", "group_sd": "HalfNormal(1)"}
+    return dm.Model(
+        note_down,
+        regress,
+        states={"rewards": np.zeros(lags), "choices": np.zeros(lags)},
+        parameters={f"by_{kind}": dm.Parameter(shape=lags, **weights) for kind in KINDS_OF_LAG},
+    )
+
+
 def declared(workload):
     return {
         name: dm.Parameter(
             p.lower, p.upper, prior=p.prior, group_mean=p.group_mean, group_sd=p.group_sd
         )
-        for name, p in WORKLOADS[workload].parameters.items()
+        for name, p in EVERY_WORKLOAD[workload].parameters.items()
     }
 
 
@@ -114,4 +198,29 @@ hgf = dm.Model(
     predict,
     states={"mu2": 0.0, "sigma2": 1.0, "mu3": 1.0, "sigma3": 1.0},
     parameters=declared("hgf"),
+)
+working_memory = dm.Model(
+    remember,
+    recall,
+    states={name: np.full((LARGEST_SET, ACTIONS), 1 / ACTIONS) for name in ("q", "w")},
+    reset_on=["block"],
+    parameters=declared("working_memory"),
+)
+successor = dm.Model(
+    walk,
+    turn,
+    states={"successors": np.eye(PLACES), "rewards": np.zeros(PLACES)},
+    parameters=declared("successor"),
+)
+_cells = len(GRID_HAZARDS), len(GRID_RATES)
+grid = dm.Model(
+    update_grid,
+    bet,
+    states={"belief": np.full(_cells, 1 / np.prod(_cells))},
+    parameters=declared("grid"),
+)
+regression, regression_50 = lag_regression(12), lag_regression(25)
+table_12, table_900 = (
+    dm.Model(look_ahead, act, {"q": np.zeros((size // ACTIONS, ACTIONS))}, declared("table_12"))
+    for size in (12, 900)
 )

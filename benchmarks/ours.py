@@ -6,6 +6,7 @@ import resource
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -14,10 +15,10 @@ import pandas as pd
 
 import dmpy_core as dm
 from benchmarks import models
-from benchmarks.jobs import CORES
+from benchmarks.jobs import CORES, ROOT
 from benchmarks.timing import seconds_per_call, timed
-from benchmarks.workflow import real_study
-from benchmarks.workloads import ARM_REWARD_RATES, TRIALS, WORKLOADS
+from benchmarks.workflow import measure, real_study, write_config
+from benchmarks.workloads import ARM_REWARD_RATES, EVERY_WORKLOAD, TRIALS, WORKLOADS
 from dmpy_core.engine.codegen.arrays import Variable, stored, zeros
 from dmpy_core.engine.codegen.builder import as_real, lane_numbers, sum_of_lanes
 from dmpy_core.engine.codegen.control import loop
@@ -30,9 +31,11 @@ from dmpy_core.inference.optimize.search import individual_objective, prior_mome
 from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
 
+SHORT = {"draws": 20, "tune": 10, "max_sweeps": 20, "sampler": "sweeps", "cores": CORES}
+
 
 def inputs(job: dict) -> tuple[dm.Model, pd.DataFrame]:
-    data = WORKLOADS[job["workload"]].data(job["subjects"], job.get("trials", TRIALS))
+    data = EVERY_WORKLOAD[job["workload"]].data(job["subjects"], job.get("trials"))
     return getattr(models, job["workload"]), data
 
 
@@ -48,8 +51,9 @@ def sample(model: dm.Model, data: pd.DataFrame, seed: int, hierarchical: bool = 
 
 
 def warm_up(model: dm.Model, data: pd.DataFrame, hierarchical: bool = True) -> None:
+    """A short fit, after which all is compiled and imported."""
     first = data[data["subject"].isin(data["subject"].unique()[:10])]
-    sample(model, first, 0, hierarchical)
+    dm.fit(model, first, "mcmc", hierarchical, **SHORT).parameters  # noqa: B018
 
 
 def describe(fit, seconds: float, hierarchical: bool = True) -> dict:
@@ -98,18 +102,26 @@ def density_and_gradient(
 
 
 def gradient(job: dict) -> dict:
-    """The hierarchy's log density and gradient, on one core, called as the sampler calls it."""
+    """The hierarchy's log density and gradient, on one core, called as the sampler calls it.
+
+    `rough_us` is with the gradient in single precision, as inside the sampler's trajectories.
+    """
     space = prepare(*inputs(job), Settings(hierarchical=True))
     hierarchy, count = Hierarchy.of(space), len(space.subjects)
-    given = GroupModel.of(hierarchy), space.kernel.likelihood(np.arange(count))
-    design, repeats = hierarchy.design(covariate_matrix(space)), max(100_000 // count, 100)
+    exact = space.kernel.likelihood(np.arange(count))
+    rough = replace(exact, function=space.kernel.rough_gradient(exact.blocks))
+    design = hierarchy.design(covariate_matrix(space))
+    repeats = 100 if WORKLOADS[job["workload"]].is_large else max(100_000 // count, 100)
     positions, density = np.tile(prior_moments(space.priors)[0], (2, count, 1)), np.zeros(1)
     arrays = np.zeros((2, len(hierarchy.hypers))), positions, density
-    seconds = seconds_per_call(
-        lambda: density_and_gradient(*given, design, count, repeats, *arrays)
-    )
-    assert np.isfinite(density[0])
-    return {"gradient_us": 1e6 * seconds / repeats}
+
+    def microseconds(likelihood: Likelihood) -> float:
+        given = GroupModel.of(hierarchy), likelihood, design, count, repeats, *arrays
+        seconds = seconds_per_call(lambda: density_and_gradient(*given))
+        assert np.isfinite(density[0])
+        return 1e6 * seconds / repeats
+
+    return {"gradient_us": microseconds(exact), "rough_us": microseconds(rough)}
 
 
 def hierarchical(job: dict, hierarchical: bool = True) -> dict:
@@ -195,6 +207,39 @@ def workflow(job: dict) -> dict:
         times = real_study(Path(name), str(CORES), repeats=1)
     names = {"seconds": "whole_workflow_empty_cache", "idle_s": "nothing_to_do", "check_s": "check"}
     return {key: times[measure]["seconds"] for key, measure in names.items()}
+
+
+def compiling(job: dict) -> dict:
+    """How much longer a very short fit takes from an empty cache than the next time."""
+    model, data = inputs(job)
+    first, second = (timed(lambda: dm.fit(model, data, "mcmc", True, **SHORT))[1] for _ in range(2))
+    return {"seconds": first - second}
+
+
+def steps(job: dict) -> dict:
+    """What else a user does with a large model. LOO and the trial table have 4,000 draws."""
+    model, data = inputs(job)
+    fit = dm.fit(model, data, "vi", True, cores=CORES)
+    task = dm.tasks.stationary_bandit(np.linspace(0.2, 0.8, data["choice"].nunique()))
+    values = fit.parameters.pivot(index="subject", columns="parameter", values="estimate")
+    calls = {
+        "mle": lambda: dm.fit(model, data, "mle", starts=job["starts"], cores=CORES),
+        "loo": lambda: dm.compare({"model": fit}),
+        "trials": fit.trials,
+        "simulate": lambda: dm.simulate(
+            model, data.drop(columns=["choice", "outcome"]), values, task
+        ),
+    }
+    with tempfile.TemporaryDirectory() as name:
+        data.to_csv(Path(name, "trials.csv"), index=False)
+        config = {
+            "data": {"path": "trials.csv"},
+            "models": {"model": f"{models.__file__}:{job['workload']}"},
+        }
+        write_config(Path(name), config)
+        os.environ["PYTHONPATH"] = str(ROOT)
+        check = measure(Path(name), ["check"], 1)["seconds"]
+    return {step: timed(call)[1] for step, call in calls.items()} | {"check": check}
 
 
 def scaling(job: dict) -> dict:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.jobs import SAMPLERS
-from benchmarks.workloads import REAL_SUBJECTS, WORKLOADS
+from benchmarks.workloads import REAL_SUBJECTS, SIZES, WORKLOADS
 
 ROWS = (
     "gradient",
@@ -23,22 +23,27 @@ ROWS = (
     "simulate",
     "workflow",
     "scaling",
+    "compiling",
+    "steps",
+    "size",
 )
 PILOTS = json.loads((Path(__file__).parent / "peers" / "pilots.json").read_text())
 MEDIUM = 50
 LARGE = 1000
 TUNE = 400
-DRAWS = 1000
+DRAWS, LARGE_MODEL_DRAWS = 1000, 500
 MLE_STARTS = 16
 SCALING_SIZES = (100, LARGE)
 SCALING_TRIALS = 500
+COMPILED_SIZES = {name: workload.sizes[0] for name, workload in WORKLOADS.items()}
+WIDEST, TABLES = "regression_50", ("table_12", "table_900")
 
 
 def workload_jobs(name: str, options: Namespace) -> Iterator[dict]:
     rows, quick = set(options.rows), options.quick
     workload, pilots = WORKLOADS[name], PILOTS[name]
     seeds = list(range(1, options.seeds + 1))
-    sizes = [n for n in workload.sizes if n in options.sizes or n == REAL_SUBJECTS]
+    sizes = [n for n in workload.sizes if n in options.sizes or n not in SIZES]
 
     def job(side: str, task: str, subjects: int, **settings) -> dict:
         return {"side": side, "task": task, "workload": name, "subjects": subjects, **settings}
@@ -52,6 +57,24 @@ def workload_jobs(name: str, options: Namespace) -> Iterator[dict]:
     def peer_fit(peer: str, n: int) -> dict:
         length = {"tune": TUNE, "draws": DRAWS, "seeds": seeds_for(n)}
         return job(peer, "hierarchical", n, centred=pilots[str(n)]["centred"], **length)
+
+    if workload.is_large:
+        for n in sizes:
+            # The peer would need hours for all of a large model's subjects, or for several seeds.
+            centred, has_peer = pilots[str(n)]["centred"], pilots[str(n)]["fastest"] or not quick
+            if "gradient" in rows:
+                yield from (
+                    job("ours", "gradient", n),
+                    job("numpyro", "gradient", n, centred=centred),
+                )
+            if "warm" in rows:
+                yield job("ours", "hierarchical", n, seeds=seeds if has_peer else seeds[:1])
+            if "warm" in rows and has_peer:
+                length = {"tune": TUNE, "draws": LARGE_MODEL_DRAWS, "seeds": seeds[:1]}
+                yield job("numpyro", "hierarchical", n, centred=centred, **length)
+        if "steps" in rows:
+            yield job("ours", "steps", sizes[-1], starts=MLE_STARTS)
+        return
 
     fitted = rows & {"warm", "cold"} or ("workflow" in rows and not workload.trials)
     for n in sizes:
@@ -94,12 +117,24 @@ def workload_jobs(name: str, options: Namespace) -> Iterator[dict]:
             yield job("ours", "scaling", n, trials=SCALING_TRIALS)
 
 
+def size_jobs(options: Namespace) -> Iterator[dict]:
+    """What compiling takes, and what a larger table costs."""
+    if "compiling" in options.rows:
+        sizes = {
+            name: COMPILED_SIZES[name] for name in options.workloads if WORKLOADS[name].available
+        }
+        for name, n in (sizes | {WIDEST: MEDIUM}).items():
+            job = {"task": "compiling", "workload": name, "subjects": n}
+            yield from (job | {"side": "ours"}, job | {"side": "numpyro", "centred": []})
+    if "size" in options.rows:
+        for name in TABLES:
+            job = {"side": "ours", "workload": name, "subjects": MEDIUM}
+            yield job | {"task": "hierarchical", "seeds": list(range(1, options.seeds + 1))}
+            yield job | {"task": "cold"}
+
+
 def planned_jobs(options: Namespace) -> list[dict]:
-    jobs = [
-        job
-        for name in options.workloads
-        if WORKLOADS[name].available
-        for job in workload_jobs(name, options)
-        if not options.sides or job["side"] in options.sides
-    ]
+    names = [name for name in options.workloads if WORKLOADS[name].available]
+    jobs = [*(job for name in names for job in workload_jobs(name, options)), *size_jobs(options)]
+    jobs = [job for job in jobs if not options.sides or job["side"] in options.sides]
     return [job for n, job in enumerate(jobs) if job not in jobs[:n]]

@@ -2,16 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from operator import itemgetter
 from statistics import median
 
 from benchmarks import agreement
 from benchmarks.jobs import CORES, SAMPLERS
-from benchmarks.plan import LARGE, MEDIUM, SCALING_SIZES
-from benchmarks.workloads import REAL_SUBJECTS, WORKLOADS
+from benchmarks.plan import LARGE, MEDIUM, SCALING_SIZES, TABLES
+from benchmarks.workloads import EVERY_WORKLOAD, REAL_SUBJECTS, WORKLOADS
 
 CONVERGED_ESS = 400
 CONVERGED_R_HAT = 1.01
 HEADER = ["Measure", "Workload", "Subjects", "dmpy-core", "Fastest peer", "Ratio", "Target", "Met"]
+STEPS = {
+    "mle": "`mle`, s",
+    "loo": "LOO and WAIC, s",
+    "trials": "Trial table, s",
+    "simulate": "Simulation, s",
+    "check": "`dmpy check`, s",
+}
 NOTES = f"""\
 Medians over seeds. Peers' cold and per-subject times have their sampling scaled, up or down, to a
 worst bulk ESS of {CONVERGED_ESS}; their ESS a second is that of a run at least so long.
@@ -119,8 +127,10 @@ class Target:
 
 TARGETS = (
     Target("gradient", "Gradient, µs", 10, gradient_us, gradient_us),
+    Target("gradient", "Rough gradient, µs", 10, itemgetter("rough_us"), gradient_us),
     Target("warm", "Worst ESS a second", 20, our_rate, peer_rate, agreement.posteriors),
     Target("cold", "Cold start to convergence, s", 5, our_time, peer_cold),
+    Target("compiling", "Compiling, s", 1, our_time, our_time),
     Target("individual", "`mcmc` per subject, s", 10, our_time, peer_converged, agreement.subjects),
     Target("individual", "`mcmc` per subject, median ESS a second", 10, our_median_rate, peer_rate),
     Target("mle", "`mle`, s", 10, our_time, peer_mle, agreement.maxima),
@@ -128,6 +138,7 @@ TARGETS = (
     Target("simulate", "Simulation, s", 1, our_time, our_time, agreement.rewards),
     Target("workflow", "Whole workflow, s", 1, our_time, peer_cold),
 )
+OTHER_RATIOS = {("warm", "two_rates"): 50, ("gradient", "successor"): 3}
 PEER_NAMES = {
     "stan": "Stan",
     "numpyro": "NumPyro",
@@ -154,8 +165,9 @@ def unconverged(result: dict) -> list[agreement.Verdict]:
 def compared(target: Target, results: Results, workload: str, subjects: int) -> list[str] | None:
     ours = results.get("ours", target.our_task, workload, subjects)
     peers = target.peer_results(results, workload, subjects)
-    if not (ours or peers) or (target.row == "workflow" and WORKLOADS[workload].trials):
+    if not (ours or peers) or (target.row == "workflow" and workload != "two_rates"):
         return None
+    wanted = OTHER_RATIOS.get((target.row, workload), target.ratio)
     higher_is_better = target.peer is peer_rate
     mine, theirs, ratio, met, verdicts = "", "", "", "", []
     if ours:
@@ -174,7 +186,7 @@ def compared(target: Target, results: Results, workload: str, subjects: int) -> 
             slower = {PEER_NAMES[s]: target.peer(r) for s, r in peers.items() if s != side}
             verdicts += [(True, f"{other} {number(time)}") for other, time in slower.items()]
         ratio = f"{number(times)}x{mark}"
-        met = "yes" if times >= target.ratio and all(passed for passed, _ in verdicts) else "no"
+        met = "yes" if times >= wanted and all(passed for passed, _ in verdicts) else "no"
     seen = "; ".join(text if passed else f"**FAILED: {text}**" for passed, text in verdicts)
     return [
         target.label,
@@ -183,7 +195,7 @@ def compared(target: Target, results: Results, workload: str, subjects: int) -> 
         mine,
         theirs,
         ratio,
-        f"{target.ratio}x",
+        f"{wanted}x",
         met,
         seen,
     ]
@@ -196,7 +208,7 @@ def limit(label: str, workload: str, subjects: int, value: float, most: float) -
 
 def lines(results: Results, rows: list[str]) -> Iterator[list[str]]:
     for target in (target for target in TARGETS if target.row in rows):
-        for name, workload in WORKLOADS.items():
+        for name, workload in EVERY_WORKLOAD.items():
             for subjects in sorted({*workload.sizes, REAL_SUBJECTS}):
                 if line := compared(target, results, name, subjects):
                     yield line
@@ -227,6 +239,15 @@ def lines(results: Results, rows: list[str]) -> Iterator[list[str]]:
             growth = (large["seconds"] / large["ess"]) / (small["seconds"] / small["ess"])
             yield limit("500 trials: peak memory, GB", name, LARGE, large["peak_gb"], 2)
             yield limit("500 trials: time per ESS, over 100 subjects'", name, LARGE, growth, 12)
+    for name, workload in WORKLOADS.items():
+        run = results.get("ours", "steps", name, workload.sizes[-1])
+        for step, label in STEPS.items() if run and "steps" in rows else ():
+            yield [label, name, str(run["subjects"]), number(run[step]), *[""] * 5]
+    for task, label, most in (("hierarchical", "time", 2), ("cold", "time from a cold cache", 3)):
+        small, large = (results.get("ours", task, name, MEDIUM) for name in TABLES)
+        if "size" in rows and small and large:
+            ratio = our_time(large) / our_time(small)
+            yield limit(f"900 numbers' {label}, over 12 numbers'", TABLES[1], MEDIUM, ratio, most)
 
 
 def markdown(records: list[dict], rows: list[str]) -> str:

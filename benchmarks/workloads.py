@@ -1,9 +1,11 @@
 """The benchmark's data sets and priors. Both sides read them from here."""
 
+import itertools
 import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,10 @@ REAL_SUBJECTS = 45
 COMMON_TRANSITION = 0.7
 ARM_REWARD_RATES = (0.3, 0.7)
 REVERSAL_EVERY = 40
+PLACES = 20  # of the successor representation, which has a number for each pair
+# The grid learner's hypotheses: a reward rate, and how often that is drawn afresh.
+GRID_RATES, GRID_HAZARDS = np.linspace(0.005, 0.995, 100), np.geomspace(0.002, 0.4, 50)
+ACTIONS, LARGEST_SET, WM_BETA = 3, 6, 25  # of the working-memory task and its model
 
 
 @dataclass(frozen=True)
@@ -145,6 +151,94 @@ def hgf_trials(rng, subjects, omega2, omega3, beta):
             yield {"choice": choice, "outcome": outcome}
 
 
+def successor_trials(rng, subjects, alpha, discount, reward_rate, beta):
+    """A walk round a ring. From each place, one of two others up to three steps on is chosen."""
+    successors = np.tile(np.eye(PLACES), (len(subjects), 1, 1))
+    rewards, place = np.zeros((len(subjects), PLACES)), np.zeros_like(subjects)
+    payoffs = rng.normal(size=rewards.shape)
+    while True:
+        steps = rng.permuted(np.tile([1, 2, 3], (len(subjects), 1)), axis=1)
+        left, right = (place + steps[:, :2].T) % PLACES
+        gap = np.vecdot(successors[subjects, right] - successors[subjects, left], rewards)
+        choice = flip(rng, sigmoid(beta * gap))
+        reached = np.where(choice, right, left)
+        outcome = payoffs[subjects, reached] + rng.normal(0, 0.5, len(subjects))
+        yield {"place": place, "left": left, "right": right, "choice": choice, "outcome": outcome}
+        target = np.eye(PLACES)[place] + discount[:, None] * successors[subjects, reached]
+        successors[subjects, place] += alpha[:, None] * (target - successors[subjects, place])
+        rewards[subjects, reached] += reward_rate * (outcome - rewards[subjects, reached])
+        place = reached
+
+
+def grid_update(belief, likelihood):
+    """Beliefs (..., hazard, rate) after an outcome, and after the rate may have changed."""
+    belief = belief * likelihood[..., None, :]
+    by_hazard, hazards = belief.sum(-1, keepdims=True), GRID_HAZARDS[:, None]
+    changed = (1 - hazards) * belief + hazards * by_hazard / len(GRID_RATES)
+    return changed / by_hazard.sum(-2, keepdims=True)
+
+
+def grid_trials(rng, subjects, weight, beta):
+    """A Bayesian learner that raises each outcome's likelihood to the power `weight`."""
+    belief = np.ones((len(subjects), len(GRID_HAZARDS), len(GRID_RATES)))
+    belief /= belief[0].size
+    while True:
+        for outcome_rate in np.repeat([0.8, 0.2], REVERSAL_EVERY // 2):
+            choice = flip(rng, sigmoid(beta * (belief.sum(1) @ GRID_RATES - 0.5)))
+            outcome = flip(rng, np.full(len(subjects), outcome_rate))
+            likelihood = np.where(outcome[:, None], GRID_RATES, 1 - GRID_RATES)
+            belief = grid_update(belief, likelihood ** weight[:, None])
+            yield {"choice": choice, "outcome": outcome}
+
+
+def lag_weights(lags: int) -> dict[str, Parameter]:
+    """Of past rewards and past choices, in a logistic regression (Lau and Glimcher 2005)."""
+    return {
+        f"by_{kind}_{lag}": bias(first * 0.7**lag, 0.1 + 0.3 * 0.7**lag)
+        for kind, first in (("reward", 1.2), ("choice", -0.3))
+        for lag in range(lags)
+    }
+
+
+def regression_trials(rng, subjects, **weights):
+    weights = np.reshape(list(weights.values()), (2, -1, len(subjects)))
+    past = np.zeros_like(weights)
+    while True:
+        for reversal in np.repeat([0, 1], REVERSAL_EVERY):
+            choice = flip(rng, sigmoid((weights * past).sum(axis=(0, 1))))
+            outcome = flip(rng, np.take(ARM_REWARD_RATES, choice ^ reversal))
+            past = np.roll(past, 1, axis=1)
+            past[:, 0] = (2 * choice - 1) * outcome, 2 * choice - 1
+            yield {"choice": choice, "outcome": outcome}
+
+
+def table_trials(rng, subjects, alpha, beta, places):
+    """A walk among four neighbouring places, which drift through the table from a random start."""
+    q, first = np.zeros((len(subjects), places, ACTIONS)), rng.integers(places, size=len(subjects))
+    place = first
+    for trial in itertools.count():
+        noise = rng.gumbel(size=(len(subjects), ACTIONS))
+        choice = (beta[:, None] * q[subjects, place] + noise).argmax(axis=1)
+        outcome = flip(rng, np.where(choice == place % ACTIONS, 0.8, 0.2))
+        reached = (first + trial // 10 + rng.integers(4, size=len(subjects))) % places
+        yield {"place": place, "reached": reached, "choice": choice, "outcome": outcome}
+        target = outcome + 0.5 * q[subjects, reached].max(axis=1)
+        q[subjects, place, choice] += alpha * (target - q[subjects, place, choice])
+        place = reached
+
+
+def read_collins2012() -> pd.DataFrame:
+    """Without the missed and the fastest trials, which the published model leaves out."""
+    path = Path(os.environ["DMPY_REFERENCE_DATA"]) / "data" / "collins2012" / "trials.csv"
+    trials = pd.read_csv(path).query("rt > 0.15").reset_index(drop=True)
+    return trials[["block", "set_size"]].assign(
+        subject=trials["subject"].map("sub-{:04}".format),
+        stimulus=trials["stimulus"] - 1,
+        choice=trials["choice"] - 1,
+        outcome=trials["reward"],
+    )
+
+
 def read_ds002543() -> pd.DataFrame:
     """The answered trials. A missed one neither teaches this model nor is scored."""
     folder = Path(os.environ["DMPY_REFERENCE_DATA"]) / "data" / "ds002543"
@@ -166,23 +260,24 @@ def read_ds002543() -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Workload:
-    """`trials` endlessly yields one trial of every subject; it is None for the real study.
+    """`trials` endlessly yields one trial of every subject; a real study has `read` instead.
 
-    `columns` is the order in which the Stan and Numba likelihoods read the data.
+    `columns` is the order in which the Stan and Numba likelihoods read the data. A workload that
+    `is_large` has a model of many numbers, and NumPyro as its only peer.
     """
 
     name: str
     parameters: dict[str, Parameter]
     trials: Callable | None = None
     columns: tuple[str, ...] = ("choice", "outcome")
+    read: Callable[[], pd.DataFrame] | None = None
+    sizes: tuple[int, ...] = SIZES
+    length: int = TRIALS
+    is_large: bool = False
 
     @property
     def available(self) -> bool:
         return self.trials is not None or bool(os.environ.get("DMPY_REFERENCE_DATA"))
-
-    @property
-    def sizes(self) -> tuple[int, ...]:
-        return SIZES if self.trials else (REAL_SUBJECTS,)
 
     def true_parameters(self, subjects: int) -> pd.DataFrame:
         rng = np.random.default_rng(subjects)
@@ -194,12 +289,12 @@ class Workload:
             index=pd.Index([f"sub-{n + 1:04}" for n in range(subjects)], name="subject"),
         )
 
-    def data(self, subjects: int, trials: int = TRIALS) -> pd.DataFrame:
+    def data(self, subjects: int, trials: int | None = None) -> pd.DataFrame:
         """A row per trial, sorted by subject; the same in every call."""
-        if self.trials is None:
-            study = read_ds002543()
+        if self.read:
+            study = self.read()
             return study[study["subject"].isin(study["subject"].unique()[:subjects])]
-        truth = self.true_parameters(subjects)
+        truth, trials = self.true_parameters(subjects), trials or self.length
         values = {name: column.to_numpy() for name, column in truth.items()}
         task = self.trials(np.random.default_rng([1, subjects]), np.arange(subjects), **values)
         rows = [next(task) for _ in range(trials)]
@@ -213,6 +308,8 @@ WORKLOADS = {
         Workload(
             "two_rates",
             {"gain": rate(-2.3, 1.2), "loss": rate(-5, 2), "beta": positive(1.65, 0.6)},
+            read=read_ds002543,
+            sizes=(REAL_SUBJECTS,),
         ),
         Workload("bandit", {"alpha": rate(-0.8, 0.7), "beta": positive(1.5, 0.4)}, bandit_trials),
         Workload(
@@ -252,5 +349,51 @@ WORKLOADS = {
             },
             hgf_trials,
         ),
+        Workload(
+            "working_memory",
+            {
+                "alpha": rate(-3, 1),
+                "rho": rate(3, 1),
+                "forget": rate(-2, 1),
+                "epsilon": rate(-4, 1),
+                "bias": rate(-1, 1),
+                "capacity": Parameter(2, LARGEST_SET, "Normal(4, 2)"),
+            },
+            read=read_collins2012,
+            sizes=(12, 79),
+            is_large=True,
+        ),
+        Workload(
+            "successor",
+            {
+                "alpha": rate(-0.8, 0.6),
+                "discount": rate(0.5, 0.6),
+                "reward_rate": rate(-0.5, 0.6),
+                "beta": positive(1, 0.4),
+            },
+            successor_trials,
+            sizes=(50,),
+            is_large=True,
+        ),
+        Workload(
+            "grid",
+            {"weight": positive(0, 0.5), "beta": positive(1.8, 0.4)},
+            grid_trials,
+            sizes=(10,),
+            length=60,
+            is_large=True,
+        ),
+        Workload("regression", lag_weights(12), regression_trials, sizes=(50,), is_large=True),
     )
 }
+# For the cost of size alone: these are compiled or fitted, but have no row of ESS a second.
+_TABLE = {"alpha": rate(-0.8, 0.7), "beta": positive(1.3, 0.4)}
+SIZE_WORKLOADS = {
+    workload.name: workload
+    for workload in (
+        Workload("table_12", _TABLE, partial(table_trials, places=4)),
+        Workload("table_900", _TABLE, partial(table_trials, places=300)),
+        Workload("regression_50", lag_weights(25), regression_trials),
+    )
+}
+EVERY_WORKLOAD = WORKLOADS | SIZE_WORKLOADS

@@ -14,11 +14,11 @@ import numpy as np
 
 from benchmarks.peers.sampler import Draws, Sampler
 from benchmarks.timing import timed
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import EVERY_WORKLOAD
 
 
 def make_sampler(job: dict) -> Sampler:
-    workload = WORKLOADS[job["workload"]]
+    workload = EVERY_WORKLOAD[job["workload"]]
     return importlib.import_module(f"benchmarks.peers.{job['side']}_peer").Peer(
         workload,
         workload.data(job["subjects"]),
@@ -78,6 +78,10 @@ def hierarchical(job: dict) -> dict:
     return result
 
 
+def compiling(job: dict) -> dict:
+    return {"seconds": timed(make_sampler(job).compile)[1]}
+
+
 def individual(job: dict) -> dict:
     """Compile once, then loop over the first `timed_subjects`."""
     sampler = make_sampler(job)
@@ -95,7 +99,7 @@ def individual(job: dict) -> dict:
 
 def log_likelihood(job: dict) -> dict:
     """At the true parameters, summed over subjects."""
-    values = WORKLOADS[job["workload"]].true_parameters(job["subjects"]).to_numpy().T
+    values = EVERY_WORKLOAD[job["workload"]].true_parameters(job["subjects"]).to_numpy().T
     return {"log_lik": make_sampler(job).log_likelihood(values)}
 
 

@@ -9,6 +9,7 @@ from numpyro.infer import NUTS, init_to_uniform
 from numpyro.infer.util import potential_energy
 
 from benchmarks.peers.arrays import LIKELIHOODS, Library, lay_out
+from benchmarks.peers.large_models import LARGE_MODELS
 from benchmarks.peers.sampler import CHAINS, Draws, Sampler
 from benchmarks.timing import seconds_per_call, timed
 from benchmarks.workloads import parse_prior
@@ -30,7 +31,14 @@ JAX = Library(scan, jnp.exp, jnp.log, jax.nn.softplus, jax.nn.sigmoid, jnp.maxim
 class Peer(Sampler):
     gradient_needs_compile = False
 
+    def lay_out(self, data, length=0):
+        if self.workload.name in LARGE_MODELS:
+            return LARGE_MODELS[self.workload.name][0](data)
+        return lay_out(self.workload.name, data, length)
+
     def likelihood(self, arrays, values):
+        if self.workload.name in LARGE_MODELS:
+            return LARGE_MODELS[self.workload.name][1](arrays, *values)
         return LIKELIHOODS[self.workload.name](JAX, arrays, *values)
 
     def hierarchy(self, arrays):
@@ -66,7 +74,7 @@ class Peer(Sampler):
 
     def arguments(self, seed, data):
         keys = jax.random.split(jax.random.PRNGKey(seed), CHAINS)
-        return keys, lay_out(self.workload.name, data, self.longest)
+        return keys, self.lay_out(data, self.longest)
 
     def compile(self):
         chains = jax.pmap(self.chain, in_axes=(0, None))
@@ -95,8 +103,8 @@ class Peer(Sampler):
 
         group = jnp.zeros(self.shape[0])
         position = {"mean": group, "sd": group, "effect": jnp.zeros(self.shape)}
-        arrays = jax.device_put(lay_out(self.workload.name, self.data))
+        arrays = jax.device_put(self.lay_out(self.data))
         return seconds_per_call(lambda: jax.block_until_ready(descend(position, arrays))) / repeats
 
     def log_likelihood(self, values):
-        return float(self.likelihood(lay_out(self.workload.name, self.data), values))
+        return float(self.likelihood(self.lay_out(self.data), jnp.asarray(values)))
