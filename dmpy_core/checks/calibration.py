@@ -20,6 +20,7 @@ from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
+from dmpy_core.language.parameters import by_element
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.scenario import AnyTask
 from dmpy_core.simulation.simulate import with_subjects
@@ -125,7 +126,7 @@ def calibrate(
         With `passed`, a `summary` by quantity, and every one of the `ranks`.
     """
     Settings.check_names(fit_options)
-    options = {"effects": dict(effects or {}), **fit_options}
+    options = {"effects": by_element(effects or {}, model.vectors), **fit_options}
     fitting = Settings(method, hierarchical, **options)
     if method not in ("mcmc", "vi") or fitting.chains * fitting.draws < _RANK_DRAWS:
         raise ConfigError(

@@ -21,6 +21,7 @@ from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.results.fit import Fit
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.model import Model
+from dmpy_core.language.parameters import by_element
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.scenario import AnyTask
 from dmpy_core.support.parallel import generator
@@ -117,7 +118,8 @@ def prior_checks(
     `hierarchical`, `effects` and `correlated` choose the prior, as in `dm.fit`. The other arguments
     and the result are those of `predictive_checks`.
     """
-    fitting = Settings("mcmc", hierarchical, correlated=correlated, effects=dict(effects or {}))
+    formulas = by_element(effects or {}, model.vectors)
+    fitting = Settings("mcmc", hierarchical, correlated=correlated, effects=formulas)
     space = prepare(model, data, fitting)
     settings, own = _with_functions(settings, options, folder)
     settings = check_definitions([space.traced], data, settings, fitting.effects.values())

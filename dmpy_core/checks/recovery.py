@@ -23,6 +23,7 @@ from dmpy_core.inference.results.summaries import ESTIMATES
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
+from dmpy_core.language.parameters import by_element
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.simulation.scenario import AnyTask
 from dmpy_core.simulation.simulate import with_subjects
@@ -142,6 +143,13 @@ def recover_once(
     job, effects = RecoveryJob(*job), effects or {}
     rng = generator(seed, "recovery", *job)
     own = named[job.model]
+    vectors = {
+        name: shape
+        for each in named.values()
+        for name, shape in (each.traced if isinstance(each, Fit) else each).vectors.items()
+    }
+    given = {key: by_element(getattr(settings, key), vectors) for key in ("values", "group_values")}
+    settings, effects = settings.model_copy(update=given), by_element(effects, vectors)
     if design is None and isinstance(own, Fit):
         design = own.data
     if design is None:

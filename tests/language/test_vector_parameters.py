@@ -85,3 +85,24 @@ def test_an_element_cannot_share_its_name():
     model = dm.Model(None, both, parameters={"w": dm.Parameter(shape=2), "w_1": dm.Parameter()})
     with pytest.raises(dm.ModelError, match="'w_1' is both"):
         dm.trace(model, DATA)
+
+
+def test_checks_and_recovery_take_a_whole_vector():
+    design, each = (
+        DATA.drop(columns=["choice", "outcome"]),
+        dict.fromkeys(SCALARS.parameters, "late"),
+    )
+    options = {"fit_options": {"method": "map"}, "cores": 1, "progress": False}
+    found = [
+        dm.recover(
+            {"m": model}, design=design, effects=effects, values=values, studies=1, **options
+        )
+        for model, effects, values in [
+            (VECTOR, {"w": "late"}, {"w": 0.5}),
+            (SCALARS, each, dict.fromkeys(each, 0.5)),
+        ]
+    ]
+    pd.testing.assert_frame_equal(*(result.parameters for result in found))
+    checks = [dm.prior_checks(VECTOR, DATA, effects={"w": "late"}, draws=20)]
+    checks.append(dm.prior_checks(SCALARS, DATA, effects=each, draws=20))
+    pd.testing.assert_frame_equal(*(result.drop(columns="model") for result in checks))
