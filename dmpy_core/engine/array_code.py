@@ -51,12 +51,16 @@ class ArrayWriter:
         self._code.remember(array, self._code.fresh())
         return buffer
 
-    def elements(self, array: Node) -> Iterator[tuple[Index, Node]]:
+    def elements(self, array: Node) -> Iterator[tuple[Whole, Node]]:
         """A loop over an array that has been prepared: each element's flat position, and value."""
-        for flat in loop(math.prod(array.shape)):
-            sizes = [math.prod(array.shape[axis + 1 :]) for axis in range(len(array.shape))]
-            at = tuple(flat // size % n for size, n in zip(sizes, array.shape, strict=True))
-            yield flat, self._buffers[array][at]
+        for at in self._over_single_numbers(array.shape):
+            sizes = [math.prod(array.shape[axis + 1 :]) for axis in range(len(at))]
+            yield sum(map(Index.__mul__, at, sizes)), self._buffers[array][at]
+
+    def _over_single_numbers(self, shape: Sequence[int]) -> Iterator[tuple[Index, ...]]:
+        for first in loop(shape[0]):
+            for rest in self._over_single_numbers(shape[1:]) if shape[1:] else [()]:
+                yield (first, *rest)
 
     def prepare(self, roots: Iterable[Node]) -> None:
         """Compute all that the roots need, but for what depends on a loop that is not yet open."""

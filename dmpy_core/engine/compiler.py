@@ -70,7 +70,11 @@ class Compiled:
         table = np.zeros((1, 1 + WIDTH), np.int64) if blocks is None else blocks.table
         room = int(table[:, 1:].max())
         trials = [room] if program.is_per_trial else []
-        outputs = aligned((len(program.outputs), *trials, shape[1]))
+        if program.adds_blocks:
+            # A trial's rows lie together, since each block comes back to them all.
+            outputs = aligned((room, len(program.outputs), WIDTH), 0).swapaxes(0, 1)
+        else:
+            outputs = aligned((len(program.outputs), *trials, shape[1]))
         addresses = (array.ctypes.data for array in (padded, outputs, table))
         ENTRY(self.address)(*addresses, shape[1], room)
         return outputs[..., : inputs.shape[1]]

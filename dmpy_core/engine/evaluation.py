@@ -151,6 +151,16 @@ def in_pieces(
             yield subject, first, kernel.over_trials(roots, lanes, points)[:, :count]
 
 
+def _summed_over_draws(
+    kernel: Kernel, roots: Sequence[Node], draws: np.ndarray
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each subject's position and `roots` as (roots, trials)."""
+    if draws.shape[2] < _FEWEST_DRAWS:
+        return ((subject, x.sum(axis=2)) for subject, x in by_subject(kernel, roots, draws))
+    subjects = range(draws.shape[1])
+    return ((each, kernel.summed_over_points(roots, each, draws[:, each])) for each in subjects)
+
+
 def trial_table(kernel: Kernel, draws: np.ndarray, data: pd.DataFrame) -> pd.DataFrame:
     """`data` beside the model's values, averaged over draws (coordinates, subjects, draws)."""
     traced, trials = kernel.traced, kernel.trials
@@ -158,12 +168,11 @@ def trial_table(kernel: Kernel, draws: np.ndarray, data: pd.DataFrame) -> pd.Dat
     is_wrong = faults | ~is_present(traced.log_lik)
     roots = [*traced.table.values(), where(traced.is_scored, traced.log_lik, NAN), is_wrong]
     means = np.zeros((len(roots), len(trials.rows)))
-    for subject, first, values in in_pieces(kernel, roots, draws):
-        if values[-1].any():
-            wrong = first + values[-1].any(axis=0).argmax()
-            raise explain(kernel, subject, draws[:, subject, wrong])
+    for subject, sums in _summed_over_draws(kernel, roots, draws):
+        if sums[-1].any():
+            _raise_where(kernel, is_wrong, draws, finite=True)
         start = trials.starts[subject]
-        means[:, trials.rows[start : start + values.shape[1]]] += values.sum(axis=2)
+        means[:, trials.rows[start : start + sums.shape[1]]] += sums
     means /= draws.shape[2]
     added = pd.DataFrame(dict(zip(traced.outputs, means, strict=False)), index=data.index)
     renamed = names_beside(data.columns, added.columns)
@@ -189,13 +198,15 @@ def check_faults(kernel: Kernel, points: np.ndarray) -> None:
     `points` is (coordinates, subjects), or has a further axis of draws.
     """
     faults = any_of([*kernel.traced.faults.values(), *kernel.traced.checks.values()])
-    if faults is ZERO:
-        return
-    draws = np.atleast_3d(points)
-    for subject, first, (values,) in in_pieces(kernel, [faults], draws):
+    if faults is not ZERO:
+        _raise_where(kernel, faults, np.atleast_3d(points), finite=False)
+
+
+def _raise_where(kernel: Kernel, is_wrong: Node, draws: np.ndarray, finite: bool) -> None:
+    for subject, first, (values,) in in_pieces(kernel, [is_wrong], draws):
         if values.any():
             point = draws[:, subject, first + values.any(axis=0).argmax()]
-            raise explain(kernel, subject, point, finite=False)
+            raise explain(kernel, subject, point, finite)
 
 
 def explain(kernel: Kernel, subject: int, point: np.ndarray, finite: bool = True) -> Exception:

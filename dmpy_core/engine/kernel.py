@@ -194,16 +194,35 @@ class Kernel:
         self, roots: Sequence[Node], subjects: np.ndarray, points: np.ndarray
     ) -> np.ndarray:
         """`roots` on every trial, as (roots, trials, lanes); past a subject's end is undefined."""
+        return self._run(*self._step_and_table(roots), subjects, points)
+
+    def summed_over_points(
+        self, roots: Sequence[Node], subject: int, points: np.ndarray
+    ) -> np.ndarray:
+        """`over_trials` for one subject, added up over its points as they are computed."""
+        (step, table), whole = self._step_and_table(roots), points.shape[1] // WIDTH * WIDTH
+        total = np.zeros((len(roots), self.trials.counts[subject]))
+        for part, adds in ((points[:, :whole], True), (points[:, whole:], False)):
+            if part.shape[1]:
+                total += self._run(step, table, np.full(part.shape[1], subject), part, adds).sum(2)
+        return total
+
+    def _step_and_table(self, roots: Sequence[Node]) -> tuple[_Step, _Table]:
         if (key := tuple(roots)) not in self._steps:
             step = _step_of(*self._graphs(roots))
             self._steps[key] = step, self._table(step)
-        return self._run(*self._steps[key], subjects, points)
+        return self._steps[key]
 
     def _run(
-        self, step: _Step, table: _Table, subjects: np.ndarray, points: np.ndarray
+        self,
+        step: _Step,
+        table: _Table,
+        subjects: np.ndarray,
+        points: np.ndarray,
+        adds_blocks: bool = False,
     ) -> np.ndarray:
         blocks = self._pack(table, subjects)
-        return _trace_program(step, len(points), step.together(blocks))(points, blocks)
+        return _trace_program(step, len(points), step.together(blocks), adds_blocks)(points, blocks)
 
 
 def _with_next(carries: Sequence[Carry], following: Sequence[Node]) -> list[Carry]:
@@ -244,8 +263,9 @@ def _in_lanes(roots: tuple[Node, ...], carries: tuple[Carry, ...]) -> _Step:
 
 
 @built_once
-def _trace_program(step: _Step, size: int, together: int) -> Compiled:
-    return compile_program(step.program(size, step.roots, is_per_trial=True, together=together))
+def _trace_program(step: _Step, size: int, together: int, adds_blocks: bool) -> Compiled:
+    options = {"is_per_trial": True, "together": together, "adds_blocks": adds_blocks}
+    return compile_program(step.program(size, step.roots, **options))
 
 
 @built_once

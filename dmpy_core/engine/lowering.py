@@ -76,6 +76,10 @@ class _Lanes:
         return numbers if vector else code.broadcast(numbers)
 
     def _store(self, value: Operand, *key: object) -> None:
+        if self._program.adds_blocks:
+            sums = Buffer("%outputs", (Index("%room"), self._outputs.size, WIDTH), "double")
+            sums.view((*key[::-1], self._offset)).along_lanes()[()] += value
+            return
         code, first = self._code, self._outputs.view((*key, self._first))
         doubles = code.converted(code.number(value), code.scalar, "double", code.width)
         if self._count == 1:

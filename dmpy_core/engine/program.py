@@ -38,6 +38,8 @@ class Program:
     inputs: int
     outputs: Sequence[Node]
     is_per_trial: bool = False
+    # Per trial, for lanes of one subject: adds up its blocks, to give (rows, trials, `WIDTH`).
+    adds_blocks: bool = False
     carries: Sequence[Carry] = ()
     totals: Sequence[Carry] = ()  # further carries, which only gather what the trials give
     columns: int = 0

@@ -37,7 +37,7 @@ def has_long_rows(program: Program) -> bool:
 
 def is_quicker_by_rows(program: Program) -> bool:
     """Whether most of its work is in loops over rows that fill vectors."""
-    if not program.has_arrays:
+    if not program.has_arrays or program.adds_blocks:
         return False
     in_rows = [
         x for x in program.nodes if x.free and max(i.key for i in x.free)[1] >= _SHORTEST_ROW

@@ -94,8 +94,8 @@ def test_checks_and_recovery_take_a_whole_vector():
     )
     options = {"fit_options": {"method": "map"}, "cores": 1, "progress": False}
     found = [
-        dm.recover(
-            {"m": model}, design=design, effects=effects, values=values, studies=1, **options
+        dm.parameter_recovery(
+            {"m": model}, design=design, effects=effects, values=values, replicates=1, **options
         )
         for model, effects, values in [
             (VECTOR, {"w": "late"}, {"w": 0.5}),
