@@ -219,8 +219,8 @@ grid = dm.Model(
     states={"belief": np.full(_cells, 1 / np.prod(_cells))},
     parameters=declared("grid"),
 )
-regression, regression_50 = lag_regression(12), lag_regression(25)
-table_12, table_900 = (
+regression, regression_50, regression_200 = map(lag_regression, (12, 25, 100))
+table_12, table_900, table_99999 = (
     dm.Model(look_ahead, act, {"q": np.zeros((size // ACTIONS, ACTIONS))}, declared("table_12"))
-    for size in (12, 900)
+    for size in (12, 900, 99_999)
 )

@@ -393,7 +393,9 @@ SIZE_WORKLOADS = {
     for workload in (
         Workload("table_12", _TABLE, partial(table_trials, places=4)),
         Workload("table_900", _TABLE, partial(table_trials, places=300)),
+        Workload("table_99999", _TABLE, partial(table_trials, places=33_333)),
         Workload("regression_50", lag_weights(25), regression_trials),
+        Workload("regression_200", lag_weights(100), regression_trials, length=1000),
     )
 }
 EVERY_WORKLOAD = WORKLOADS | SIZE_WORKLOADS

@@ -221,6 +221,13 @@ def explain(kernel: Kernel, subject: int, point: np.ndarray, finite: bool = True
     values = kernel.over_trials(roots, np.array([subject]), point[:, None])[..., 0]
     parts = np.split(values[:, : trials.counts[subject]], np.cumsum([len(g) for g in groups]))
     flags, table, settings, (log_lik,) = parts[:4]
+    if not flags.any():
+        at = listing(f"{name} = {x:.6g}" for name, x in zip(named, settings[:, 0], strict=True))
+        return FitError(
+            f"The log-likelihood of {traced.name} is finite for subject {trials.subjects[subject]} "
+            f"at {at}, but its gradient is not. Look for an infinite value that a parameter "
+            "multiplies, and use a large finite one."
+        )
     trial = int(flags.any(axis=0).argmax())
     message = list(problems)[flags[:, trial].argmax()]
     position = trials.starts[subject] + trial

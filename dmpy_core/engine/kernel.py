@@ -1,5 +1,6 @@
 """A model's log-likelihood, its gradient and its trial-by-trial values, on given trials."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -141,6 +142,8 @@ class Kernel:
             self._derived |= further
         step = _step_of([log_lik], carries)
         columns, flags = self._table(step)
+        if infinite := tuple(np.flatnonzero(np.isinf(columns).any(axis=1)).tolist()):
+            step = _showing_infinities(step, infinite)
         return step, (columns.take(order, axis=1), flags.take(order, axis=1))
 
     def _without_data_states(self, log_lik: Node, carries: list[Carry]) -> tuple[Node, list[Carry]]:
@@ -154,7 +157,7 @@ class Kernel:
             values = self._run(step, table, subjects, np.empty((0, len(subjects))))
             parts += [values[:, : counts[each], i] for i, each in enumerate(subjects)]
         columns = [leaf("column", ("remembered", i)) for i in range(len(fixed))]
-        padding = np.full((len(fixed), 1), np.nan)
+        padding = np.zeros((len(fixed), 1))  # which is in range as a position, and scores nothing
         self._derived |= zip(columns, np.hstack([*parts, padding]), strict=True)
         meaning = {x: new > 0 if x.is_truth else new for x, new in zip(fixed, columns, strict=True)}
         log_lik, *following = substitute([log_lik, *(carry.next for carry in carries)], meaning)
@@ -260,6 +263,15 @@ def _in_lanes(roots: tuple[Node, ...], carries: tuple[Carry, ...]) -> _Step:
         columns if columns or flags else [leaf("column", ("scored",))],
         flags,
     )
+
+
+@built_once
+def _showing_infinities(step: _Step, columns: tuple[int, ...]) -> _Step:
+    """The same, but with infinity in its graphs, which is how derivatives know to allow for it."""
+    read = [leaf("column", each) for each in columns]
+    shown = {each: where(is_finite(each), each, each * math.inf) for each in read}
+    root, *following = substitute([*step.roots, *(carry.next for carry in step.carries)], shown)
+    return replace(step, roots=[root], carries=_with_next(step.carries, following))
 
 
 @built_once

@@ -5,11 +5,10 @@ kept of past trials. A trial's own log-likelihood is differentiated backward whe
 once for all coordinates.
 """
 
-import math
 from collections.abc import Sequence
 
 from dmpy_core.graph import arrays
-from dmpy_core.graph.derivatives import adjoints, tangents
+from dmpy_core.graph.derivatives import adjoints, holds_infinity, tangents
 from dmpy_core.graph.functions import add_up
 from dmpy_core.graph.nodes import ONE, ZERO, Node, leaf, ordered, reached_from, where
 from dmpy_core.graph.operations import OPERATIONS
@@ -52,8 +51,7 @@ def _derivative_leaf(carried: Node, row: int) -> Node:
 def _is_safe_backward(log_lik: Node) -> bool:
     """An infinite slope times a change of 0 is no change, which only forward mode can see."""
     return not any(
-        each.op in ("sqrt", "power") or (each.is_constant and math.isinf(each.key))
-        for each in ordered([log_lik])
+        each.op in ("sqrt", "power") or holds_infinity(each) for each in ordered([log_lik])
     )
 
 
@@ -70,6 +68,7 @@ def _backward(log_lik: Node, seeds: Sequence[_Seeds]) -> list[Node]:
         for (is_used, weight), change in zip(
             found.values(), tangents(list(found), own), strict=True
         ):
-            terms.setdefault(is_used, []).append(weight * change)
+            if change is not ZERO:
+                terms.setdefault(is_used, []).append(weight * change)
         slopes.append(add_up(where(is_used, add_up(parts), 0) for is_used, parts in terms.items()))
     return slopes

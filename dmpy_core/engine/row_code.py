@@ -125,9 +125,11 @@ class RowWriter(ArrayWriter):
         # One lane goes one way, so a trial that teaches nothing can skip the loop.
         first = next(iter(bodies.values()))
         if first.op == "where" and not (learns := first.args[0]).free:
-            idle = substitute(list(bodies.values()), {learns: ZERO})
-            if all(map(is_own_element, idle, bodies)):
-                new = substitute(list(bodies.values()), {learns: ONE})
+            # What lies outside the loop must stay as it was computed, before any array changed.
+            roots = list(bodies.values())
+            outside = {arg: arg for x in ordered(roots) if x.free for arg in x.args if not arg.free}
+            idle, new = (substitute(roots, outside | {learns: side}) for side in (ZERO, ONE))
+            if first.free and all(map(is_own_element, idle, bodies)):
                 with when(in_any_lane(learns)):
                     super()._overwrite(dict(zip(bodies, new, strict=True)), own)
                 return

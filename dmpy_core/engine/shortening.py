@@ -46,7 +46,8 @@ def _with_short_sums_written_out(roots: Sequence[Node]) -> list[Node]:
 
 
 def _has_like_sides(each: Node) -> bool:
-    return each.op == "where" and _are_alike(*each.args[1:])
+    # A condition that differs from element to element cannot move inside a sum over them.
+    return each.op == "where" and not each.args[0].free and _are_alike(*each.args[1:])
 
 
 def _are_alike(yes: Node, no: Node) -> bool:

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
+
 from dmpy_core.graph import arrays
-from dmpy_core.graph.array_operations import ARRAY_OPERATIONS
+from dmpy_core.graph.array_operations import ARRAY_OPERATIONS, decoded
 from dmpy_core.graph.functions import add_up, any_of
 from dmpy_core.graph.loops import repeated
 from dmpy_core.graph.nodes import (
@@ -43,6 +45,13 @@ def _scaled(each: Node, slope: Operand, change: Node) -> Node:
     return change * slope
 
 
+def holds_infinity(each: Node) -> bool:
+    """Whether it is a constant, or a constant array, that is infinite anywhere."""
+    if each.op == "numbers":
+        return bool(np.isinf(decoded(each.key)).any())
+    return each.is_constant and math.isinf(each.key)
+
+
 def tangents(roots: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
     """How `roots` change as the inputs change by `seeds` (forward mode).
 
@@ -51,8 +60,7 @@ def tangents(roots: Sequence[Node], seeds: Mapping[Node, Node]) -> list[Node]:
     change = dict(seeds)
     may_be_infinite: set[Node] = set()
     for each in ordered(roots, seeds):
-        is_infinite = each.is_constant and math.isinf(each.key)
-        if is_infinite or (not each.is_truth and may_be_infinite.intersection(each.args)):
+        if holds_infinity(each) or (not each.is_truth and may_be_infinite.intersection(each.args)):
             may_be_infinite.add(each)
         moved = [change[arg] for arg in each.args]
         if all(one is ZERO for one in moved):

@@ -11,7 +11,7 @@ import numpy as np
 from dmpy_core.errors import ModelError, did_you_mean, listing
 from dmpy_core.language.likelihoods.base import OtherQuantity
 from dmpy_core.language.options import MAX_OPTIONS
-from dmpy_core.language.parameters import FromOutcomes, Parameter
+from dmpy_core.language.parameters import FromOutcomes, Parameter, with_elements
 from dmpy_core.language.responses import Response
 from dmpy_core.language.tracer.calls import result_names
 from dmpy_core.language.tracer.inspection import function_name, return_statements
@@ -66,7 +66,7 @@ class Model:
         Each state's start: a number, a `Parameter`, the name of a column or parameter, a vector
         or matrix of those, or `PerOption`.
     parameters
-        A `Parameter` for each free one; a plain number or `FromOutcomes` fixes it.
+        A `Parameter` for each free one; a plain number, a NumPy array or `FromOutcomes` fixes it.
     responses
         The predicted columns in time order, each with its likelihood or a `Response`. A likelihood
         that spans several columns has a tuple of them as its key.
@@ -141,17 +141,18 @@ class Model:
     @property
     def vectors(self) -> dict[str, Sequence[int]]:
         """The shape of each parameter that is a vector or a matrix."""
-        declared = {**self.parameters, **{f"{name}_start": x for name, x in self.states.items()}}
-        shaped = (
-            (name, np.ravel(x.shape)) for name, x in declared.items() if isinstance(x, Parameter)
-        )
-        return {name: shape.tolist() for name, shape in shaped if len(shape)}
+        starts = {f"{name}_start": x for name, x in self.states.items() if isinstance(x, Parameter)}
+        declared = {**self.parameters, **starts}
+        shapes = {name: np.ravel(getattr(x, "shape", ())).tolist() for name, x in declared.items()}
+        return {name: shape for name, shape in shapes.items() if shape}
 
     def replace(self, **changes: Any) -> "Model":
         """A copy with these arguments changed.
 
-        `parameters` and `states` replace only the entries that they name.
+        `parameters` and `states` replace only the entries that they name. A vector parameter
+        keeps its shape: give one thing for all its elements, an array, or elements by name.
         """
+        changes["parameters"] = with_elements(self.parameters, changes.get("parameters", {}))
         for group in ("parameters", "states"):
             changes[group] = {**getattr(self, group), **changes.get(group, {})}
         return replace(self, **changes)
@@ -295,8 +296,12 @@ def _check_declarations(model: Model) -> None:
         if len(kinds) > 1:
             raise ModelError(f"{name!r} is declared twice, as a {' and a '.join(kinds)}. Keep one.")
     for name, value in model.parameters.items():
-        is_number = isinstance(value, Real) and np.isfinite(float(value))
-        if not (is_number or isinstance(value, Parameter | FromOutcomes)):
+        elements = value.flat if isinstance(value, np.ndarray) else [value]
+        is_valid = (
+            isinstance(x, Parameter) or (isinstance(x, Real) and np.isfinite(float(x)))
+            for x in elements
+        )
+        if not (isinstance(value, FromOutcomes) or all(is_valid)):
             raise ModelError(
                 f"The parameter {name!r} is {value!r}. Give dm.Parameter(lower, upper), or a "
                 "number to fix it."

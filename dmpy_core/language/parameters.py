@@ -308,3 +308,27 @@ def by_element(given: Mapping[str, Any], vectors: Mapping[str, Sequence[int]]) -
             element_name(name, at): x for at, x in np.ndenumerate(np.broadcast_to(value, shape))
         }
     return dict(sorted(spread.items())) | {k: x for k, x in given.items() if k not in vectors}
+
+
+def elements_of_vector(declared: Any) -> np.ndarray:
+    """What each element of a declared parameter is: a `Parameter` of one number, or a number."""
+    return declared.elements() if isinstance(declared, Parameter) else np.array(declared, object)
+
+
+def with_elements(declared: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """`changes` to parameters, with those to a vector's elements gathered into an array.
+
+    A `Parameter` that has a shape replaces the whole vector.
+    """
+    changed = dict(changes)
+    for name, old in declared.items():
+        shape, new = getattr(old, "shape", ()), changed.get(name)
+        if not shape or (isinstance(new, Parameter) and new.shape):
+            continue
+        elements = elements_of_vector(old).copy()
+        names = {element_name(name, position): position for position in np.ndindex(shape)}
+        own = {key: changed.pop(key) for key in (name, *names) if key in changed}
+        for element, value in by_element(own, {name: shape}).items():
+            elements[names[element]] = value
+        changed |= {name: elements} if own else {}
+    return changed

@@ -81,11 +81,8 @@ class StateBuilder:
         for position, each in np.ndenumerate(elements):
             if isinstance(each, Parameter):
                 if id(each) not in names:
-                    suffix = (
-                        position[:2]
-                        if len(free) > 1 or f"{name}_start" in self._model.vectors
-                        else ()
-                    )
+                    suffix = position[:2] if len(free) > 1 else ()
+                    suffix = position if f"{name}_start" in self._model.vectors else suffix
                     names[id(each)] = element_name(f"{name}_start", suffix)
                     if self._parameters.setdefault(names[id(each)], each) is not each:
                         raise ModelError(f"{names[id(each)]!r} is declared twice. Keep one.")

@@ -15,7 +15,12 @@ from dmpy_core.language.inputs import Trials, data_leaf
 from dmpy_core.language.likelihoods.base import Likelihood
 from dmpy_core.language.model import Model
 from dmpy_core.language.options import MAX_OPTIONS
-from dmpy_core.language.parameters import MAX_PARAMETERS, Parameter, element_name
+from dmpy_core.language.parameters import (
+    MAX_PARAMETERS,
+    Parameter,
+    element_name,
+    elements_of_vector,
+)
 from dmpy_core.language.resets import require_reset_rule
 from dmpy_core.language.responses import Response
 from dmpy_core.language.states import (
@@ -55,9 +60,7 @@ def _single_numbers(declared: Mapping[str, Any]) -> dict[str, Any]:
     """The parameters, with each element of a vector as one of its own."""
     single: dict[str, Any] = {}
     for name, each in declared.items():
-        for position, one in np.ndenumerate(
-            each.elements() if isinstance(each, Parameter) else each
-        ):
+        for position, one in np.ndenumerate(elements_of_vector(each)):
             if (own := element_name(name, position)) in single:
                 raise ModelError(f"{own!r} is both a parameter and an element of one. Rename it.")
             single[own] = one if position else each
@@ -76,7 +79,9 @@ class TrialTracer:
         self.declared |= {n: _scalar(parameter_node(n, p)) for n, p in self.parameters.items()}
         for name in model.vectors.keys() & model.parameters.keys():
             names = element_names(name, model.vectors[name])
-            self.declared[name] = map_nodes(lambda each: leaf("parameter", each), names)
+            self.declared[name] = map_nodes(
+                lambda each: parameter_node(each, self.parameters[each]), names
+            )
         self.declared |= self.builder.states
         self.labels: dict[str, list[str]] = {}
         self.calls: dict[str, tuple[Call, Node]] = {}

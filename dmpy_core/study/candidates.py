@@ -14,7 +14,13 @@ from dmpy_core.inference.preparation.space import prepare
 from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
-from dmpy_core.language.parameters import FromOutcomes, Parameter, by_element
+from dmpy_core.language.parameters import (
+    FromOutcomes,
+    Parameter,
+    by_element,
+    elements_of_vector,
+    with_elements,
+)
 from dmpy_core.language.traced_model import TracedModel
 from dmpy_core.study.config import Coding, Config, ModelEntry, ParameterChange, Span
 from dmpy_core.study.stored_fits import at_level
@@ -174,6 +180,8 @@ def _load(reference: str) -> Model:
 
 def _variant(model: Model, entry: ModelEntry) -> Model:
     known = {**model.likelihood_defaults, **model.parameters}
+    for name in model.vectors.keys() & model.parameters.keys():
+        known |= by_element({name: elements_of_vector(known[name])}, model.vectors)
     # A parameter may be new if `bind` puts it in an argument's place.
     named = entry.parameters.keys() - entry.bind.values()
     require_known(named, known, "`parameters` names", f"the parameters of {entry.base}")
@@ -183,7 +191,7 @@ def _variant(model: Model, entry: ModelEntry) -> Model:
     # Binding alpha_neg to alpha_pos leaves no use for alpha_neg.
     unused = {model.bind.get(argument, argument) for argument in entry.bind} - set(bind.values())
     kept = {name: each for name, each in model.parameters.items() if name not in unused}
-    return replace(model, parameters=kept | changed, bind=bind, **given)
+    return replace(model, parameters=kept | with_elements(kept, changed), bind=bind, **given)
 
 
 def _changed(

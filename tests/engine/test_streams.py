@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from language.plain_python import bandit, model_of, run_plainly, softmax
+from scipy.special import expit
 
 import dmpy_core as dm
 from dmpy_core.engine import compiler, lowering
@@ -159,18 +160,10 @@ def test_states_with_different_resets_and_a_state_of_the_data():
     def observe(q, v, last, cue, beta):
         return 1 / (1 + np.exp(beta * (q[cue] - v[cue] - last)))
 
-    parameters = {"alpha": dm.Parameter(0, 1), "beta": dm.Parameter(0)}
     states = {"q": np.zeros(4), "v": np.ones(4), "last": 0.0}
     for of_v, carried in ((["block"], 2), ([], 8)):
         resets = {"q": ["block"], "v": of_v, "last": []}
-        model = dm.Model(learn, observe, states, parameters, reset_on=resets, as_written=True)
-        kernel = Kernel(dm.trace(model, DATA), Trials.of(DATA))
-        blocks = kernel.blocks(np.arange(3))
-        # The trial table runs every state, in the trials' own order.
-        table = dm.evaluate(model, DATA, dict(zip(parameters, POINT, strict=True)))
-        expected = table.groupby("subject").log_lik.sum()
-        np.testing.assert_allclose(kernel.log_lik(blocks, np.tile(POINT[:, None], 3)), expected)
-        assert len(kernel.compiled(blocks, False).program.carries) == carried
+        assert assert_as_the_table(learn, observe, states, reset_on=resets) == carried
 
 
 _cells = st.sampled_from(
@@ -226,3 +219,94 @@ def test_a_hierarchy_keeps_double_precision_where_single_would_not_do():
     fit = dm.fit(model, data, "mcmc", True, sampler="sweeps", max_sweeps=2000, cores=1)
     assert fit.status == "ok"
     assert fit.moves.set_index("move").loc["split_hmc"].acceptance.min() > 0.8
+
+
+def assert_as_the_table(learn, observe, states, data=DATA, **options):
+    """The trial table runs every state in the trials' own order. Returns how many are carried."""
+    parameters = {"alpha": dm.Parameter(0, 1), "beta": dm.Parameter(0)}
+    model = dm.Model(
+        learn, observe, states, parameters, as_written=True, **{"reset_on": [], **options}
+    )
+    traced = dm.trace(model, data)
+    kernel = Kernel(traced, Trials.of(data))
+    blocks = kernel.blocks(np.arange(3))
+    values, slopes = kernel.log_lik_and_gradient(blocks, np.tile(POINT[:, None], 3))
+
+    def table(point):
+        found = dm.evaluate(traced, data, dict(zip(parameters, point, strict=True)))
+        return found.groupby("subject").log_lik.sum().to_numpy()
+
+    expected = [(table(POINT + step) - table(POINT - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
+    np.testing.assert_allclose(values, table(POINT), rtol=1e-11)
+    np.testing.assert_allclose(slopes, expected, rtol=1e-5, atol=1e-6)
+    return len(kernel.compiled(blocks, False).program.carries)
+
+
+def test_a_mask_that_chooses_between_two_sums_stays_outside_them():
+    def learn(o, t, cue, q, v, alpha):
+        q[cue] += alpha * (o - q[cue])
+        v[cue] += alpha * (1 - o - v[cue])
+        return q, v
+
+    def observe(q, v, beta):
+        return expit(beta * ((q - np.where(q > v, q.mean(), v.mean())) @ np.linspace(-1, 1, 19)))
+
+    assert_as_the_table(
+        learn, observe, {"q": np.linspace(0.1, 1, 19), "v": np.linspace(0.9, 0.2, 19)}
+    )
+
+
+def test_arrays_of_two_shapes_are_updated_from_each_others_old_values():
+    def learn(o, t, cue, m, v, alpha):
+        won = o > 0
+        gain = (m[cue] * won).sum()
+        if won:
+            m, v = m * 0.9 + alpha * 0.1 * v, v * alpha + gain / 24
+        return m, v
+
+    def observe(m, v, cue, beta):
+        return expit(beta * (m[cue] @ v / 24 - m.mean()))
+
+    m, v = RNG.uniform(size=(19, 24)), RNG.uniform(size=24)
+    options = {"allow_missing": ["outcome", "cue"]}
+    assert_as_the_table(learn, observe, {"m": m, "v": v}, **options)
+    parameters, rows, expected = {"alpha": 0.3, "beta": 2}, DATA.head(20), []
+    model = dm.Model(learn, observe, {"m": m, "v": v}, parameters, reset_on=[], **options)
+    for row in rows.itertuples():
+        expected.append(observe(m, v, row.cue, 2))
+        m, v = learn(row.outcome, 0, row.cue, m, v, 0.3)
+    np.testing.assert_allclose(dm.evaluate(model, rows, {}).prediction, expected)
+
+
+@pytest.mark.parametrize("fading", [0, 1])
+def test_lags_index_an_array_where_subjects_differ_in_length(fading):
+    def sarsa(o, t, cue, choice, x, q, place, action, alpha):
+        last = int(place), int(action)
+        q[last] += alpha * (o + 0.9 * q[cue, choice] - q[last])
+        return q * np.exp(-alpha * abs(x)) if fading else q
+
+    lags = {"place": dm.Lag("cue", 1, fill=0), "action": dm.Lag("choice", 1, fill=0)}
+    assert_as_the_table(sarsa, by_cue, {"q": np.zeros((19, 2))}, lags=lags)
+
+
+def test_a_response_that_a_lag_alone_predicts():
+    def observe(q, cue, last, beta):
+        return by_cue(q, cue, beta), 0.2 + 0.6 * last
+
+    options = {"lags": {"last": dm.Lag("pair", 1, fill=0)}, "responses": ["choice", "pair"]}
+    assert_as_the_table(chosen, observe, {"q": np.zeros((4, 2))}, **options)
+
+
+@pytest.mark.parametrize("rows", [4, 9])
+def test_a_table_that_rules_options_out_with_minus_infinity(rows):
+    mask = np.zeros((rows, 3))
+    mask[::2, 2] = -np.inf
+
+    def learn(o, t, choice, q, alpha):
+        q[choice] += alpha * (o - q[choice])
+        return q
+
+    def observe(q, cue, beta):
+        return softmax(q + mask[cue], beta)
+
+    assert_as_the_table(learn, observe, {"q": np.zeros(3)})

@@ -7,6 +7,8 @@ from language.plain_python import bandit
 from scipy.special import expit
 
 import dmpy_core as dm
+from dmpy_core.study.candidates import _variant
+from dmpy_core.study.config import ModelEntry
 
 DATA = bandit(2, trials=60, subjects=4).assign(late=np.arange(240) % 60 >= 30)
 
@@ -106,3 +108,38 @@ def test_checks_and_recovery_take_a_whole_vector():
     checks = [dm.prior_checks(VECTOR, DATA, effects={"w": "late"}, draws=20)]
     checks.append(dm.prior_checks(SCALARS, DATA, effects=each, draws=20))
     pd.testing.assert_frame_equal(*(result.drop(columns="model") for result in checks))
+
+
+@pytest.mark.parametrize(
+    ("changes", "values"),
+    [
+        ({"w": 0.5}, [0.5, 0.5, 0.5]),
+        ({"w": [1, 2, 3], "w_0": -1}, [-1, 2, 3]),
+        ({"w_1": 2}, [0.1, 2, 0.1]),
+    ],
+)
+def test_a_variant_fixes_a_vector_or_its_elements(changes, values):
+    variant = VECTOR.replace(parameters=changes)
+    free = dict.fromkeys(dm.trace(variant, DATA).parameters, 0.1)
+    assert list(free) == ([] if "w" in changes else ["w_0", "w_2"])
+    expected = expit(values[0] + values[1] * DATA.x + values[2] * DATA.pair)
+    np.testing.assert_allclose(dm.evaluate(variant, DATA, free).prediction, expected)
+
+
+def test_a_config_fixes_a_vector_or_its_elements():
+    for changes, fixed in [({"w": 0.5}, ["w_0", "w_1", "w_2"]), ({"w_1": 0.5}, ["w_1"])]:
+        variant = _variant(VECTOR, ModelEntry(base="vector", parameters=changes))
+        assert dm.trace(variant, DATA).fixed == dict.fromkeys(fixed, 0.5)
+
+
+def test_a_start_with_three_axes():
+    def choose(q, pair):
+        return q[pair, 0, 1]
+
+    def keep(o, t, q):
+        return q
+
+    model = dm.Model(keep, choose, {"q": dm.Parameter(0, 1, shape=(2, 2, 2))})
+    start = np.linspace(0.1, 0.8, 8).reshape(2, 2, 2)
+    table = dm.evaluate(model, DATA, {"q_start": start})
+    np.testing.assert_allclose(table.prediction, start[DATA.pair, 0, 1])
