@@ -18,6 +18,7 @@ A job is a dict with `side` ("ours", "stan", "numpyro", "pymc" or "numba"), `tas
     workflow      seconds, check_s, idle_s
     scaling       seconds, ess, peak_gb
     compiling     seconds                                seconds
+    limit         seconds
     steps         the seconds of each
 
 `ess` is the worst bulk ESS and `r_hat` the worst R-hat. `posterior` maps "alpha/sub-0001" (natural
@@ -44,7 +45,7 @@ PEER_TUNING = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": s
 
 def starts_cold(job: dict) -> bool:
     if job["side"] == "ours":
-        return job["task"] in ("cold", "workflow", "compiling")
+        return job["task"] in ("cold", "workflow", "compiling", "limit")
     return job["task"] in ("hierarchical", "compiling")
 
 

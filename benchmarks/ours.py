@@ -216,6 +216,12 @@ def compiling(job: dict) -> dict:
     return {"seconds": first - second}
 
 
+def limit(job: dict) -> dict:
+    """A default `map` fit of a model at one of the limits, from a cold start."""
+    dm.fit(*inputs(job), "map", cores=CORES)
+    return {"seconds": time.time() - float(os.environ["BENCHMARK_STARTED"])}
+
+
 def steps(job: dict) -> dict:
     """What else a user does with a large model. LOO and the trial table have 4,000 draws."""
     model, data = inputs(job)

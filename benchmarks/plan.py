@@ -28,7 +28,7 @@ ROWS = (
     "size",
 )
 PILOTS = json.loads((Path(__file__).parent / "peers" / "pilots.json").read_text())
-MEDIUM = 50
+FEW, MEDIUM = 10, 50
 LARGE = 1000
 TUNE = 400
 DRAWS, LARGE_MODEL_DRAWS = 1000, 500
@@ -36,6 +36,7 @@ MLE_STARTS = 16
 SCALING_SIZES = (100, LARGE)
 SCALING_TRIALS = 500
 COMPILED_SIZES = {name: workload.sizes[0] for name, workload in WORKLOADS.items()}
+AT_LIMITS = ("table_99999", "regression_200")
 WIDEST, TABLES = "regression_50", ("table_12", "table_900")
 
 
@@ -131,6 +132,8 @@ def size_jobs(options: Namespace) -> Iterator[dict]:
             job = {"side": "ours", "workload": name, "subjects": MEDIUM}
             yield job | {"task": "hierarchical", "seeds": list(range(1, options.seeds + 1))}
             yield job | {"task": "cold"}
+        for name in AT_LIMITS:
+            yield {"side": "ours", "task": "limit", "workload": name, "subjects": FEW}
 
 
 def planned_jobs(options: Namespace) -> list[dict]:

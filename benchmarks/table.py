@@ -7,7 +7,7 @@ from statistics import median
 
 from benchmarks import agreement
 from benchmarks.jobs import CORES, SAMPLERS
-from benchmarks.plan import LARGE, MEDIUM, SCALING_SIZES, TABLES
+from benchmarks.plan import AT_LIMITS, FEW, LARGE, MEDIUM, SCALING_SIZES, TABLES
 from benchmarks.workloads import EVERY_WORKLOAD, REAL_SUBJECTS, WORKLOADS
 
 CONVERGED_ESS = 400
@@ -248,6 +248,9 @@ def lines(results: Results, rows: list[str]) -> Iterator[list[str]]:
         if "size" in rows and small and large:
             ratio = our_time(large) / our_time(small)
             yield limit(f"900 numbers' {label}, over 12 numbers'", TABLES[1], MEDIUM, ratio, most)
+    for name in AT_LIMITS if "size" in rows else ():
+        if run := results.get("ours", "limit", name, FEW):
+            yield ["`map` from a cold start, s", name, str(FEW), number(run["seconds"]), *[""] * 5]
 
 
 def markdown(records: list[dict], rows: list[str]) -> str:
