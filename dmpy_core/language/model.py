@@ -95,7 +95,9 @@ class Model:
     learning: Callable[..., Any] | None
     observation: Callable[..., Any] | None = None
     states: Mapping[str, Any] = field(default_factory=dict)
-    parameters: Mapping[str, Parameter | FromOutcomes | float] = field(default_factory=dict)
+    parameters: Mapping[str, Parameter | FromOutcomes | float | np.ndarray] = field(
+        default_factory=dict
+    )
     _: KW_ONLY
     responses: Any = "choice"
     reset_on: Sequence[str] | Mapping[str, Sequence[str]] | None = None
@@ -296,10 +298,10 @@ def _check_declarations(model: Model) -> None:
         if len(kinds) > 1:
             raise ModelError(f"{name!r} is declared twice, as a {' and a '.join(kinds)}. Keep one.")
     for name, value in model.parameters.items():
-        elements = value.flat if isinstance(value, np.ndarray) else [value]
+        numbers = list(np.ravel(value)) if isinstance(value, np.ndarray) else [value]
         is_valid = (
             isinstance(x, Parameter) or (isinstance(x, Real) and np.isfinite(float(x)))
-            for x in elements
+            for x in numbers
         )
         if not (isinstance(value, FromOutcomes) or all(is_valid)):
             raise ModelError(

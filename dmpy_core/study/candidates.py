@@ -15,7 +15,6 @@ from dmpy_core.inference.settings import Settings
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.model import Model
 from dmpy_core.language.parameters import (
-    FromOutcomes,
     Parameter,
     by_element,
     elements_of_vector,
@@ -194,9 +193,7 @@ def _variant(model: Model, entry: ModelEntry) -> Model:
     return replace(model, parameters=kept | with_elements(kept, changed), bind=bind, **given)
 
 
-def _changed(
-    name: str, old: Parameter | FromOutcomes | float | None, change: float | str | ParameterChange
-) -> Parameter | float:
+def _changed(name: str, old: object, change: float | str | ParameterChange) -> Parameter | float:
     if isinstance(change, float):
         if isinstance(old, Parameter) and not old.bounds.lower <= change <= old.bounds.upper:
             raise ConfigError(
