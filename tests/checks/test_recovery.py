@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import dmpy_core as dm
-from dmpy_core.checks import Recovery, RecoverySettings, recover, recover_once, refitting
+from dmpy_core.checks import Recovery, RecoverySettings, recover, recover_once, simulated_studies
 
 pytestmark = pytest.mark.filterwarnings("ignore::dmpy_core.inference.fitting.FitWarning")
 TASK = dm.tasks.reversal_bandit()
@@ -105,7 +105,7 @@ def test_a_fit_lends_its_design_its_values_and_its_method(study, monkeypatch):
         seen.append((data, options["method"]))
         return dm.fit(model, data, **options)
 
-    monkeypatch.setattr(refitting, "fit", spy)
+    monkeypatch.setattr(simulated_studies, "fit", spy)
     result = dm.parameter_recovery(fit, task=TASK, replicates=1, **QUIET)
     assert (abs(result.estimates["true"] - fit.parameters.estimate) < 4 * fit.parameters.sd).all()
     ((data, method),) = seen
@@ -137,7 +137,7 @@ def test_failed_fits_are_counted(monkeypatch):
             raise dm.FitError("No luck.")
         return dm.fit(model, data, **options)
 
-    monkeypatch.setattr(refitting, "fit", fails_for_delta)
+    monkeypatch.setattr(simulated_studies, "fit", fails_for_delta)
     result = dm.model_recovery(
         MODELS, task=TASK, subjects=4, trials=20, replicates=2, method="map", **QUIET
     )
