@@ -227,14 +227,15 @@ def steps(job: dict) -> dict:
     model, data = inputs(job)
     fit = dm.fit(model, data, "vi", True, cores=CORES)
     task = dm.tasks.stationary_bandit(np.linspace(0.2, 0.8, data["choice"].nunique()))
+    design = data.drop(columns=["choice", "outcome"])
+    if job["workload"] == "grid":  # whose outcomes do not depend on its choices
+        task, design = None, data.drop(columns="choice")
     values = fit.parameters.pivot(index="subject", columns="parameter", values="estimate")
     calls = {
         "mle": lambda: dm.fit(model, data, "mle", starts=job["starts"], cores=CORES),
         "loo": lambda: dm.compare({"model": fit}),
         "trials": fit.trials,
-        "simulate": lambda: dm.simulate(
-            model, data.drop(columns=["choice", "outcome"]), values, task
-        ),
+        "simulate": lambda: dm.simulate(model, design, values, task),
     }
     with tempfile.TemporaryDirectory() as name:
         data.to_csv(Path(name, "trials.csv"), index=False)

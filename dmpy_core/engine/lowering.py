@@ -22,10 +22,10 @@ _TRIALS_AT_ONCE = 16
 def lower(program: Program, has_avx512: bool) -> str:
     """An LLVM module whose function `run` is the program, with the signature `program.ENTRY`."""
     # Vectors wider than the processor's leave too few registers. They pay only where each step
-    # waits long for the last.
+    # waits long for the last, or where every trial writes a block's outputs to one cache line.
     is_by_rows = is_quicker_by_rows(program)
-    waits = has_long_rows(program) if is_by_rows else waits_long(program)
-    width = WIDTH if has_avx512 or waits or program.precision is SINGLE else WIDTH // 2
+    is_wide = has_long_rows(program) if is_by_rows else waits_long(program) or program.is_per_trial
+    width = WIDTH if has_avx512 or is_wide or program.precision is SINGLE else WIDTH // 2
     with Builder(program.inexact.__contains__, width, program.precision) as code:
         step = 1 if is_by_rows else width
         for turn in loop(Index("%lanes") // step):
