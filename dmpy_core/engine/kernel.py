@@ -32,7 +32,13 @@ from dmpy_core.graph.nodes import (
     where,
 )
 from dmpy_core.language.inputs import Trials
-from dmpy_core.language.traced_model import Carry, TracedModel, needed_by, with_parameters
+from dmpy_core.language.traced_model import (
+    Carry,
+    TracedModel,
+    needed_by,
+    with_next,
+    with_parameters,
+)
 
 type _Table = tuple[np.ndarray, np.ndarray]  # a step's columns and flags, each by trial
 
@@ -161,7 +167,7 @@ class Kernel:
         self._derived |= zip(columns, np.hstack([*parts, padding]), strict=True)
         meaning = {x: new > 0 if x.is_truth else new for x, new in zip(fixed, columns, strict=True)}
         log_lik, *following = substitute([log_lik, *(carry.next for carry in carries)], meaning)
-        return log_lik, needed_by([log_lik], _with_next(carries, following))[0]
+        return log_lik, needed_by([log_lik], with_next(carries, following))[0]
 
     def blocks(self, subjects: np.ndarray) -> Blocks:
         """The trials for `value` and `gradient`, with these subjects (positions) in the lanes."""
@@ -228,14 +234,10 @@ class Kernel:
         return _trace_program(step, len(points), step.together(blocks), adds_blocks)(points, blocks)
 
 
-def _with_next(carries: Sequence[Carry], following: Sequence[Node]) -> list[Carry]:
-    return [carry._replace(next=each) for carry, each in zip(carries, following, strict=True)]
-
-
 @built_once
 def _shortened(log_lik: Node, carries: tuple[Carry, ...]) -> tuple[Node, list[Carry]]:
     log_lik, *following = shortened([log_lik, *(carry.next for carry in carries)])
-    return log_lik, _with_next(carries, following)
+    return log_lik, with_next(carries, following)
 
 
 def _step_of(roots: Sequence[Node], carries: Sequence[Carry]) -> _Step:
@@ -271,7 +273,7 @@ def _showing_infinities(step: _Step, columns: tuple[int, ...]) -> _Step:
     read = [leaf("column", each) for each in columns]
     shown = {each: where(is_finite(each), each, each * math.inf) for each in read}
     root, *following = substitute([*step.roots, *(carry.next for carry in step.carries)], shown)
-    return replace(step, roots=[root], carries=_with_next(step.carries, following))
+    return replace(step, roots=[root], carries=with_next(step.carries, following))
 
 
 @built_once

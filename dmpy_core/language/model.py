@@ -11,7 +11,7 @@ import numpy as np
 from dmpy_core.errors import ModelError, did_you_mean, listing
 from dmpy_core.language.likelihoods.base import OtherQuantity
 from dmpy_core.language.options import MAX_OPTIONS
-from dmpy_core.language.parameters import FromOutcomes, Parameter, with_elements
+from dmpy_core.language.parameters import FromOutcomes, Parameter, elements_of_vector, with_elements
 from dmpy_core.language.responses import Response
 from dmpy_core.language.tracer.calls import result_names
 from dmpy_core.language.tracer.inspection import function_name, return_statements
@@ -253,8 +253,7 @@ class Model:
 
 def start_elements(start: Any) -> np.ndarray:
     """A state's start as an array; `PerOption` gives its one element."""
-    start = start.start if isinstance(start, PerOption) else start
-    return start.elements() if isinstance(start, Parameter) else np.array(start, dtype=object)
+    return elements_of_vector(start.start if isinstance(start, PerOption) else start)
 
 
 def _names(names: str | Iterable[str]) -> tuple[str, ...]:

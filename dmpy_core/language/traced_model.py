@@ -65,6 +65,11 @@ class Power(NamedTuple):
         return f"- log({power})" if self.is_log else f"/ {power}"
 
 
+def with_next(carries: Sequence[Carry], following: Sequence[Node]) -> list[Carry]:
+    """The carries, with these as their next values."""
+    return [carry._replace(next=each) for carry, each in zip(carries, following, strict=True)]
+
+
 def needed_by(roots: Iterable[Node], carries: Sequence[Carry]) -> tuple[list[Carry], list[Node]]:
     """Those of the carries, and the column leaves, on which `roots` depend now or later."""
     by_leaf = {carry.leaf: carry for carry in carries}

@@ -9,7 +9,7 @@ from dmpy_core.graph.functions import all_of, is_present
 from dmpy_core.graph.nodes import NAN, ONE, ZERO, Node, leaf, leaves, substitute, where
 from dmpy_core.language.inputs import data_leaf, names_read
 from dmpy_core.language.likelihoods.base import Likelihood, NumpyDraw
-from dmpy_core.language.traced_model import Carry, TracedModel, with_parameters
+from dmpy_core.language.traced_model import Carry, TracedModel, with_next, with_parameters
 from dmpy_core.simulation.noise import WORDS, Noise
 from dmpy_core.simulation.scenario import Scenario, not_supplied
 from dmpy_core.simulation.task_graphs import Task
@@ -49,7 +49,7 @@ class SimulationStep:
         results = {name: known[data_leaf(name)] for name in self.simulated}
         results |= zip(self.results, substitute([*self.results.values()], known), strict=True)
         nexts = substitute([carry.next for carry in self.carries], known)
-        return results, [c._replace(next=x) for c, x in zip(self.carries, nexts, strict=True)]
+        return results, with_next(self.carries, nexts)
 
 
 def drawn_leaf(name: str) -> Node:

@@ -16,7 +16,7 @@ from dmpy_core.graph import arrays
 from dmpy_core.graph.derivatives import tangents
 from dmpy_core.graph.nodes import ONE, ZERO, Node, apply, leaf, leaves, ordered, substitute
 from dmpy_core.graph.reach import Known, Rows
-from dmpy_core.language.traced_model import Carry
+from dmpy_core.language.traced_model import Carry, with_next
 
 CELL = leaf("cell", None)  # in a rule of decay, the value before
 # Each single number's update is read by itself, so the time to do that grows as their square.
@@ -81,8 +81,7 @@ def without_resets(
         kept = set(leaves(_with_resets(parts, {flag: ONE}), "carry"))
         resets |= {carry.leaf: flag for carry in carries if carry.leaf not in kept}
     log_lik, *following = _with_resets(parts, dict.fromkeys(flags, ZERO))
-    plain = [carry._replace(next=each) for carry, each in zip(carries, following, strict=True)]
-    return log_lik, plain, resets
+    return log_lik, with_next(carries, following), resets
 
 
 def _with_resets(roots: Sequence[Node], settled: dict[Node, Node]) -> list[Node]:

@@ -8,7 +8,7 @@ from dmpy_core.inference.preparation.parameter_roles import fitted_powers
 from dmpy_core.inference.preparation.scales import ParameterScale, ScaleEstimator
 from dmpy_core.language.inputs import Trials
 from dmpy_core.language.parameters import PRIOR_KINDS, Bounds, DefaultPrior, Parameter
-from dmpy_core.language.traced_model import Power, TracedModel
+from dmpy_core.language.traced_model import Power, TracedModel, with_next
 
 # Sizes are rounded to a tenth of a decade. That moves an estimate by far less than its error, and
 # lets a study gain a subject without the priors of the others changing.
@@ -98,7 +98,7 @@ def _magnified(traced: TracedModel, nodes: list[Node]) -> TracedModel:
     """The likelihood with these nodes multiplied, as another unit of the amounts would."""
     parts = [traced.log_lik, *(carry.next for carry in traced.carries)]
     log_lik, *nexts = substitute(parts, {each: _MAGNIFICATION * each for each in nodes})
-    carries = [carry._replace(next=x) for carry, x in zip(traced.carries, nexts, strict=True)]
+    carries = with_next(traced.carries, nexts)
     return replace(traced, log_lik=log_lik, carries=carries)
 
 
